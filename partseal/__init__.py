@@ -1,6 +1,20 @@
 """A zero-trust layer for multimodal agent-to-agent traffic.
 
 The names in `__all__` are the whole public API. Every module under this package is internal, and may change.
+
+    *.py          the shared words: part, label, formula, principal, errors. No I/O
+    wire          bytes to parts and back, in each dialect
+    policy        the language, sniffing and filters, the compiler and the engines
+    crypto        attribute encryption, envelopes, packets, permits and keys
+    audit         the log, its proofs and its review
+    media         protected regions of pictures
+    enforcement   the pipeline and its adapters, identity, state, routing and the authority's service
+    transformers  the bundled transformers
+    probe         the black-box probes
+    demo, cli     scenarios and commands
+
+`wire`, `policy`, `crypto`, `audit` and `media` do not import each other, and neither `transformers` nor `probe` imports
+the pipeline.
 """
 
 from importlib import import_module

@@ -1,4 +1,7 @@
-"""Remove old entries. Their hashes stay, so the rest still verifies, and a signed entry says how many went."""
+"""Remove old entries. Their hashes stay, so the rest still verifies, and a signed entry says how many went.
+
+The log is verified first. Earlier proofs still hold. SQLite reuses the space, but does not shrink the file.
+"""
 
 from partseal.audit.entry import Entry
 from partseal.audit.sources import Source

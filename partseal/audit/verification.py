@@ -1,6 +1,9 @@
 """Check a log against its own signatures and its witnesses', in one pass and in constant memory.
 
 Without a witness, nothing here can show that a log was rolled back, or rewritten by somebody who holds its key.
+
+Given only a witness's key, it counts the cosignatures that the nodes keep. Given its URL too, it asks the witness, and
+fails if that cannot be reached or has not heard from a node that it knows for too long.
 """
 
 import time

@@ -1,4 +1,7 @@
-"""A C2SP tlog-witness. It cosigns a log's checkpoint only if that extends the last one that it cosigned."""
+"""A C2SP tlog-witness. It cosigns a log's checkpoint only if that extends the last one that it cosigned.
+
+It takes up a changed file of keys by itself. Logs are named after their nodes, so each set-up needs its own witness.
+"""
 
 import os
 import re

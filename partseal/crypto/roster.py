@@ -2,6 +2,8 @@
 
 A roster is accepted only as the successor of one that is already trusted, and a successor can take nothing back: no
 revocation, epoch or key. So neither a replayed roster nor an authority restored from an old backup undoes a revocation.
+
+A roster grows by about 1.4 KB a principal. A principal may rotate 255 times in one enrolment.
 """
 
 from __future__ import annotations

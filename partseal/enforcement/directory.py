@@ -1,4 +1,9 @@
-"""What this node knows of the network around it: the links from its file, and what agents told the registry."""
+"""What this node knows of the network around it: the links from its file, and what agents told the registry.
+
+An edge posts its agent's card a second after it starts, and then every minute. A planning node fetches the listing
+every ten seconds, or every second while its recipient is not in it. While the registry is down, the last listing serves
+for five minutes, and then the network file does.
+"""
 
 from __future__ import annotations
 

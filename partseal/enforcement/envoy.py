@@ -1,6 +1,10 @@
 """The edge as Envoy's external processor. Envoy keeps both connections, and passes on only what this node gives it.
 
 Envoy takes a gRPC stream that ends well as leave to go on alone, so none ends well before its call is answered.
+
+Only a principal that `identity.proxies` lists as `envoy` is served, and it must report its body modes in
+`protocol_config`. The node cannot tell when `failure_mode_allow` is on or `disallow_is_error` is off. It can reach its
+agent only in the place of a caller's request, so it can neither register the agent's card nor run a job on the way.
 """
 
 import asyncio

@@ -2,6 +2,9 @@
 
 In the full-duplex mode Envoy holds a side's headers until they are answered, and forwards only the chunks that it is
 given back. So no byte of either body passes unless the pipeline wrote it, and every header but ours is removed.
+
+A path prefix is taken off here, so Envoy must not rewrite it. Envoy may close the connection of a caller that is
+refused while it is still sending.
 """
 
 import asyncio

@@ -1,4 +1,9 @@
-"""Sealing, opening and inspecting files. A source or an output is a path or a binary stream, of any size."""
+"""Sealing, opening and inspecting files. A source or an output is a path or a binary stream, of any size.
+
+A file's name is not stored. Opening evaluates no rule of the policy, so an image's protected regions stay filled.
+`progress(step, done, total)` is told how far the work is. A refusal raises Refused, a bad argument InputError, and a
+file that cannot be read or written OSError.
+"""
 
 import os
 import uuid

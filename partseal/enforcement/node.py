@@ -1,4 +1,7 @@
-"""A running node: its keys, policy, log, state and links, kept current. The pipeline borrows them for each call."""
+"""A running node: its keys, policy, log, state and links, kept current. The pipeline borrows them for each call.
+
+A node that cannot record its own start does not start. It does start while the state store is down.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Keeping one principal's keys current: from files that change under it, and from the authority's service."""
+"""Keeping one principal's keys current: from files that change under it, and from the authority's service.
+
+A certificate is renewed, with a new TLS key, after two thirds of its life. A node that follows no authority never goes
+stale and cannot renew, so it logs a warning for the last third.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""TLS 1.3 at both ends of a connection, and the principal that a certificate names."""
+"""TLS 1.3 at both ends of a connection, and the principal that a certificate names.
+
+No session is resumed.
+"""
 
 import os
 import ssl

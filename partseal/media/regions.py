@@ -3,6 +3,10 @@
 The filled picture is encoded afresh from the pixels outside the regions and from nothing else: no metadata, thumbnail,
 palette, colour profile or further frame of the original reaches it. Not guaranteed: that nothing outside a region, such
 as a mirror, shows the same thing.
+
+In a JPEG a region grows to whole blocks, so two PNGs or JPEGs that were saved with the same settings, and differ only
+inside the regions, give the same filled bytes. WebP and AVIF predict each block from others, and a GIF's colours are
+chosen for the whole picture, so there the remaining pixels can depend faintly on a region.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""Warnings: what a valid policy says that its author probably did not mean."""
+"""Warnings: what a valid policy says that its author probably did not mean.
+
+They cover an attribute that nobody has, a formula that nobody satisfies, a declaration that can never match, and a kind
+of part with no reader, no allowed purpose or too large a label. Only the listed principals are known here, so an
+attribute that only tokens bring is warned of too.
+"""
 
 import difflib
 import mimetypes

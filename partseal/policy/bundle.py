@@ -1,4 +1,8 @@
-"""The policy that a running node uses: a file or a signed bundle, replaced whole and only by a good one."""
+"""The policy that a running node uses: a file or a signed bundle, replaced whole and only by a good one.
+
+A bundle is refused if it is broken, unsigned, signed by another key, older than the newest in force, or different under
+the same version. Redirects are not followed.
+"""
 
 from __future__ import annotations
 

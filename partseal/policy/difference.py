@@ -2,6 +2,11 @@
 
 Both engines are asked about every kind of part, for every listed principal, and for the least attributes that satisfy
 each formula, since a token can bring a principal that no policy lists. What cannot be compared counts as gained.
+
+A kind of part is a media type with each category and detector that bears on it; `text/x-other` stands for a type that
+only `text/*` names. A new principal or attribute is a gain, since a sender can seal to any attribute. So is a
+protection that goes: sealing, signing, audit, a filter's word, a purpose or a size. A rewritten filter pattern counts
+as one gone and one added.
 """
 
 from collections.abc import AsyncIterator, Iterable, Iterator

@@ -2,6 +2,8 @@
 
 If the server has loaded this very policy as a bundle, it is only asked. Otherwise the policy is uploaded under a root
 named for its fingerprint, so that nodes on different versions can share a server, and again if the server forgets it.
+
+Earlier versions stay on the server until it restarts. Whoever can write to the server decides for the node.
 """
 
 import asyncio

@@ -2,6 +2,9 @@
 
 The table is small on purpose. Every signature needs bytes that prose does not have, and every match is returned, so
 a file that is two things at once is judged as both.
+
+MP4, WebM, Matroska and Ogg are audio if they have sound and no video track. A ZIP file that states an office format,
+and has its index, is nothing more.
 """
 
 import re

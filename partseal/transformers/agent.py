@@ -1,4 +1,7 @@
-"""A transformer as a stock a2a-sdk agent. It knows nothing of permits or keys: its gateway does."""
+"""A transformer as a stock a2a-sdk agent. It knows nothing of permits or keys: its gateway does.
+
+It checks no caller, so it listens only on loopback.
+"""
 
 import logging
 import socket

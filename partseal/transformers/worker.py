@@ -2,6 +2,9 @@
 
 It speaks frames of CBOR on its standard input and output. The limits keep an honest function, or a decoder that is fed
 a hostile file, from keeping or hoarding anything. They are no sandbox for hostile code.
+
+A job sees no `PARTSEAL_*` variable, cannot write a byte to a file and dumps no core, and what it prints is thrown away.
+Its memory is limited on Linux only. Freed memory is not wiped, and may be swapped out.
 """
 
 import ctypes

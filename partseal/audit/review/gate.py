@@ -1,4 +1,7 @@
-"""Who may see the review page. Only the sign-in form and the style sheet are open to all."""
+"""Who may see the review page. Only the sign-in form and the style sheet are open to all.
+
+A script may send the credential as a bearer token, in the place of signing in.
+"""
 
 import hmac
 import secrets

@@ -1,4 +1,9 @@
-"""A whole HOME in one file, encrypted under the wrapping key, which is the one thing that it leaves out."""
+"""A whole HOME in one file, encrypted under the wrapping key, which it leaves out.
+
+Tokens and the nodes' replay records are not worth restoring, and stay behind too. A restore without a newer roster
+forgets later revocations and rotates the authority; nodes that know of such a revocation refuse the result. One without
+the current policy gives back what was taken away since.
+"""
 
 import os
 import shutil

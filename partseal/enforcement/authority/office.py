@@ -2,6 +2,10 @@
 
 Writing the vault is the one moment at which a change happens. What is published follows from the vault, so after a
 crash `sync` finishes the job. Commands and the service may work on one HOME at once.
+
+A new epoch issues keys for every principal, and each key grows with the number of epochs. In a large HOME the
+revocation goes out first, and a reader opens nothing from the new epoch until its turn has come. A revoked certificate
+whose key is in HOME is replaced at once.
 """
 
 from __future__ import annotations

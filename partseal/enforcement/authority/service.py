@@ -1,4 +1,12 @@
-"""The authority's service. Only its discovery document and public keys are open to callers who prove nothing."""
+"""The authority's service. Only its discovery document and public keys are open to callers who prove nothing.
+
+It runs as one process. Of a node's settings it uses `identity`, `public-url`, `admin-listen`, `state` and the
+connection limits. As an issuer its URL is `public-url`, or else the listening port on a host that its certificate
+names.
+
+An issuer does not say when it withdraws an attribute. So an epoch in which a key was issued on a token's word ends
+after `staleness`, and the token must be shown again. A certificate's renewal needs a new bound token too.
+"""
 
 import asyncio
 import time

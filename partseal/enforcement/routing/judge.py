@@ -1,4 +1,9 @@
-"""Whether a walk is compliant. Every hard rule is asked of the engine: this module only puts the questions."""
+"""Whether a walk is compliant. Every hard rule is asked of the engine: this module only puts the questions.
+
+A walk through a transformer takes two questions: whether it may do the job on the input, and whether the output, with
+the input's label joined to its own, ends readable over the whole path. A picture past the recipient's width or height
+needs a `resize` with `max_width` and `max_height`, and a change of picture type adds `format`.
+"""
 
 from __future__ import annotations
 

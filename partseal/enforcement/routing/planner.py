@@ -2,6 +2,12 @@
 
 A plan is advice, since every node still decides for itself. It is never a path that the engine denies: each is put to
 the engine whole before it is returned.
+
+Under the policy language's own rules the plan is the cheapest. A team's Rego may judge nodes in combination, and then a
+compliant path can be missed: a node that is denied alone is left out, and at most MAX_TRIES further paths are tried.
+
+When the cheapest path is compliant, only it is put to the engine. Otherwise the engine is asked once about each node,
+so the time grows about linearly with the network.
 """
 
 from __future__ import annotations
