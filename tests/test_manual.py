@@ -19,10 +19,9 @@ START = (ROOT / "docs" / "getting-started.md").read_text()
 # Every command on these pages must succeed, and together they must print this.
 PRINTS = {
     "getting-started": ["intake wrote: My SSN is [REDACTED].", "reader.not-allowed (part 0)"],
-    "policy-tutorial": ["1 gained, 0 lost"],
+    "policies": ["1 gained, 0 lost"],
     "filters": ["1 passed, 0 failed"],
-    "keys": ['"access_token"', "Restored new-home at epoch"],
-    "sealing": ["Opened. Signed by intake.", "note.txt"],
+    "keys": ['"access_token"', "Restored new-home at epoch", "Opened. Signed by intake.", "note.txt"],
     "audit": ["Logs verified", "node.caches", "key: witness.example.org+", "Entries proven", ": 0 removed"],
     "probes": ["tls.rc4"],
     "operations": ["partseal_worker_starts_total", "has no loss to accept"],
@@ -84,7 +83,7 @@ def test_every_flag_that_the_manual_names_exists():
     assert named - known - {"--help"} == set()
 
 
-@pytest.mark.parametrize("name", ["keys", "policy-tutorial", "routing"])
+@pytest.mark.parametrize("name", ["keys", "policies", "routing"])
 def test_the_pages_settings_policies_and_networks_load(name, tmp_path):
     file, starter = tmp_path / "example.yaml", load_policy(ROOT / "partseal/policy/starters/health-care.yaml")
     shown = [block.text for block in blocks(page_named(name), "yaml") if not block.saved_as]
