@@ -46,9 +46,6 @@ class Formula(NamedTuple):
     def __str__(self) -> str:
         return self.text
 
-    def __hash__(self) -> int:
-        return hash(self.text)
-
     def satisfied_by(self, attributes: Set[str]) -> bool:
         if self.operator == "atom":
             return self.attribute in attributes

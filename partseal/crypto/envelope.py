@@ -9,7 +9,7 @@ import base64
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from io import BytesIO
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from partseal.crypto import body as bodies
 from partseal.crypto import cbor, encapsulation
@@ -46,24 +46,21 @@ class Handover(NamedTuple):
 
 @dataclass(slots=True, repr=False)
 class Envelope:
-    signed: SignedStatement
+    signed: Final[SignedStatement]
     encapsulation: Encapsulation | None
     body: bytes  # empty where only the head was read
     attachments: tuple[Envelope, ...] = ()
     handovers: tuple[Handover, ...] = ()
     # The very object that was last found to match the digest, so that a large body is hashed once at each node.
     intact: tuple[bytes, bytes] | None = field(default=None, compare=False)
+    id: bytes = field(init=False)
+    statement: Statement = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.id, self.statement = self.signed.id, self.signed.statement
 
     def __repr__(self) -> str:
         return f"<{'sealed' if self.sealed else 'clear'} envelope {self.id.hex()}>"
-
-    @property
-    def id(self) -> bytes:
-        return self.signed.id
-
-    @property
-    def statement(self) -> Statement:
-        return self.signed.statement
 
     @property
     def body_size(self) -> int:

@@ -23,7 +23,10 @@ class Entry(NamedTuple):
     echo: int | None = None  # the index of the request's part that this one repeats
 
     def value(self) -> bytes | str | int:
-        (value,) = (each for each in self if each is not None)
+        envelope, notice, echo = self
+        value = envelope if envelope is not None else notice if notice is not None else echo
+        if value is None or self.count(None) != 2:
+            raise ValueError("an entry has exactly one field")
         return value
 
     @classmethod

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from io import BytesIO
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 from partseal.crypto import body as bodies
 from partseal.crypto import cbor, fabeo
@@ -40,15 +40,11 @@ class Sealer:
     """Thread-safe. Its caches belong to its one keyring, so none outlives a change of keys, epoch or roster."""
 
     def __init__(self, keyring: Keyring) -> None:
-        self._keyring = keyring
+        self.keyring: Final = keyring
         self._current: Cache[tuple[str | None, str | None], tuple[Encapsulation, bytes]] = Cache(_CACHED, REUSE_SECONDS)
         # Apart, so that having sealed something never counts as being able to open it.
         self._made: Cache[bytes, bytes] = Cache(_CACHED, _SECRET_SECONDS)
         self._opened: Cache[bytes, bytes] = Cache(_CACHED, _SECRET_SECONDS)
-
-    @property
-    def keyring(self) -> Keyring:
-        return self._keyring
 
     def seal(
         self,
@@ -90,11 +86,12 @@ class Sealer:
 
     def verify(self, envelope: Envelope, *, body: bool = True, live: bool = True) -> None:
         """See `verify_envelope`."""
-        verify_envelope(self._keyring.roster, envelope, body=body, live=live)
+        verify_envelope(self.keyring.roster, envelope, body=body, live=live)
 
     def can_open(self, envelope: Envelope) -> bool:
         """Say whether the keys fit, without a pairing and without verifying anything."""
-        return envelope.encapsulation is None or envelope.encapsulation.fits(self._keyring)
+        locked = envelope.encapsulation
+        return locked is None or locked.id in self._opened or locked.fits(self.keyring)
 
     def open(self, envelope: Envelope, *, key: bytes | None = None, live: bool = True) -> Part:
         """Verify the envelope, then return its part. `key` is that one part's, from a permit or the authority."""
@@ -118,7 +115,7 @@ class Sealer:
         locked = envelope.encapsulation
         if locked is None:
             raise fabeo.unopenable()
-        made = self._made.get(locked.id) if envelope.statement.signer == self._keyring.name else None
+        made = self._made.get(locked.id) if envelope.statement.signer == self.keyring.name else None
         return derive_part_key(made or self._secret(locked), envelope.signed.header_digest)
 
     def hand_over(self, envelope: Envelope, holder: str, to: tuple[str, ...]) -> Envelope:
@@ -127,8 +124,8 @@ class Sealer:
             raise not_yours()
         if len(envelope.handovers) >= MAX_HANDOVERS:
             raise cbor.too_large("part", MAX_HANDOVERS, "handovers")
-        signing = self._keyring.signing
-        handover = Handover(holder, self._keyring.name, to, signing.key_id, b"")
+        signing = self.keyring.signing
+        handover = Handover(holder, self.keyring.name, to, signing.key_id, b"")
         link = envelope.id
         for each in (*envelope.handovers, handover):
             link = each.id(link)
@@ -138,7 +135,7 @@ class Sealer:
     def _begin(
         self, statement: Statement, formula: Formula | None, recipient: str | None, attachment_ids: tuple[bytes, ...]
     ) -> _Begun:
-        keyring = self._keyring
+        keyring = self.keyring
         if statement.signer != keyring.name or statement.facts.claims:
             raise ValueError("a statement names its real signer, and its facts hold no claims")
         locked = secret = None
@@ -154,7 +151,7 @@ class Sealer:
         wanted = (None if formula is None else formula.text, recipient)
         found = self._current.get(wanted)
         if found is None:
-            found = Encapsulation.make(self._keyring.roster, formula, recipient)
+            found = Encapsulation.make(self.keyring.roster, formula, recipient)
             self._made.put(found[0].id, found[1])
             self._current.put(wanted, found)
         return found
@@ -165,7 +162,7 @@ class Sealer:
         locked, _, header, header_digest, attachment_ids = begun
         size = _stated_size(length, statement)
         signed_id = statement_id(header_digest, size, body_size, body_digest)
-        signing = self._keyring.signing
+        signing = self.keyring.signing
         return SignedStatement(
             signed_id,
             statement._replace(size=size),
@@ -182,7 +179,7 @@ class Sealer:
     def _secret(self, locked: Encapsulation) -> bytes:
         secret = self._opened.get(locked.id)
         if secret is None:
-            keyring = self._keyring
+            keyring = self.keyring
             secret = locked.secret(keyring.roster, keyring.attribute_keys(locked.authority, locked.epoch), keyring)
             self._opened.put(locked.id, secret)
         return secret

@@ -103,10 +103,11 @@ async def _prepare_envelope(call: Call, held: Held, holder: Principal, recipient
 
 async def _can_open(call: Call, held: Held) -> bool:
     assert held.envelope is not None
-    if not call.sealer.can_open(held.envelope):
-        # The sender may have heard of a new epoch a moment before this node.
-        await call.node.catch_up()
-        call.sealer = call.node.sealer
+    if call.sealer.can_open(held.envelope):
+        return True
+    # The sender may have heard of a new epoch a moment before this node.
+    await call.node.catch_up()
+    call.sealer = call.node.sealer
     return call.sealer.can_open(held.envelope)
 
 
