@@ -80,6 +80,17 @@ async def proxy(folder: Path, effort: Effort) -> Result:
     return Result(match, [Ratio("CPU", match.ratio(_cpu), at_most=2.5)])
 
 
+async def records(folder: Path, effort: Effort) -> Result:
+    """The least that a node could cost: that proxy with only parsing, replay records, task records and the audit log"""
+    with Site(folder) as site:
+        ours, theirs = site.recording_proxy(), site.bare_proxy()
+        site.wait()
+        await _take_turns(ours, theirs, effort._replace(rounds=1))
+        match = await _take_turns(ours, theirs, effort)
+        site.require_recorded((effort.rounds + 1) * effort.calls, RECIPIENT)
+    return Result(match, [Ratio("CPU", match.ratio(_cpu))])
+
+
 async def envoy(folder: Path, effort: Effort, workers: int = 1) -> Result:
     """The same, beside Envoy asking OPA about the request and the reply"""
     with Site(folder) as site:
@@ -156,7 +167,7 @@ async def policy(folder: Path, effort: Effort) -> Result:
     return Result(match, [Ratio("CPU once warm", match.ratio(_cpu), at_most=1.2)], also)
 
 
-ROWS = {row.__name__: row for row in (proxy, envoy, cores, sealed, middleware, image, policy)}
+ROWS = {row.__name__: row for row in (proxy, records, envoy, cores, sealed, middleware, image, policy)}
 
 
 def measure(row: str, effort: Effort) -> dict:

@@ -6,12 +6,17 @@ from pathlib import Path
 
 import aiohttp
 import httptools
+import orjson
 import uvloop
 from yarl import URL
 
 import partseal
 from benchmarks.gateway_workload import reply_to
-from partseal.enforcement.config import load_config
+from partseal.audit.entry import Entry, PartRecord
+from partseal.enforcement.config import Config, load_config
+from partseal.enforcement.node import Node
+from partseal.label import Facts
+from partseal.wire.values import parse_json
 
 _PASSED = (b"content-type", b"a2a-version")
 
@@ -49,13 +54,14 @@ class BareProxy:
             chunks.append(message.get("body", b""))
             more = message.get("more_body", False)
         headers = {name.decode(): value.decode() for name, value in scope["headers"] if name in _PASSED}
-        async with self._session.post(
-            self._url, data=b"".join(chunks), headers=headers, allow_redirects=False
-        ) as reply:
-            body = await reply.read()
-        raw = [(b"content-type", reply.headers["content-type"].encode()), (b"content-length", b"%d" % len(body))]
-        await send({"type": "http.response.start", "status": reply.status, "headers": raw})
+        status, media_type, body = await self.relay(headers, b"".join(chunks))
+        raw = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": status, "headers": raw})
         return await send({"type": "http.response.body", "body": body})
+
+    async def relay(self, headers: dict[str, str], body: bytes) -> tuple[int, str, bytes]:
+        async with self._session.post(self._url, data=body, headers=headers, allow_redirects=False) as reply:
+            return reply.status, reply.headers["content-type"], await reply.read()
 
     async def _lifespan(self, receive, send):
         await receive()
@@ -69,6 +75,49 @@ class BareProxy:
             await send({"type": "lifespan.startup.complete"})
             await receive()
         await send({"type": "lifespan.shutdown.complete"})
+
+
+class RecordingProxy(BareProxy):
+    """Parses both bodies, refuses a repeat, and keeps a node's audit entries and task records. It judges nothing.
+
+    It has no identity, shapes, sniffing, filters, labels or decisions: however cheap those became, a node that keeps
+    these records in this way would cost at least this much.
+    """
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config.upstream)
+        self._config = config
+
+    async def relay(self, headers: dict[str, str], body: bytes) -> tuple[int, str, bytes]:
+        node, limits = self._node, self._config.limits
+        call = parse_json(body, node.limits)
+        message = call["params"]["message"]
+        if not await node.store.claim(message["messageId"].encode(), limits.replay_window):
+            return 409, "text/plain", b""
+        ids = {"message_id": message["messageId"], "patient_id": message["metadata"]["patient_id"]}
+        sent = self._records(message["parts"])
+        decision = await node.audit.record(Entry("decision", "allow", parts=sent, **ids))
+        status, media_type, body = await super().relay(headers, orjson.dumps(call))
+        node.audit.note(Entry("delivery", "allow", detail={"of": decision, "status": status}, **ids))
+        reply = parse_json(body, node.limits)
+        task = reply["result"]["task"]
+        turn = orjson.dumps([[each.digest, self._label_text] for each in sent])
+        key, context = task["id"].encode(), task["contextId"].encode()
+        await node.store.append([(key, turn)], limits.task_life, hold=[(context, b"owner")], read=key)
+        answered = sent + self._records(task["artifacts"][0]["parts"])
+        await node.audit.record(Entry("decision", "allow", task_id=task["id"], parts=answered, **ids))
+        return status, media_type, orjson.dumps(reply)
+
+    def _records(self, parts: list[dict]) -> tuple[PartRecord, ...]:
+        digests = [self._node.audit.digest(orjson.dumps(part)) for part in parts]
+        return tuple(PartRecord(index, "readable", self._label, (), digest=each) for index, each in enumerate(digests))
+
+    async def _lifespan(self, receive, send):
+        self._node = await Node.start(self._config)
+        self._label = await self._node.policy.engine.label(Facts("text/plain"))
+        self._label_text = orjson.dumps(self._label.as_dict()).decode()
+        async with self._node.resources:
+            await super()._lifespan(receive, send)
 
 
 async def serve_agent(port: int) -> None:
@@ -93,6 +142,8 @@ def main(kind: str, setting: str) -> None:
         uvloop.run(serve_agent(int(setting)))
     elif kind == "proxy":
         partseal.serve(BareProxy(load_config(Path(setting)).upstream), config=setting)
+    elif kind == "recorder":
+        partseal.serve(RecordingProxy(load_config(Path(setting))), config=setting)
     else:
         serve_echo(Path(setting), middleware=kind == "middleware")
 

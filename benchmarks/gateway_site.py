@@ -32,6 +32,10 @@ class Site(Stage):
         self.start("billing", _SERVERS, "proxy", self.settings("billing", upstream=self._agent))
         return self._contender("bare proxy", "billing", proxy="billing")
 
+    def recording_proxy(self) -> Contender:
+        self.start(RECIPIENT, _SERVERS, "recorder", self.settings(RECIPIENT, upstream=self._agent))
+        return self._contender("recording proxy", RECIPIENT, proxy=RECIPIENT)
+
     def sealed_pair(self) -> Contender:
         """The caller's own edge seals and signs, the agent's verifies and opens; and the other way for the reply."""
         self.gateway("radiologist", upstream=self._agent)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benchmarks.gateway import Effort, measure, show
+from benchmarks.gateway import ROWS, Effort, measure, show
 from benchmarks.gateway_site import Site, require_checks
 from benchmarks.gateway_workload import SMALL, check_reply, new_message, reply_to, request_of
 from tests.support.programs import ROOT, program
@@ -18,14 +18,14 @@ def in_the_checkout(monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
 
 
-@pytest.mark.parametrize("row", ["proxy", "envoy", "cores", "sealed", "middleware", "image", "policy"])
-def test_a_row_gives_figures_for_both_contenders_and_a_verdict(row, capsys):
+@pytest.mark.parametrize("row", ROWS)
+def test_a_row_gives_figures_for_both_contenders_and_a_verdict_on_any_target(row, capsys):
     if row in ("envoy", "cores"):
         program("envoy"), program("opa")
     result = json.loads(json.dumps(measure(row, BRIEF)))
     assert [figures["p99_ms"] > 0 for figures in result["contenders"].values()] == [True, True]
     show(result)
-    assert " met\n" in capsys.readouterr().out
+    assert (" met\n" in capsys.readouterr().out) == (row != "records")
 
 
 async def test_a_contender_that_checks_nothing_is_found_out(tmp_path):
