@@ -142,4 +142,5 @@ class SqliteStore(Store):
 @cache
 def _insert(room: int) -> str:
     values = ",".join(["(?,?,?,?,CAST(? AS TEXT))"] * room)
-    return f"INSERT INTO entries (time, terms, hash, tag, body) SELECT * FROM (VALUES {values}) LIMIT ?"  # noqa: S608
+    # Newer versions of SQLite prepare a statement again whenever a bare `LIMIT ?` is bound.
+    return f"INSERT INTO entries (time, terms, hash, tag, body) SELECT * FROM (VALUES {values}) LIMIT ? + 0"  # noqa: S608
