@@ -10,7 +10,7 @@ import random
 import time
 
 from partseal.enforcement.routing.network import Link, Network
-from partseal.enforcement.routing.planner import plan
+from partseal.enforcement.routing.planner import PartToPlan, Trip, plan
 from partseal.label import Facts
 from partseal.policy.engine import start_engine
 from partseal.policy.language import parse_policy
@@ -37,11 +37,11 @@ async def cold_and_warm(size: int) -> tuple[float, float]:
     text, network = generated(size)
     engine = await start_engine(parse_policy(text, "generated", None))
     label, sender = await engine.label(Facts(SCAN)), engine.policy.principal("n0")
-    trip = {"sender": sender, "start": "n0", "recipient": f"n{size // 6 * 3}", "purpose": "treatment"}
+    trip = Trip(sender, "n0", f"n{size // 6 * 3}", "treatment")
     times = []
     for _ in range(6):
         began = time.process_time()
-        found = await plan(engine, network, label=label, types=(SCAN,), size=0, **trip)
+        found = await plan(engine, network, PartToPlan(label, (SCAN,)), trip)
         times.append(time.process_time() - began)
         assert "n1" not in found.path
     await engine.close()

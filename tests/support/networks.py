@@ -3,7 +3,7 @@
 import json
 
 from partseal.enforcement.routing.network import load_network
-from partseal.enforcement.routing.planner import plan
+from partseal.enforcement.routing.planner import PartToPlan, Trip, plan
 from partseal.label import Facts
 from partseal.policy.engine import start_engine
 from partseal.policy.language import load_policy
@@ -54,8 +54,9 @@ class Planning:
         return load_network(self.folder / "network.json", self.policy)
 
     def trip(self, **settings):
-        return {"sender": self.policy.principal("a"), "start": "a", "recipient": "b", "purpose": "care"} | settings
+        return Trip(self.policy.principal("a"), "a", "b", "care")._replace(**settings)
 
-    async def plan(self, network, media, size=0, claims=(), **settings):
+    async def plan(self, network, media, size=0, claims=(), transform=True, job=None, measures=None, **settings):
         label = await self.engine.label(Facts(media, claims=claims))
-        return await plan(self.engine, network, label=label, types=(media,), size=size, **self.trip(**settings))
+        part = PartToPlan(label, (media,), size, job=job, measures=measures or {})
+        return await plan(self.engine, network, part, self.trip(**settings), transform=transform)

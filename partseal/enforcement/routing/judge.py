@@ -49,8 +49,8 @@ class Trip(NamedTuple):
     recipient: str
     purpose: str | None = None
     travelled: tuple[Principal, ...] = ()
-    avoid: Collection[str] = ()
-    relayed: bool = False
+    avoid: Collection[str] = ()  # nodes that are down
+    relayed: bool = False  # a part may also end sealed, at a relay
     capabilities: Mapping[str, Capabilities] | None = None
 
 

@@ -14,19 +14,15 @@ from __future__ import annotations
 
 import asyncio
 import heapq
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from partseal.enforcement.routing.capabilities import Capabilities
 from partseal.enforcement.routing.judge import RESIZE, Judge, PartToPlan, Reason, Trip, Walk, Way
 from partseal.enforcement.routing.network import GUARANTEES, Link, Network
 from partseal.enforcement.routing.walks import all_walks, order, screened_walks
 from partseal.errors import Denied
-from partseal.formula import fold
-from partseal.label import Label, Transform
 from partseal.policy.engine import Engine
-from partseal.principal import Principal
 
 __all__ = ["Explanation", "PartToPlan", "Plan", "Reason", "RuledOut", "Trip", "explain", "plan", "plan_together"]
 
@@ -67,53 +63,17 @@ class Explanation(NamedTuple):
     more: bool  # further paths were ruled out, and are not listed
 
 
-async def plan(
-    engine: Engine,
-    network: Network,
-    *,
-    label: Label,
-    types: tuple[str, ...],
-    size: int,
-    sender: Principal,
-    start: str,
-    recipient: str,
-    purpose: str | None,
-    travelled: tuple[Principal, ...] = (),
-    avoid: Collection[str] = (),
-    transform: bool = True,
-    relayed: bool = False,
-    forwarded: bool = False,
-    capabilities: Mapping[str, Capabilities] | None = None,
-    job: Transform | None = None,
-    measures: Mapping[str, float] | None = None,
-) -> Plan:
+async def plan(engine: Engine, network: Network, part: PartToPlan, trip: Trip, *, transform: bool = True) -> Plan:
     """Return the cheapest compliant path for one part, or raise Denied.
 
-    `avoid` holds nodes that are down, and `relayed` also accepts ending sealed at a relay. Where no path at all could
-    do, Denied has the engine's rules. Otherwise its rule is `route.none`, followed by the rules against the cheapest
-    path, or `transform.needed` if only a transformer would do and `transform` is false.
+    Where no path at all could do, Denied has the engine's rules. Otherwise its rule is `route.none`, followed by the
+    rules against the cheapest path, or `transform.needed` if only a transformer would do and `transform` is false.
     """
-    part = PartToPlan(label, types, size, None, forwarded, job, measures or {})
-    trip = Trip(sender, fold(start), fold(recipient), purpose, travelled, avoid, relayed, capabilities)
     return await _plan(Judge(engine, network, [part], trip), transform)
 
 
-async def plan_together(
-    engine: Engine,
-    network: Network,
-    *,
-    parts: Sequence[PartToPlan],
-    sender: Principal,
-    start: str,
-    recipient: str,
-    purpose: str | None,
-    travelled: tuple[Principal, ...] = (),
-    avoid: Collection[str] = (),
-    relayed: bool = False,
-    capabilities: Mapping[str, Capabilities] | None = None,
-) -> Plan:
+async def plan_together(engine: Engine, network: Network, parts: Sequence[PartToPlan], trip: Trip) -> Plan:
     """Return one path for all of several parts, or for a call that has none. It puts no transformer in."""
-    trip = Trip(sender, fold(start), fold(recipient), purpose, travelled, avoid, relayed, capabilities)
     try:
         return await _plan(Judge(engine, network, parts, trip), transform=False)
     except Denied as denial:

@@ -37,9 +37,8 @@ class Plans:
         """Return the path of one part, with a transformer on it if need be and `transform` allows."""
 
         def make() -> Awaitable[Plan]:
-            fields = part._asdict()
-            its_trip = trip._replace(sender=fields.pop("origin") or trip.sender, capabilities=self.capabilities)
-            return plan(self.engine, self.network, transform=transform, **fields, **its_trip._asdict())
+            its_trip = trip._replace(sender=part.origin or trip.sender, capabilities=self.capabilities)
+            return plan(self.engine, self.network, part, its_trip, transform=transform)
 
         return await self._kept(("alone", transform), [part], trip, make)
 
@@ -48,7 +47,7 @@ class Plans:
 
         def make() -> Awaitable[Plan]:
             takes = {trip.recipient: Capabilities()} if any_type else self.capabilities
-            return plan_together(self.engine, self.network, parts=parts, **trip._replace(capabilities=takes)._asdict())
+            return plan_together(self.engine, self.network, parts, trip._replace(capabilities=takes))
 
         return await self._kept(("together", any_type), parts, trip, make)
 

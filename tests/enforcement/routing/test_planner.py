@@ -5,7 +5,7 @@ from itertools import combinations
 import pytest
 
 from partseal.enforcement.routing.capabilities import Capabilities, Conversion
-from partseal.enforcement.routing.planner import PartToPlan, Trip, explain, plan_together
+from partseal.enforcement.routing.planner import PartToPlan, explain, plan_together
 from partseal.errors import Denied, Unavailable
 from partseal.formula import parse
 from partseal.label import Facts, Label, PartPath, Transform
@@ -139,7 +139,7 @@ async def test_parts_that_travel_together_take_a_path_that_suits_them_all(planni
 
     async def together(*types, size=100, **settings):
         parts = [PartToPlan(await planning.engine.label(Facts(each)), (each,), size) for each in types]
-        return await plan_together(planning.engine, network, parts=parts, **planning.trip(**settings))
+        return await plan_together(planning.engine, network, parts, planning.trip(**settings))
 
     assert (await together(TEXT)).path == ("a", "b")
     assert (await together(TEXT, BILL)).path == ("a", "pci", "b")
@@ -229,7 +229,7 @@ async def test_the_planner_equals_brute_force_on_generated_networks(planning):
         kinds.append("transformed" if found.transformer else "direct" if best == walks[0][0] else "detour")
 
         part = PartToPlan(await planning.engine.label(Facts(media)), (media,))
-        why = await explain(planning.engine, network, part, Trip(**planning.trip(), avoid=down), most=500)
+        why = await explain(planning.engine, network, part, planning.trip(avoid=down), most=500)
         assert why.plan == found
         assert {path for cost, path, _ in walks if cost < best} <= {each.path for each in why.ruled_out}
         assert all(reason.rule != "route.none" for each in why.ruled_out for reason in each.reasons)

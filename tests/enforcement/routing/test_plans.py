@@ -26,7 +26,7 @@ async def engine():
 def planned(monkeypatch):
     """The sizes of the parts that were planned afresh."""
     sizes, plan = [], module.plan
-    monkeypatch.setattr(module, "plan", lambda *given, **more: sizes.append(more["size"]) or plan(*given, **more))
+    monkeypatch.setattr(module, "plan", lambda *given, **more: sizes.append(given[2].size) or plan(*given, **more))
     return sizes
 
 
