@@ -60,3 +60,7 @@ if not TYPE_CHECKING:
         if name not in _HOMES:
             raise AttributeError(f"module 'partseal' has no attribute {name!r}")
         return getattr(import_module(f"partseal.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        """So that `help` and completion show the public names, loaded or not, and no internal one."""
+        return [*__all__, *(name for name in globals() if name.startswith("__"))]

@@ -108,7 +108,7 @@ def test_the_public_names_are_the_listed_ones():
     listed = re.findall(
         r"`(\w+)`", "".join(re.findall(r"^\| ([^|]*)\|", START.split("from partseal import")[1], re.MULTILINE))
     )
-    assert sorted(listed) == sorted(partseal.__all__)
+    assert sorted(listed) == sorted(partseal.__all__) == [name for name in dir(partseal) if name[0] != "_"]
     assert all(getattr(partseal, name).__doc__ for name in listed)
 
 
