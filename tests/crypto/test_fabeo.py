@@ -1,11 +1,12 @@
 from itertools import combinations, product
 
+import cbor2
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from py_arkworks_bls12381 import GT, G1Point, G2Point
 
-from partseal.crypto import fabeo
+from partseal.crypto import fabeo, gt
 from partseal.crypto.fabeo import AttributeKey, MasterKey, PublicKey, decapsulate, encapsulate, epoch_attribute
 from partseal.errors import Denied, Malformed, TooLarge
 from partseal.formula import FormulaError, all_of, any_of, atom, parse
@@ -166,3 +167,26 @@ def test_a_damaged_or_newer_key_is_refused(key):
 def test_nothing_is_sealed_to_a_public_key_of_the_wrong_order():
     with pytest.raises(Malformed):
         encapsulate(PublicKey(bytes.fromhex(str(GT.one()))), parse("x:a"), 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        pytest.param(PublicKey, [bytes(gt.SIZE - 1)], id="short element"),
+        pytest.param(PublicKey, [bytes(gt.SIZE + 1)], id="long element"),
+        pytest.param(PublicKey, ["x" * gt.SIZE], id="element as text"),
+        pytest.param(PublicKey, [bytes(gt.SIZE), b""], id="one field more"),
+        pytest.param(MasterKey, [b"\x01" * 31], id="short scalar"),
+        pytest.param(MasterKey, [(1).to_bytes(33)], id="long scalar"),
+        pytest.param(MasterKey, [bytes(32)], id="zero"),
+        pytest.param(MasterKey, [gt.ORDER.to_bytes(32)], id="the order"),
+        pytest.param(AttributeKey, [bytes(47), bytes(96), []], id="short root"),
+        pytest.param(AttributeKey, [bytes(48), bytes(48), []], id="short blind"),
+        pytest.param(AttributeKey, [bytes(48), bytes(96), [["x:a", bytes(49)]]], id="long piece"),
+        pytest.param(AttributeKey, [bytes(48), bytes(96), [[b"x:a", bytes(48)]]], id="attribute as bytes"),
+        pytest.param(AttributeKey, [bytes(48), bytes(96), [["x:a"]]], id="no piece"),
+    ],
+)
+def test_a_stored_key_with_a_field_of_the_wrong_shape_is_refused(kind, fields):
+    with pytest.raises(Malformed, match="damaged"):
+        kind.from_bytes(cbor2.dumps([1, *fields]))

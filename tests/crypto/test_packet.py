@@ -1,8 +1,10 @@
 from dataclasses import replace
 
+import cbor2
 import pytest
 
 from partseal.crypto import packet as packets
+from partseal.crypto.envelope import to_text
 from partseal.crypto.manifest import Entry, Hop, Manifest
 from partseal.crypto.packet import extend_packet, proof_of, start_packet, verify_packet, verify_proof
 from partseal.crypto.sealer import Sealer
@@ -217,3 +219,30 @@ def test_a_manifest_is_bounded():
     fields = STARTED.manifest.fields()
     with pytest.raises(TooLarge):
         Manifest.from_fields([*fields[:9], [0] * 4097, *fields[10:13], []])
+
+
+def test_a_node_signs_no_hop_in_anothers_name():
+    with pytest.raises(ValueError, match="real signer"):
+        extend_packet(sealer("billing").keyring, STARTED, Hop("gateway", "radiologist"))
+
+
+def test_a_node_cannot_drop_a_part_by_replacing_it_with_no_outputs():
+    emptied = forward(STARTED, envelopes={0: (), 1: (SECOND,)})
+    assert emptied.hops[-1].outputs == ((0, ()),)
+    with refused("message.tampered"):
+        verify_packet(sealer("radiologist"), emptied, peer="gateway", now=NOW, skew=0)
+
+
+@pytest.mark.parametrize(
+    ("rest", "rule"),
+    [
+        ([forward(STARTED).chain()], "chain.broken"),
+        ([], "format.malformed"),
+        ([7], "format.malformed"),
+        ([STARTED.chain(), []], "format.malformed"),
+    ],
+    ids=["a second hop", "no chain", "no list", "more"],
+)
+def test_a_proof_is_a_manifest_and_one_hop_and_nothing_else(rest, rule):
+    with refused(rule):
+        verify_proof(INTAKE.keyring.roster, to_text(cbor2.dumps([1, STARTED.manifest.fields(), *rest])))

@@ -139,3 +139,30 @@ def test_a_wrapped_key_cannot_be_moved_to_other_terms():
     other = permit_for(PHOTO, INTAKE, operation="export")
     with not_permitted():
         redeem(TRANSFORMER, other._replace(wrapped=GOOD.wrapped), PHOTO, NOW)
+
+
+def test_a_transformer_that_skips_its_own_check_still_cannot_permit_a_job_on_its_output():
+    output = output_of(PHOTO, GOOD, by=TRANSFORMER, formula=None)
+    pretence = replace(output, signed=output.signed._replace(statement=output.statement._replace(receipt=None)))
+    permit = permit_for(pretence, TRANSFORMER, transformer="transcriber")
+    with not_permitted():
+        redeem(sealer("transcriber"), permit, output, NOW)
+
+
+def test_a_permit_that_names_another_transformer_is_not_redeemed_by_the_one_that_can_unwrap_it(monkeypatch):
+    roster = INTAKE.keyring.roster
+    key = roster.recipient_key("thumbnailer")
+    monkeypatch.setattr(roster, "recipient_key", lambda _: key)
+    with not_permitted():
+        redeem(TRANSFORMER, permit_for(PHOTO, INTAKE, transformer="transcriber"), PHOTO, NOW)
+
+
+def test_a_tampered_part_is_not_blamed_on_its_permit():
+    with refused("part.tampered"):
+        redeem(TRANSFORMER, GOOD, replace(PHOTO, body=FACE.body), NOW)
+
+
+@pytest.mark.parametrize("value", [2**70, "\ud800"], ids=["huge", "no text"])
+def test_parameters_that_json_cannot_hold_get_no_permit(value):
+    with refused("format.malformed"):
+        permit_for(PHOTO, INTAKE, parameters={"width": value})

@@ -3,7 +3,8 @@ import time
 import cbor2
 import pytest
 
-from partseal.crypto.roster import Roster
+from partseal.crypto.records import pack
+from partseal.crypto.roster import Member, Roster
 from partseal.crypto.signing import SigningKey, key_id_of
 from partseal.errors import Denied, InputError, PartsealError
 from tests.support.keys import Deployment
@@ -108,3 +109,57 @@ def test_a_revoked_key_verifies_only_what_is_stored(authority):
         roster.signing_key("b", key_id, live=False)
     with pytest.raises(Denied, match=r"principal\.unknown"):
         roster.recipient_key("stranger")
+
+
+def test_a_successor_cannot_move_to_another_trust_domain(authority):
+    with pytest.raises(Denied, match=r"roster\.untrusted"):
+        authority.roster.updated(successor(authority, trust_domain="elsewhere.example"))
+
+
+def test_there_is_no_key_for_an_authority_that_the_roster_does_not_name(authority):
+    other = Deployment({}).authority.sign(time.time())
+    with pytest.raises(Denied, match=r"authority\.unknown"):
+        authority.roster.authority_key(other.authority)
+
+
+@pytest.mark.parametrize(
+    ("where", "field", "value"),
+    [
+        ("roster", "trust_domain", None),
+        ("roster", "version", "9"),
+        ("roster", "issued", 1.5),
+        ("roster", "fresh_until", float("inf")),
+        ("roster", "epoch", True),
+        ("roster", "eras", ()),
+        ("roster", "members", []),
+        ("roster", "members", {b"a": Member()}),
+        ("era", "roster_key", bytes(31)),
+        ("era", "endorsement", None),
+        ("era", "attribute_key", "key"),
+        ("era", "first_epoch", "1"),
+        ("member", "enrolment", "1"),
+        ("member", "revoked", None),
+        ("member", "signing", [(bytes(31), 1)]),
+        ("member", "signing", [(bytes(32), "1")]),
+        ("member", "signing", []),
+        ("member", "recipient", b""),
+        ("member", "hosts", [1]),
+        ("member", "changed", None),
+    ],
+)
+def test_a_signed_roster_with_a_field_of_the_wrong_shape_is_refused(authority, where, field, value):
+    contents, change = authority.roster.contents, {field: value}
+    if where == "era":
+        change = {"eras": [contents.eras[0]._replace(**change)]}
+    elif where == "member":
+        change = {"members": {"a": contents.members["a"]._replace(**change)}}
+    with pytest.raises(InputError, match="damaged"):
+        contents._replace(**change).signed_by(authority.roster_key)
+
+
+def test_a_serial_that_is_no_text_and_a_short_signature_are_damage(authority):
+    outer = cbor2.loads(authority.roster.to_bytes())[2]
+    body = pack("roster body", cbor2.loads(outer["body"])[2] | {"revoked_certificates": [b"7"]})
+    for change in ({"body": body, "signature": authority.roster_key.sign(b"roster", body)}, {"signature": bytes(63)}):
+        with pytest.raises(InputError, match="damaged"):
+            Roster(pack("roster", outer | change))
