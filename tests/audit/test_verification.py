@@ -3,6 +3,7 @@ import time
 import pytest
 from nacl.signing import SigningKey
 
+from partseal.audit import pruning
 from partseal.audit.encoding import Encoder, tag_of
 from partseal.audit.entry import Entry
 from partseal.audit.merkle import leaf_hash
@@ -210,3 +211,17 @@ def test_a_tampered_log_is_not_pruned(source):
     with pytest.raises(Denied, match="entry 2 was removed"):
         prune(source, 5 * SECOND, "user:a")
     assert len(entries_of(source.location, source.node)) == 4
+
+
+@pytest.mark.parametrize("damage", ["DELETE FROM checkpoints", "DELETE FROM tiles WHERE block = 0"])
+def test_nothing_is_pruned_until_the_entry_that_says_so_is_signed(source, damage, monkeypatch):
+    def damaged_once_verified(source):
+        report = verify_log(source)
+        sql(source, damage)
+        return report
+
+    fill(source, aged(SIZE))
+    monkeypatch.setattr(pruning, "verify_log", damaged_once_verified)
+    with pytest.raises(Denied, match=r"audit\.unsigned"):
+        prune(source, 5 * SECOND, "user:a")
+    assert sql(source, "SELECT min(number) FROM entries") == [(1,)]

@@ -1,6 +1,8 @@
+import sqlite3
 import time
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import pytest
@@ -8,7 +10,7 @@ from nacl.signing import SigningKey
 
 from partseal.audit import merkle
 from partseal.audit.checkpoints import COSIGNATURE, Checkpoint, Verifier, origin_of
-from partseal.audit.cosigning import cosign
+from partseal.audit.cosigning import cosign, last_witnessed
 from partseal.audit.log import AuditLog
 from partseal.audit.proofs import check, prove
 from partseal.audit.query import Filter, Logs
@@ -16,7 +18,7 @@ from partseal.audit.store import open_store
 from partseal.audit.verification import Witnesses, verify_log
 from partseal.audit.witness import Witness, witness_app
 from partseal.errors import Denied, InputError, Refused
-from tests.support.audit import decision, fill, numbered, served, source_at, sql
+from tests.support.audit import decision, fill, numbered, served, source_at, sql, verifier_of
 from tests.support.programs import free_port
 
 EDGE = source_at("")
@@ -169,3 +171,35 @@ def test_a_bundle_carries_the_cosignature_and_can_be_held_to_it(source, witnesse
     assert len(check(every, source.keys)) == 3
     with pytest.raises(Denied, match="none of these witnesses"):
         check(every, source.keys, witnesses.keys)
+
+
+def test_a_witness_has_no_checkpoint_for_a_log_that_it_never_saw(witnesses):
+    assert last_witnessed(witnesses.urls[0], origin_of("edge")) is None
+
+
+def test_a_witnesss_name_holds_no_control_character(tmp_path):
+    with pytest.raises(InputError, match="name"):
+        Witness(tmp_path / "new.db", lambda: EDGE.keys, "witness\x1b.example")
+
+
+def test_a_witness_does_not_start_on_the_state_of_a_later_version(witness, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "witness.db", isolation_level=None)) as database:
+        database.execute("UPDATE witness SET version = 2")
+    with pytest.raises(InputError, match="later partseal"):
+        Witness(tmp_path / "witness.db", lambda: EDGE.keys)
+
+
+def test_a_witness_cannot_accuse_a_node_with_a_checkpoint_that_the_node_never_signed(tmp_path):
+    dishonest = Witness(tmp_path / "witness.db", lambda: [verifier_of("edge", bytes(32))])
+    dishonest.add_checkpoint(request(0, 5, seed=bytes(32)), int(time.time()))
+    with served(witness_app(dishonest)) as url:
+        assert kinds(source_at(tmp_path / "audit.db"), Witnesses([dishonest.verifier], [url])) == ["witness"]
+
+
+def test_a_kept_cosignature_counts_only_beside_the_nodes_own_signature(tmp_path, witnesses):
+    source = source_at(tmp_path / "audit.db")
+    witnessed(source, witnesses, numbered(2))
+    kept = Checkpoint.parse(sql(source, "SELECT note FROM cosigned")[0][0])
+    sql(source, ("UPDATE cosigned SET note = ?", kept._replace(signatures=kept.signatures[-1:]).to_bytes()))
+    report = verify_log(source, witnesses._replace(urls=()))
+    assert ([problem.kind for problem in report.problems], report.witnessed) == (["checkpoint"], 0)

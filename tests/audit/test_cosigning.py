@@ -1,0 +1,98 @@
+"""A node and a verifier, facing a witness that answers as it likes."""
+
+import ssl
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from partseal.audit.checkpoints import MAX_NOTE, origin_of
+from partseal.audit.cosigning import cosign, last_witnessed, witness_url
+from partseal.audit.store import open_store
+from partseal.errors import BadUpstream, Denied, InputError
+from tests.support.audit import fill, numbered, source_at, sql
+from tests.support.clinic import Certificate
+
+
+@contextmanager
+def answering(status, body=b"", context=None):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.do_GET()
+
+        def do_GET(self):
+            self.send_response(status)
+            self.send_header("content-length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        if context:
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"{'https' if context else 'http'}://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def source(tmp_path):
+    made = source_at(tmp_path / "audit.db")
+    fill(made, numbered(3))
+    return made
+
+
+def offer(source, url):
+    with open_store(source.location, source.node, write=True) as store:
+        return cosign(store, url)
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [(500, b""), (409, b"2\n"), (409, b"-1\n"), (409, b"many\n"), (409, b"9" * 5000)],
+    ids=["failure", "endless conflict", "negative size", "no size", "huge size"],
+)
+def test_a_witnesss_refusal_is_not_kept_as_a_cosignature(source, status, body):
+    with answering(status, body) as url, pytest.raises(BadUpstream, match=f"answered {status}"):
+        offer(source, url)
+    assert sql(source, "SELECT * FROM cosigned") == []
+
+
+def test_a_log_that_lost_its_checkpoints_offers_nothing(source):
+    sql(source, "DELETE FROM checkpoints")
+    with answering(200) as url, pytest.raises(Denied, match=r"audit\.rolled-back"):
+        offer(source, url)
+
+
+@pytest.mark.parametrize("status", [204, 403, 500])
+def test_a_witness_that_fails_is_not_taken_for_one_that_never_saw_the_log(status):
+    with answering(status) as url, pytest.raises(BadUpstream, match=f"answered {status}"):
+        last_witnessed(url, origin_of("edge"))
+
+
+def test_an_answer_is_read_only_up_to_a_limit():
+    with answering(404, bytes(MAX_NOTE + 1)) as url, pytest.raises(BadUpstream, match="too long"):
+        last_witnessed(url, origin_of("edge"))
+
+
+def test_an_https_witness_needs_a_trusted_certificate(tmp_path, monkeypatch):
+    root, context = Certificate(ca=True), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(Certificate(issuer=root).save(tmp_path / "witness.pem"))
+    monkeypatch.setenv("no_proxy", "*")
+    with answering(404, context=context) as url:
+        with pytest.raises(BadUpstream, match=r"witness\.unreachable"):
+            last_witnessed(url, origin_of("edge"))
+        monkeypatch.setenv("SSL_CERT_FILE", str(root.save(tmp_path / "ca.pem")))
+        assert last_witnessed(url, origin_of("edge")) is None
+
+
+@pytest.mark.parametrize(
+    "text", ["w.example", "ftp://w.example", "https:///log", "https://w.example:0", "https://a:b@w.example", "http://["]
+)
+def test_a_witness_is_a_web_address_without_credentials(text):
+    assert witness_url(" https://w.example:8443/log/ ") == "https://w.example:8443/log"
+    with pytest.raises(InputError):
+        witness_url(text)
