@@ -1,4 +1,5 @@
 import time
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -6,7 +7,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from partseal.enforcement import tls
 from partseal.enforcement.home import Folder
-from partseal.errors import InputError
+from partseal.enforcement.identity import forwarded
+from partseal.errors import InputError, Unavailable
 from tests.support.clinic import Certificate, Door, der_of, make_home, pem_of, refused
 
 ALICE = "spiffe://partseal.local/alice"
@@ -201,3 +203,41 @@ async def test_revoking_the_caller_or_the_proxy_ends_passed_calls(home, name):
     door.revoke(serial=tls.read_leaf(der_of(home, name)).serial)
     with refused("certificate.revoked"):
         await door.knock(der_of(home, "front"), **passed)
+
+
+async def test_a_revoked_proxy_passes_nobody_on_under_a_certificate_of_the_operators_own(home):
+    door, passed = Door(home, proxies={"front": "nginx"}), as_nginx(pem_of(home, "alice"))
+    front = Certificate("spiffe://partseal.local/front").der
+    await door.knock(front, **passed)
+    door.revoke(name="front")
+    with refused("principal.revoked"):
+        await door.knock(front, **passed)
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("junk")], ids=["gone", "junk"])
+async def test_nobody_is_passed_on_for_as_long_as_the_ca_file_cannot_be_read(home, root, damage):
+    door, front = Door(home, ca=root.file, proxies={"front": "nginx"}), der_of(home, "front")
+    passed, now = as_nginx(Certificate(ALICE, issuer=root).pem), time.time()
+    await door.knock(front, now=now, **passed)
+    damage(root.file)
+    for later in (2, 2, 4):
+        with pytest.raises(Unavailable, match=r"certificate\.unverifiable"):
+            await door.knock(front, now=now + later, **passed)
+    root.save(root.file)
+    assert (await door.knock(front, now=now + 4, **passed)).principal.name == "alice"
+
+
+async def test_a_proxys_header_is_read_up_to_the_limit_of_its_length(home):
+    door, front = Door(home, proxies={"front": "envoy"}), der_of(home, "front")
+    [(name, value)] = as_envoy(pem_of(home, "alice")).items()
+    assert (await door.knock(front, **{name: value.ljust(32768, "e")})).principal.name == "alice"
+    with refused("forwarded.invalid"):
+        await door.knock(front, **{name: value.ljust(32769, "e")})
+
+
+async def test_only_so_many_passed_certificates_are_remembered(home, root, monkeypatch):
+    monkeypatch.setattr(forwarded, "_MAX_REMEMBERED", 2)
+    door = Door(home, ca=root.file, proxies={"front": "nginx"})
+    for _ in range(5):
+        await door.knock(der_of(home, "front"), **as_nginx(Certificate(ALICE, issuer=root).pem))
+    assert len(door.authenticator._forwarded._verified) <= 2

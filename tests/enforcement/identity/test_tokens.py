@@ -14,13 +14,15 @@ from hypothesis import strategies as st
 from joserfc import jws
 from joserfc.jwk import ECKey, OctKey, OKPKey, RSAKey
 
-from partseal.enforcement.identity import issuers
+from partseal.enforcement.identity import issuers, tokens
+from partseal.enforcement.identity.proofs import MAX_LENGTH
 from partseal.enforcement.state import open_store
 from partseal.errors import InputError, Unauthenticated
 from tests.support.clinic import Certificate, Door, der_of, make_home, pem_of, refused
 from tests.support.programs import free_port
 
 HOLDER = ECKey.generate_key("P-256")
+PUBLIC = HOLDER.as_dict(private=False)
 
 
 def encoded(content):
@@ -35,6 +37,12 @@ def signed(header, claims, key):
     """A field whose value is None is left out."""
     header, claims = ({name: value for name, value in each.items() if value is not None} for each in (header, claims))
     return jws.serialize_compact(header, json.dumps(claims), key, algorithms=[header["alg"]])
+
+
+def signed_as_written(header, payload, key):
+    """Sign what a JOSE library would refuse to."""
+    text = f"{encoded(json.dumps(header).encode())}.{encoded(payload.encode())}"
+    return f"{text}.{encoded(jws.JWSRegistry().get_alg('ES256').sign(text.encode(), key))}"
 
 
 def proof(token, key=HOLDER, header=None, **changes):
@@ -67,6 +75,8 @@ class Issuer:
     async def answer(self, request):
         if request.path == "/realm/.well-known/openid-configuration":
             return web.json_response(self.metadata)
+        if request.path == "/realm/moved":
+            raise web.HTTPFound(f"http://127.0.0.1:{self.plain_port}/keys")
         self.fetches += 1
         return web.json_response(self.key_set(), status=self.status)
 
@@ -144,6 +154,11 @@ async def test_a_bare_bearer_token_needs_the_opt_in(door, issuer, home):
         {"cnf": {}},
         {"cnf": {"jwk": {}}},
         {"cnf": {"jkt": ""}},
+        {"cnf": {"kid": "a"}},
+        {"cnf": {"x5t#S256": ""}},
+        {"cnf": {"x5t#S256": 0}},
+        {"padding": "a" * MAX_LENGTH},
+        {"header": {"crit": ["typ"]}},
         {"header": {"typ": "JWT"}},
         {"header": {"typ": None}},
         {"key": OctKey.import_key(b"0" * 32), "header": {"alg": "HS256"}},
@@ -257,6 +272,8 @@ async def test_a_dpop_proof_with_one_fault_is_refused(door, issuer):
     token, node, thief = issuer.token(cnf={"jkt": HOLDER.thumbprint()}), door(), Issuer.new_key()
     faults = [
         *({claim: None} for claim in ("jti", "htm", "htu", "iat", "ath")),
+        {"jti": ""},
+        {"jti": 7},
         {"htm": "GET"},
         *({"htu": Door.URL.replace(*change)} for change in [("node.", "x."), ("https", "http"), ("send", "stream")]),
         {"htu": "https://[/"},
@@ -381,3 +398,79 @@ def test_no_shape_of_header_or_claim_gets_past_as_another_error(home, tmp_path):
 
     with asyncio.Runner() as runner:
         check()
+
+
+async def test_a_redirect_does_not_lead_the_node_to_keys_without_tls(door, issuer):
+    issuer.metadata["jwks_uri"] = f"{issuer.url}moved"
+    with refused("issuer.unavailable"):
+        await door().knock(**issuer.bearer())
+    assert issuer.fetches == 0
+
+
+def rsa_key(modulus_bits, exponent):
+    modulus = (1 << modulus_bits) - 1
+    return {"kty": "RSA", "n": encoded(modulus.to_bytes(-(-modulus_bits // 8))), "e": encoded(exponent.to_bytes(5))}
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        pytest.param({"keys": []}, [], id="no object"),
+        pytest.param({"keys": []}, {}, id="no list"),
+        pytest.param({"keys": [PUBLIC] * 100}, {"keys": [PUBLIC] * 101}, id="too many"),
+        pytest.param({"keys": [], "padding": "a"}, {"keys": [], "padding": "a" * 2**20}, id="too large"),
+        pytest.param({"keys": [PUBLIC | {"use": "sig"}]}, {"keys": [PUBLIC | {"use": "enc"}]}, id="for encryption"),
+        pytest.param({"keys": [rsa_key(8192, 65537)]}, {"keys": [rsa_key(8193, 65537)]}, id="long modulus"),
+        pytest.param({"keys": [rsa_key(2048, 2**32 + 1)]}, {"keys": [rsa_key(2048, 2**33 + 1)]}, id="long exponent"),
+    ],
+)
+async def test_a_key_set_with_one_fault_stops_the_start(door, tmp_path, good, bad):
+    path = tmp_path / "keys.json"
+    path.write_text(json.dumps(good))
+    door(keys=path)
+    path.write_text(json.dumps(bad))
+    with pytest.raises(InputError, match="expected a JSON key set"):
+        door(keys=path)
+
+
+async def test_an_issuers_ca_file_that_is_wrong_stops_the_start(door, home):
+    with pytest.raises(InputError, match="expected PEM"):
+        door(ca=home / "policy.yaml")
+
+
+@pytest.mark.parametrize("name", [None, "", 7, ["alice"]])
+async def test_a_name_from_another_claim_than_sub_is_a_text_that_is_not_empty(door, issuer, name):
+    with refused("token.invalid", '"user" is missing or wrong'):
+        await door(name_claim="user", name_prefix="sso-").knock(**issuer.bearer(user=name))
+
+
+@pytest.mark.parametrize(("header", "expiry"), [({}, "1e999"), ({"b64": True}, "1e10")], ids=["endless", "b64"])
+async def test_a_token_that_never_expires_or_sets_its_own_encoding_is_refused(door, issuer, header, expiry):
+    def bearer(header, expiry):
+        claims = f'{{"iss": "{issuer.url}", "aud": "node", "sub": "alice", "exp": {expiry}}}'
+        return f"Bearer {signed_as_written({'alg': 'ES256'} | header, claims, issuer.keys[0])}"
+
+    node = door(profile="jwt")
+    assert await node.knock(authorization=bearer({}, "1e10"))
+    with refused("token.invalid"):
+        await node.knock(authorization=bearer(header, expiry))
+
+
+async def test_a_token_that_is_no_text_is_refused(door):
+    with refused("token.invalid"):
+        await door().knock(authorization="Bearer \udcff")
+
+
+async def test_a_signed_proof_whose_claims_are_no_object_is_refused(door, issuer):
+    token = issuer.token(cnf={"jkt": HOLDER.thumbprint()})
+    listed = signed_as_written({"typ": "dpop+jwt", "alg": "ES256", "jwk": PUBLIC}, "[]", HOLDER)
+    with refused("proof.invalid"):
+        await door().knock(authorization=f"DPoP {token}", dpop=listed)
+
+
+async def test_only_so_many_tokens_are_remembered(door, issuer, monkeypatch):
+    monkeypatch.setattr(tokens, "_MAX_REMEMBERED", 2)
+    node = door()
+    for number in range(5):
+        await node.knock(**issuer.bearer(jti=str(number)))
+    assert len(node.authenticator._tokens._verified) <= 2
