@@ -10,13 +10,13 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import orjson
 
-from partseal.enforcement.exchange import Agent, agent_too_slow, read_whole
+from partseal.enforcement.exchange import Agent, Answer, agent_too_slow, read_whole
 from partseal.enforcement.routing.capabilities import Capabilities
 from partseal.enforcement.routing.network import Network, load_network
 from partseal.enforcement.routing.plans import Plans
@@ -94,13 +94,8 @@ class Directory:
             return
         node = self._node
         request = decode_request(_CARD, node.limits, node.routes)
-        async with asyncio.timeout(_PATIENCE):
-            reached = await agent(request.encode(), node.name)
-        try:
-            body = await read_whole(reached.read, MAX_CARD, _PATIENCE, agent_too_slow)
-        finally:
-            reached.close()
-        card = decode_reply(request, HttpReply(reached.status, reached.headers, body), node.limits).card
+        reply = await _fetch(agent(request.encode(), node.name), MAX_CARD)
+        card = decode_reply(request, reply, node.limits).card
         if card is None:
             raise BadUpstream("card.missing", "the agent serves no card to register")
         card = node.cards.rewrite(card, f"partseal://{node.name}", node.name)
@@ -121,16 +116,20 @@ class Directory:
     async def _call(self, method: str, body: bytes) -> bytes:
         node = self._node
         request = HttpRequest(method, REGISTRY_PATH, {"content-type": "application/json"}, body)
-        try:
-            async with asyncio.timeout(_PATIENCE):
-                reached = await node.links[node.config.registry or ""].as_agent(request, node.name)
-        except TimeoutError:
-            raise agent_too_slow() from None
-        try:
-            body = await read_whole(reached.read, node.limits.body, _PATIENCE, agent_too_slow)
-        finally:
-            reached.close()
-        if reached.status >= 300:
-            refused = read_refusal(HttpReply(reached.status, reached.headers, body))
-            raise refused or BadUpstream("registry.failed", "that node keeps no registry")
-        return body
+        reply = await _fetch(node.links[node.config.registry or ""].as_agent(request, node.name), node.limits.body)
+        if reply.status >= 300:
+            raise read_refusal(reply) or BadUpstream("registry.failed", "that node keeps no registry")
+        return reply.body
+
+
+async def _fetch(asking: Awaitable[Answer], limit: int) -> HttpReply:
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            reached = await asking
+    except TimeoutError:
+        raise agent_too_slow() from None
+    try:
+        body = await read_whole(reached.read, limit, _PATIENCE, agent_too_slow)
+    finally:
+        reached.close()
+    return HttpReply(reached.status, reached.headers, body)

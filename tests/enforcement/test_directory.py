@@ -76,7 +76,7 @@ async def test_a_registry_that_is_slow_to_answer_is_given_up_on(net, registry, m
 async def test_an_agent_that_is_slow_to_show_its_card_is_given_up_on(net, registry, monkeypatch):
     monkeypatch.setattr(directory, "_PATIENCE", 0.05)
     known = await directory_of(net)
-    with pytest.raises(TimeoutError):
+    with refused("upstream.timeout"):
         await known.register(serving(Agent().card, delay=LONG))
 
 
