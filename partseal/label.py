@@ -9,6 +9,8 @@ from partseal.principal import LEVELS, Principal
 
 Outcome: TypeAlias = Literal["readable", "sealed", "transform", "denied"]
 
+UNSTATED = "application/octet-stream"  # the stated type that says nothing
+
 
 class Label(NamedTuple):
     """What a part needs. Every tuple is sorted and has no repeats; a tuple of formulas means that all must hold."""
@@ -56,6 +58,13 @@ class Facts(NamedTuple):
     categories: tuple[str, ...] = ()
     detected: tuple[str, ...] = ()  # the detectors, of those under `match.detects`, that found something
     claims: tuple[Label, ...] = ()  # the sender's own `security`, and any label that the part already carries
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        """Every type that the part is said or found to be."""
+        if self.sniffed and self.stated in (UNSTATED, *self.sniffed):
+            return self.sniffed
+        return (self.stated, *self.sniffed)
 
 
 class Transform(NamedTuple):

@@ -2,7 +2,7 @@ import pytest
 
 from partseal.errors import Malformed
 from partseal.formula import parse
-from partseal.label import Label
+from partseal.label import Facts, Label
 
 
 def test_a_label_survives_its_plain_form():
@@ -29,3 +29,16 @@ def test_a_label_survives_its_plain_form():
 def test_a_label_of_another_shape_is_refused(fields):
     with pytest.raises(Malformed):
         Label.from_dict(fields)
+
+
+@pytest.mark.parametrize(
+    ("stated", "sniffed", "types"),
+    [
+        ("image/png", ("image/png",), ("image/png",)),
+        ("text/plain", ("image/png",), ("text/plain", "image/png")),
+        ("application/octet-stream", ("image/png",), ("image/png",)),
+        ("application/octet-stream", (), ("application/octet-stream",)),
+    ],
+)
+def test_a_stated_type_counts_unless_it_says_nothing_of_a_part_that_was_recognised(stated, sniffed, types):
+    assert Facts(stated, sniffed).types == types

@@ -25,7 +25,7 @@ from partseal.enforcement.home import ROSTER, Folder, is_home
 from partseal.enforcement.keyfiles import read_file
 from partseal.errors import Denied, InputError, Malformed, TooLarge
 from partseal.formula import Formula, FormulaError, fold, parse
-from partseal.label import Facts, Label
+from partseal.label import UNSTATED, Facts, Label
 from partseal.part import Part
 from partseal.policy.document import shown
 
@@ -87,7 +87,7 @@ def seal_file(
         sealed=True,
         seal_to=formula,
     )
-    facts = Facts("application/octet-stream")
+    facts = Facts(UNSTATED)
     statement = Statement(keyring.name, keyring.name, str(uuid.uuid4()), (), None, facts, label, filtered=False)
     with reading(source, "sealing", progress) as given, writing(out, given, private=False) as write:
         content = iter(lambda: given.read(_CHUNK), b"")

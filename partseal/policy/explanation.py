@@ -52,7 +52,7 @@ class Explanation(NamedTuple):
 
     @property
     def types(self) -> tuple[str, ...]:
-        return types_of(self.facts)
+        return self.facts.types
 
     def as_dict(self) -> dict[str, Any]:
         """Return JSON values, without the part's content."""
@@ -72,18 +72,13 @@ async def explain(engine: Engine, facts: Facts, path: PartPath, size: int, part:
     """Label, filter and decide as an edge does. Without `part`, there is no content to filter."""
     label = await engine.label(facts)
     filtered, blocked, redactions = engine.policy.content.filter(part, label.filters) if part else (None, False, 0)
-    decision = await engine.decide(label, path, size, blocked, took=types_of(facts))
+    decision = await engine.decide(label, path, size, blocked, took=facts.types)
     lines = tuple(_lines(engine.policy, label))
     reasons = [
         Reason(rule, await _why(engine, rule, label, path, size), _places(engine.policy, rule, lines, path))
         for rule in decision.rules
     ]
     return Explanation(facts, size, label, lines, decision, tuple(reasons), redactions, filtered)
-
-
-def types_of(facts: Facts) -> tuple[str, ...]:
-    stated = () if facts.sniffed and facts.stated == "application/octet-stream" else (facts.stated,)
-    return tuple(dict.fromkeys((*stated, *facts.sniffed)))
 
 
 def summary(label: Label) -> str:

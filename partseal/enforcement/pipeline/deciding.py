@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from partseal.enforcement.pipeline.call import Call
 from partseal.enforcement.pipeline.held import Held
-from partseal.enforcement.pipeline.labelling import objection, real_types
+from partseal.enforcement.pipeline.labelling import objection
 from partseal.errors import Denied
 from partseal.label import PartPath
 from partseal.principal import Principal
@@ -14,7 +14,7 @@ async def decide(call: Call, parts: Sequence[Held], nodes: tuple[Principal, ...]
     """Give each part its decision for this path. A part with a job is decided as far as its transformer."""
     for held in parts:
         if held.notice is None:
-            took = real_types(held.facts) if held.transform else ()
+            took = held.facts.types if held.transform else ()
             path = path_of(held, nodes, recipient)
             held.decision = await call.engine.decide(held.label, path, held.size, held.blocked, took=took)
 

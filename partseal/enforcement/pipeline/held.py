@@ -57,6 +57,7 @@ class Held:
 
     @property
     def types(self) -> tuple[str, ...]:
+        """Unlike `Facts.types`, this keeps a stated type that says nothing, since the trail shows what was said."""
         stated, sniffed = self.facts.stated, self.facts.sniffed
         return sniffed if stated in sniffed or not stated else (stated, *sniffed)
 

@@ -9,13 +9,12 @@ from partseal.enforcement.pipeline.call import Call
 from partseal.enforcement.pipeline.held import Held
 from partseal.errors import Denied, Malformed, Refused
 from partseal.formula import fold
-from partseal.label import Facts, Label, PartPath, Transform
+from partseal.label import UNSTATED, Facts, Label, PartPath, Transform
 from partseal.part import SEALED_MEDIA_TYPE, Json, Part
 from partseal.policy.sniffing import media_matches
 from partseal.principal import Principal
 from partseal.wire.document import Document
 
-UNSTATED = "application/octet-stream"
 _HARMLESS = re.compile(r"H{8}-H{4}-H{4}-H{4}-H{12}|H{32}|[01]\.[0-9]".replace("H", "[0-9a-fA-F]"))
 _FREE_TEXT = Facts("text/plain")
 
@@ -110,15 +109,6 @@ def join_facts(known: Facts, label: Label, found: Facts) -> Facts:
     )
 
 
-def real_types(facts: Facts) -> tuple[str, ...]:
-    """Return every type that a part is said or found to be."""
-    return (
-        facts.sniffed
-        if facts.sniffed and facts.stated in (UNSTATED, *facts.sniffed)
-        else (facts.stated, *facts.sniffed)
-    )
-
-
 def is_weaker(carried: Label, joined: Label) -> bool:
     """Say whether joining `carried` with what was found made it ask for more."""
     return joined != carried and carried != joined._replace(
@@ -188,9 +178,9 @@ async def _check_output(call: Call, index: int, output: Envelope, origin: Princi
     source, permit = statement.receipt.input, statement.receipt.permit
     check_speaker(call, source.signer, origin, index)
     label = await call.engine.label(source.facts._replace(claims=(source.label,)))
-    job = Transform(permit.operation, real_types(statement.facts))
+    job = Transform(permit.operation, statement.facts.types)
     path = PartPath(origin, (), call.principal(statement.signer), source.purpose, transform=job)
-    decision = await call.engine.decide(label, path, source.size, took=real_types(source.facts))
+    decision = await call.engine.decide(label, path, source.size, took=source.facts.types)
     if decision.outcome != "transform" or not all(
         any(media_matches(allowed, each) for allowed in permit.produces) for each in job.produces
     ):

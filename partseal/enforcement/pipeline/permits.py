@@ -3,7 +3,6 @@
 from partseal.crypto.permits import Permit, issue_permit
 from partseal.enforcement.pipeline.call import Call
 from partseal.enforcement.pipeline.held import Held
-from partseal.enforcement.pipeline.labelling import real_types
 from partseal.errors import Denied, Malformed
 from partseal.formula import fold
 from partseal.label import Facts, Transform
@@ -33,7 +32,7 @@ def is_bound_for_a_job(call: Call) -> bool:
 
 def check_output(permit: Permit, facts: Facts, size: int) -> None:
     """Raise Denied unless an output, as found from its own bytes, is what the permit allows."""
-    if not all(any(media_matches(allowed, each) for allowed in permit.produces) for each in real_types(facts)):
+    if not all(any(media_matches(allowed, each) for allowed in permit.produces) for each in facts.types):
         raise Denied(NOT_PERMITTED, "the output is not of a type that the permit allows")
     if size > permit.max_size:
         raise Denied(NOT_PERMITTED, "the output is larger than the permit allows")
@@ -54,7 +53,7 @@ def permit_for(call: Call, held: Held) -> Permit:
         transformer=held.transformer.name,
         operation=held.transform.operation,
         parameters=held.parameters or {},
-        produces=held.transform.produces or rules.produces or real_types(held.facts),
+        produces=held.transform.produces or rules.produces or held.facts.types,
         max_size=rules.max_output,
         recipient=(call.sender if direct else call.recipient).name,
         expires=int(call.now + call.node.config.limits.message_life),

@@ -10,7 +10,7 @@ from partseal.enforcement.pipeline.call import Call
 from partseal.enforcement.pipeline.deciding import decide, settle
 from partseal.enforcement.pipeline.delivering import deliver
 from partseal.enforcement.pipeline.held import Held
-from partseal.enforcement.pipeline.labelling import check_speaker, real_types, take_part
+from partseal.enforcement.pipeline.labelling import check_speaker, take_part
 from partseal.enforcement.pipeline.once import claim_message, claim_permit
 from partseal.enforcement.pipeline.paths import NO_ROUTE
 from partseal.enforcement.pipeline.permits import NOT_PERMITTED, check_output, permit_for
@@ -165,14 +165,14 @@ async def _take_output(call: Call, held: Held, permit: Permit, made: Part) -> He
     # A type's parameters would pass no filter, and count towards no size.
     bare = Part(made.kind, made.content, canonical(made.media_type or "") or None)
     output = await take_part(call, held.index, bare, held.origin, claims=(held.label,))
-    types = real_types(output.facts)
+    types = output.facts.types
     if made.kind == "url" or output.part is None or (made.kind == "raw" and not sniff(made.content)):
         raise Denied(NOT_PERMITTED, "an output must be content of a type that can be told from its bytes")
     check_output(permit, output.facts, output.size)
     path = PartPath(
         held.origin, (), call.principal(call.node.name), held.purpose, transform=Transform(permit.operation, types)
     )
-    output.decision = await call.engine.decide(held.label, path, took=real_types(held.facts))
+    output.decision = await call.engine.decide(held.label, path, took=held.facts.types)
     if output.decision.outcome != "transform":
         raise Denied(NOT_PERMITTED, "the output is not of a type that the policy allows")
     if output.blocked:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from partseal.enforcement.routing.capabilities import Capabilities
 from partseal.enforcement.routing.network import Link, Network
 from partseal.errors import Refused
-from partseal.label import Decision, Facts, Label, PartPath, Transform
+from partseal.label import UNSTATED, Decision, Facts, Label, PartPath, Transform
 from partseal.policy.engine import Engine
 from partseal.policy.sniffing import media_matches
 from partseal.principal import Principal
@@ -22,7 +22,6 @@ from partseal.principal import Principal
 MAX_OUTPUT_TYPES = 16
 RESIZE = "resize"
 
-_UNSTATED = "application/octet-stream"
 _PIXELS = ("width", "height")
 _ANYTHING = Capabilities()
 
@@ -38,7 +37,7 @@ class PartToPlan(NamedTuple):
 
     @property
     def media_type(self) -> str:
-        return next((each for each in self.types if each != _UNSTATED), _UNSTATED)
+        return next((each for each in self.types if each != UNSTATED), UNSTATED)
 
 
 class Trip(NamedTuple):
