@@ -81,7 +81,7 @@ async def proxy(folder: Path, effort: Effort) -> Result:
 
 
 async def records(folder: Path, effort: Effort) -> Result:
-    """What a node costs with nothing judged: that proxy with only parsing, replay and task records, and the audit log"""
+    """A node with nothing judged: that proxy with only parsing, replay and task records, and the audit log"""
     with Site(folder) as site:
         ours, theirs = site.recording_proxy(), site.bare_proxy()
         site.wait()
