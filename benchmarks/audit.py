@@ -28,7 +28,7 @@ from partseal.audit.query import Filter, Logs
 from partseal.audit.sources import Source
 from partseal.audit.store import BLOCK, SEGMENT
 from partseal.audit.verification import entries_in, verify_log
-from partseal.label import Label
+from partseal.model.label import Label
 
 IN_FLIGHT = 32
 PAGE = 50

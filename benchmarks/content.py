@@ -5,8 +5,8 @@ import random
 import time
 from functools import partial
 
-from partseal.part import Part
-from partseal.policy.content import DETECTORS, ContentRules, FilterRule
+from partseal.content.rules import DETECTORS, ContentRules, FilterRule
+from partseal.model.part import Part
 
 NOTE = "The patient was seen on Tuesday, and is doing well after the operation of 12 March. " * 4
 PARTS = {

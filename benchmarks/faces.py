@@ -11,7 +11,7 @@ import numpy
 from PIL import Image, ImageDraw
 from skimage import data
 
-from partseal.media.faces import find_faces
+from partseal.content.faces import find_faces
 
 NO_FACES = ("coffee", "rocket", "brick", "grass", "gravel", "coins", "page", "text", "moon", "chelsea")
 

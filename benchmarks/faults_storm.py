@@ -23,7 +23,7 @@ from partseal.audit.query import entries_of
 from partseal.demo.checks import Check
 from partseal.demo.evidence import logs_verify
 from partseal.demo.stage import Stage
-from partseal.enforcement.home import Folder
+from partseal.keys.home import Folder
 
 SIZE, UNIT = 10, "rounds of kills"
 RING = [f"agent-{number}" for number in range(8)]

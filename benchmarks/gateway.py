@@ -33,7 +33,7 @@ import uvloop
 from benchmarks.gateway_load import Contender, Round, cpu_seconds, load
 from benchmarks.gateway_site import CALLER, RECIPIENT, Site, require_checks
 from benchmarks.gateway_workload import USUAL_DECLARATIONS, USUAL_PRINCIPALS, large, write_grown_policy
-from partseal.errors import PartsealError
+from partseal.model.errors import PartsealError
 
 
 class Effort(NamedTuple):

@@ -11,8 +11,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from partseal.enforcement.home import Folder
-from partseal.errors import InputError
+from partseal.keys.home import Folder
+from partseal.model.errors import InputError
 
 _FOLDERS = [Path(__file__).parents[1] / ".tools" / "bin", Path(sys.executable).parent, *os.get_exec_path()]
 _TYPE = "type.googleapis.com/envoy.extensions."

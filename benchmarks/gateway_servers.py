@@ -13,10 +13,10 @@ from yarl import URL
 import partseal
 from benchmarks.gateway_workload import reply_to
 from partseal.audit.entry import Entry, PartRecord
-from partseal.enforcement.config import Config, load_config
-from partseal.enforcement.node import Node
-from partseal.label import Facts
-from partseal.wire.values import parse_json
+from partseal.model.label import Facts
+from partseal.node.node import Node
+from partseal.protocols.values import parse_json
+from partseal.settings.config import Config, load_config
 
 _PASSED = (b"content-type", b"a2a-version")
 

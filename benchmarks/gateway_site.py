@@ -10,7 +10,7 @@ from benchmarks.gateway_envoy import envoy_command, opa_command
 from benchmarks.gateway_load import Contender, ask
 from benchmarks.gateway_workload import HOSPITAL, SMALL, UNDECLARED, WITH_SSN, new_message
 from partseal.demo.stage import Stage
-from partseal.enforcement.home import Folder
+from partseal.keys.home import Folder
 
 CALLER, RECIPIENT = "intake", "physician"
 _SERVERS = "benchmarks.gateway_servers"

@@ -9,11 +9,11 @@ import json
 import random
 import time
 
-from partseal.enforcement.routing.network import Link, Network
-from partseal.enforcement.routing.planner import PartToPlan, Trip, plan
-from partseal.label import Facts
+from partseal.model.label import Facts
 from partseal.policy.engine import start_engine
 from partseal.policy.language import parse_policy
+from partseal.routing.network import Link, Network
+from partseal.routing.planner import PartToPlan, Trip, plan
 
 SIZES = (100, 200, 500, 1000)
 SCAN = "application/dicom"

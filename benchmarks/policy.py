@@ -7,7 +7,7 @@ import asyncio
 import time
 from importlib.resources import files
 
-from partseal.label import Facts, PartPath
+from partseal.model.label import Facts, PartPath
 from partseal.policy.engine import start_engine
 from partseal.policy.language import parse_policy
 

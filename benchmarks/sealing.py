@@ -22,9 +22,9 @@ from partseal.crypto.keyring import Keyring, Secrets
 from partseal.crypto.sealer import Sealer
 from partseal.crypto.signing import verify
 from partseal.crypto.statement import Statement
-from partseal.formula import Formula, all_of, atom, parse
-from partseal.label import Facts, Label
-from partseal.part import Part
+from partseal.model.formula import Formula, all_of, atom, parse
+from partseal.model.label import Facts, Label
+from partseal.model.part import Part
 
 TEN = all_of(atom(f"axis{number}", "yes") for number in range(10))
 SMALL = Part("raw", os.urandom(1024))

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import uvloop
 
-from partseal.enforcement.state import open_store
+from partseal.state import open_store
 
 CALLS = 32_000
 RECORD = bytes(80)

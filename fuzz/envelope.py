@@ -6,7 +6,7 @@ from contextlib import suppress
 from fuzz import SAMPLES, trees
 from partseal.crypto.envelope import MAGIC, Envelope
 from partseal.crypto.permits import Permit
-from partseal.errors import Malformed, Refused, TooLarge
+from partseal.model.errors import Malformed, Refused, TooLarge
 from tests.support.sealing_vectors import sealers
 
 VECTORS = SAMPLES / "sealing"

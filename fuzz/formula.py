@@ -3,7 +3,7 @@
 import re
 
 from fuzz import ROOT
-from partseal.formula import MAX_LEAVES, MAX_LENGTH, FormulaError, parse
+from partseal.model.formula import MAX_LEAVES, MAX_LENGTH, FormulaError, parse
 
 WORDS = [word.encode() for word in (" AND ", " OR ", " not ", "(", ")", ":", '"', '\\"', "\\\\", "a:b", "and:", "or:")]
 WORDS += [letter.encode() for letter in "ßİŉǰΐﬃ\u0301\u0345\u00a0\u2000\u2028\u212a\u037e\u1fef\u0085"]

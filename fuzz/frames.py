@@ -10,7 +10,7 @@ from partseal.crypto.envelope import Envelope
 from partseal.crypto.frames import BodyCheck, EncapsulationCache, FrameReader, encode_packet
 from partseal.crypto.packet import digest_skeleton, verify_packet
 from partseal.crypto.permits import Permit
-from partseal.errors import Refused
+from partseal.model.errors import Refused
 
 __all__ = ["WORDS", "change", "check", "seeds"]
 

@@ -4,7 +4,7 @@ import json
 import unicodedata
 
 from fuzz import ROOT, SAMPLES, trees
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 from partseal.policy.language import parse_policy
 from partseal.policy.source import Source
 

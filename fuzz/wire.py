@@ -11,13 +11,13 @@ from contextlib import suppress
 import cbor2
 
 from fuzz import SAMPLES, trees
-from partseal.errors import BadUpstream, Denied, Malformed, NotFound, TooLarge
-from partseal.policy.sniffing import sniff
-from partseal.wire import codec
-from partseal.wire.document import Dialect
-from partseal.wire.events import EventReader
-from partseal.wire.http import HttpReply, HttpRequest, Limits
-from partseal.wire.refusals import read_refusal, refusal
+from partseal.content.sniffing import sniff
+from partseal.model.errors import BadUpstream, Denied, Malformed, NotFound, TooLarge
+from partseal.protocols.a2a import codec
+from partseal.protocols.a2a.document import Dialect
+from partseal.protocols.a2a.refusals import read_refusal, refusal
+from partseal.protocols.events import EventReader
+from partseal.protocols.messages import HttpReply, HttpRequest, Limits
 from tests.support.a2a import JSON, as_bytes, decoded, post, result, rpc, send, task
 
 LIMITS = Limits(body=1 << 20)

@@ -7,9 +7,9 @@ import typer
 
 import partseal
 from partseal.cli import app
-from partseal.enforcement.config import load_config
-from partseal.enforcement.routing.network import load_network
 from partseal.policy.language import load_policy
+from partseal.routing.network import load_network
+from partseal.settings.config import load_config
 from tests.support.manual import blocks, commands, every_command, follow
 from tests.support.programs import ROOT
 

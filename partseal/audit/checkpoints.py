@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 from nacl.exceptions import CryptoError
 from nacl.signing import SigningKey, VerifyKey
 
-from partseal.errors import Denied, InputError, Malformed
+from partseal.model.errors import Denied, InputError, Malformed
 
 SIGNATURE, COSIGNATURE = 1, 4
 MAX_NOTE = 128 * 1024

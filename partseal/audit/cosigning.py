@@ -14,7 +14,7 @@ from partseal.audit.checkpoints import MAX_NOTE, Checkpoint
 from partseal.audit.merkle import consistency_proof
 from partseal.audit.store import Store, open_store
 from partseal.audit.tree import Tree
-from partseal.errors import BadUpstream, Denied, InputError, PartsealError
+from partseal.model.errors import BadUpstream, Denied, InputError, PartsealError
 
 _TIMEOUT = 5.0
 

@@ -16,8 +16,8 @@ import orjson
 from partseal.audit.entry import Entry, PartRecord
 from partseal.audit.merkle import leaf_hash
 from partseal.audit.terms import MESSAGE, PART, PATIENT, term, terms_of
-from partseal.formula import Formula
-from partseal.label import Label
+from partseal.model.formula import Formula
+from partseal.model.label import Label
 
 VERSION = 1
 MAX_TEXT = 1024

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from partseal.label import Label
+from partseal.model.label import Label
 
 
 class PartRecord(NamedTuple):

@@ -11,7 +11,7 @@ from partseal.audit.records import Record
 from partseal.audit.store import BLOCK, SEGMENT, Store
 from partseal.audit.terms import terms_of
 from partseal.audit.tree import Tree
-from partseal.errors import Denied
+from partseal.model.errors import Denied
 
 _UNSIGNED_SPAN = 600 * 10**6
 

@@ -19,7 +19,7 @@ from partseal.audit.floods import Floods
 from partseal.audit.store import Store, open_store
 from partseal.audit.tree import Tree
 from partseal.audit.writer import Job, Writer
-from partseal.errors import Unavailable
+from partseal.model.errors import Unavailable
 
 SIGN_BUSY = 2.0  # seconds between checkpoints while entries come
 SIGN_IDLE = 60.0

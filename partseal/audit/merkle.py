@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import TypeAlias
 
-from partseal.errors import Denied
+from partseal.model.errors import Denied
 
 HASH_SIZE = 32
 EMPTY_ROOT = sha256().digest()

@@ -10,7 +10,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from partseal.audit.encoding import Row
 from partseal.audit.store import LOCK_WAIT, SEGMENT, Store, StoreFailed
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 
 _PATIENCE: dict[str, Any] = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
 

@@ -16,7 +16,7 @@ from partseal.audit.query import Logs
 from partseal.audit.records import Record
 from partseal.audit.sources import read_text
 from partseal.audit.tree import Tree
-from partseal.errors import Denied, InputError
+from partseal.model.errors import Denied, InputError
 
 MAX_ENTRIES = 10_000
 _MAX_FILE = 128 * 1024 * 1024

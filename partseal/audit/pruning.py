@@ -8,7 +8,7 @@ from partseal.audit.sources import Source
 from partseal.audit.store import BLOCK, SEGMENT, Store, open_store
 from partseal.audit.tree import Tree
 from partseal.audit.verification import verify_log
-from partseal.errors import Denied
+from partseal.model.errors import Denied
 
 
 def prunable(store: Store, before: int) -> int:

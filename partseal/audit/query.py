@@ -13,8 +13,8 @@ from partseal.audit.records import Record
 from partseal.audit.sources import Source
 from partseal.audit.store import BLOCK, SEGMENT, Store
 from partseal.audit.times import parse_time
-from partseal.errors import InputError
-from partseal.formula import fold
+from partseal.model.errors import InputError
+from partseal.model.formula import fold
 
 END = 2**62
 _PAGE = 64

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Required
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from partseal.errors import Denied
+from partseal.model.errors import Denied
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

@@ -10,7 +10,7 @@ from partseal.audit.entry import Entry
 from partseal.audit.journey import deliveries_in, fate
 from partseal.audit.query import Filter, Logs
 from partseal.audit.records import EPOCH, Record, modalities_of
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 
 LIMIT = 10_000
 _MAX_MESSAGES = 1000

@@ -10,7 +10,7 @@ from partseal.audit.checkpoints import Verifier
 from partseal.audit.entry import Entry
 from partseal.audit.log import AuditLog
 from partseal.audit.store import Absent, Store, open_store
-from partseal.errors import InputError, Unavailable
+from partseal.model.errors import InputError, Unavailable
 
 _MAX_KEYS_FILE = 16 * 1024 * 1024
 

@@ -14,7 +14,7 @@ import orjson
 
 from partseal.audit.encoding import Row
 from partseal.audit.store import LOCK_WAIT, MAX_APPEND, SEGMENT, Absent, Store, StoreFailed
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 
 # A prepared statement keeps its last rows in memory, so there is one for each of a few sizes, not for every count.
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128, MAX_APPEND)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from partseal.audit.encoding import Row
-from partseal.errors import InputError, MissingExtra, Unavailable
+from partseal.model.errors import InputError, MissingExtra, Unavailable
 
 VERSION = 1
 BLOCK = 1024  # entries

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from zlib import crc32
 
-from partseal.formula import fold
+from partseal.model.formula import fold
 
 EVENT, DECISION, PRINCIPAL, MODALITY, RULE, MESSAGE, PATIENT, PART = "EDWLRMPT"
 

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from partseal.audit.records import EPOCH
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _EXAMPLES = "try 2026-12-01, 2026-12-01 14:30, yesterday or 3 hours ago"

@@ -11,7 +11,7 @@ from nacl.signing import SigningKey
 from partseal.audit.checkpoints import SIGNATURE, Checkpoint, Verifier, origin_of
 from partseal.audit.merkle import HASH_SIZE, node_hash, root_of, split
 from partseal.audit.store import BLOCK, Store
-from partseal.errors import Denied
+from partseal.model.errors import Denied
 
 
 class Tree:

@@ -18,7 +18,7 @@ from partseal.audit.inspection import Damage, Inspection
 from partseal.audit.sources import Source
 from partseal.audit.store import BLOCK, Store, StoreFailed, open_store
 from partseal.audit.tree import Tree
-from partseal.errors import Denied, InputError, Malformed, Refused
+from partseal.model.errors import Denied, InputError, Malformed, Refused
 
 SILENCE = 600
 

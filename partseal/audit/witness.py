@@ -20,7 +20,7 @@ from starlette.concurrency import run_in_threadpool
 
 from partseal.audit.checkpoints import COSIGNATURE, MAX_NOTE, Checkpoint, Verifier
 from partseal.audit.merkle import EMPTY_ROOT, verify_consistency
-from partseal.errors import Denied, InputError, Malformed, NotFound, PartsealError, Refused, TooLarge, Unavailable
+from partseal.model.errors import Denied, InputError, Malformed, NotFound, PartsealError, Refused, TooLarge, Unavailable
 
 _VERSION = 1
 _REQUEST = re.compile(rb"old (0|[1-9][0-9]{0,17})\n((?:[A-Za-z0-9+/]{43}=\n){0,63})\n(.*)", re.DOTALL)

@@ -16,7 +16,7 @@ from partseal.audit.encoding import Encoder, Row
 from partseal.audit.entry import Entry
 from partseal.audit.store import BLOCK, MAX_APPEND, Store, StoreFailed
 from partseal.audit.tree import Tree
-from partseal.errors import Denied, Malformed, PartsealError
+from partseal.model.errors import Denied, Malformed, PartsealError
 
 MAX_NOTES = 20_000
 _MAX_WAITING = 4096

@@ -9,8 +9,8 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from partseal.enforcement.logs import configure_logging
-from partseal.errors import InputError, PartsealError, Refused
+from partseal.model.errors import InputError, PartsealError, Refused
+from partseal.node.logs import configure_logging
 
 # Each command's module is imported only when it is used, so that `partseal seal` does not wait for a web framework.
 # The value is `module:attribute`, where the attribute is a function or a typer.Typer.

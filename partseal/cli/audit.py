@@ -38,7 +38,7 @@ from partseal.cli.audit_options import (
 )
 from partseal.cli.audit_views import say, show_entries, show_journey, show_reports
 from partseal.cli.options import JsonOption
-from partseal.errors import InputError, NotFound
+from partseal.model.errors import InputError, NotFound
 
 app = typer.Typer(no_args_is_help=True, help="Verify, search, trace, prove and export the audit logs.")
 

@@ -16,7 +16,7 @@ from partseal.audit.query import Filter
 from partseal.audit.sources import Source, read_entry, read_keys, reviewers_log
 from partseal.audit.store import Absent, open_store
 from partseal.audit.verification import SILENCE, Witnesses
-from partseal.errors import InputError, Unavailable
+from partseal.model.errors import InputError, Unavailable
 
 _LOGS, _FILTERS, _WITNESSES = "Which logs", "Filters", "Witnesses"
 
@@ -83,7 +83,7 @@ class Where(NamedTuple):
             return [Source(node, Path(os.devnull, "audit.db"), tuple(keys)) for node, keys in by_node.items()]
         if self.home is None:
             raise InputError("say which set-up to use, with --home or PARTSEAL_HOME")
-        from partseal.enforcement.home import logs
+        from partseal.keys.home import logs
 
         return [
             Source(

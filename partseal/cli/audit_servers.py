@@ -14,7 +14,7 @@ from partseal.audit.sources import reviewers_log
 from partseal.cli.audit_options import Home, KeysFile, Where, Witnessing, grouped, reviewer
 from partseal.cli.listening import bind
 from partseal.cli.options import JsonOption
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 
 _CREDENTIAL = "PARTSEAL_REVIEW_CREDENTIAL"
 

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from partseal.cli.options import HomeOption, JsonOption, NameOption
-from partseal.errors import InputError
-from partseal.formula import fold
+from partseal.model.errors import InputError
+from partseal.model.formula import fold
 
 if TYPE_CHECKING:
-    from partseal.enforcement.authority.office import Office
-    from partseal.enforcement.home import Folder
+    from partseal.keys.authority.operations import Office
+    from partseal.keys.home import Folder
 
 app = typer.Typer(no_args_is_help=True, help="Enrol, change and revoke principals, and serve their keys.")
 
@@ -34,7 +34,7 @@ _ARMOUR = "PARTSEAL KEY REQUEST"
 @app.command()
 def status(home: HomeOption, as_json: JsonOption = False) -> None:
     """Show the epoch, and each principal's state. Exit 1 if a folder needs `sync`."""
-    from partseal.enforcement.authority.standing import standing
+    from partseal.keys.authority.standing import standing
 
     roster, rows = standing(home)
     head = {"fingerprint": roster.fingerprint, "roster": roster.version, "epoch": roster.epoch}
@@ -52,7 +52,7 @@ def status(home: HomeOption, as_json: JsonOption = False) -> None:
 @app.command()
 def sync(home: HomeOption, url: UrlOption = None, as_json: JsonOption = False) -> None:
     """Apply the policy and the settings to every folder, and renew what is due. A folder alone asks --authority."""
-    from partseal.enforcement.home import Folder, is_home
+    from partseal.keys.home import Folder, is_home
 
     if is_home(home):
         with _office(home, as_json) as office:
@@ -68,7 +68,7 @@ def request(
     replace: Annotated[bool, typer.Option("--replace", help="Make new keys beside those that it has.")] = False,
 ) -> None:
     """Make a principal's secret keys where it runs, and print a request that holds only the public ones."""
-    from partseal.enforcement.authority.change import request_enrolment
+    from partseal.keys.authority.change import request_enrolment
 
     text = base64.encodebytes(request_enrolment(folder, _name(name), replace=replace)).decode()
     print(f"-----BEGIN {_ARMOUR}-----\n{text}-----END {_ARMOUR}-----")
@@ -85,7 +85,7 @@ def add(
 ) -> None:
     """Enrol a principal, and write its folder under HOME/principals."""
     from partseal.crypto.enrolment import KeyRequest
-    from partseal.enforcement.keyfiles import read_file
+    from partseal.keys.keyfiles import read_file
 
     asked = read_file(request, lambda data: KeyRequest.from_bytes(_unarmoured(data))) if request else None
     with _office(home, as_json) as office:
@@ -120,8 +120,8 @@ def rotate(
 ) -> None:
     """Replace a principal's own keys, or the authority's. What was sealed or logged still opens and verifies."""
     from partseal.crypto.roster import AUTHORITY
-    from partseal.enforcement.home import Folder
-    from partseal.enforcement.renewal import renew
+    from partseal.keys.home import Folder
+    from partseal.keys.renewal import renew
 
     if fold(name.strip()) == AUTHORITY:
         with _office(home, as_json) as office:
@@ -142,8 +142,8 @@ def backup(
     as_json: JsonOption = False,
 ) -> None:
     """Write all of HOME to one file, encrypted under the wrapping key. Keep a copy of that key apart from it."""
-    from partseal.enforcement.authority.backup import back_up
-    from partseal.enforcement.authority.office import Office
+    from partseal.keys.authority.backup import back_up
+    from partseal.keys.authority.operations import Office
 
     with Office(home) as office:
         count = back_up(office, out)
@@ -161,8 +161,8 @@ def restore(
     as_json: JsonOption = False,
 ) -> None:
     """Make a HOME from a backup. PARTSEAL_WRAPPING_KEY must hold or name the wrapping key."""
-    from partseal.enforcement.authority import backup as backups
-    from partseal.enforcement.authority.standing import standing
+    from partseal.keys.authority import backup as backups
+    from partseal.keys.authority.standing import standing
 
     if bool(roster) == no_roster:
         raise InputError(
@@ -188,7 +188,7 @@ def serve(
     config: Annotated[Path | None, typer.Option(help="A node's config file, for identity, limits and so on.")] = None,
 ) -> None:
     """Serve rosters, keys, certificates, access tokens and emergency access, over TLS 1.3."""
-    from partseal.enforcement.authority.service import run
+    from partseal.adapters.authority.service import run
 
     run(home, listen, config)
 
@@ -204,7 +204,7 @@ def emergency(
     as_json: JsonOption = False,
 ) -> None:
     """Break the glass on one part. The authority records it, raises an alert, and releases that part's key alone."""
-    from partseal.enforcement.authority.emergency import break_glass
+    from partseal.keys.authority.emergency import break_glass
 
     audit_id = break_glass(sealed, out, home=home, name=name, reason=reason, url=url)
     line = f"Opened {sealed} to {out}. This emergency access is recorded as {audit_id}, and awaits review."
@@ -214,7 +214,7 @@ def emergency(
 @contextmanager
 def _office(home: Path, as_json: bool) -> Iterator[Office]:
     """Work on HOME, and then report what was recorded."""
-    from partseal.enforcement.authority.office import Office
+    from partseal.keys.authority.operations import Office
 
     with Office(home) as office:
         yield office
@@ -224,8 +224,8 @@ def _office(home: Path, as_json: bool) -> Iterator[Office]:
 
 
 def _renew_remotely(folder: Folder, url: str | None, as_json: bool, *, rotate: bool) -> None:
-    from partseal.enforcement.authority.client import AuthorityClient
-    from partseal.enforcement.renewal import renew
+    from partseal.keys.authority.client import AuthorityClient
+    from partseal.keys.renewal import renew
 
     client, held = AuthorityClient(folder, url), folder.roster()
     folder.remember(held.updated(client.roster(held)))
@@ -261,7 +261,7 @@ def _name(text: str) -> str:
 
 
 def _unarmoured(data: bytes) -> bytes:
-    from partseal.enforcement.keyfiles import text_of
+    from partseal.keys.keyfiles import text_of
 
     found = re.findall(rf"-----BEGIN {_ARMOUR}-----([^-]*)-----END {_ARMOUR}-----", text_of(data))
     if len(found) != 1:
@@ -272,7 +272,7 @@ def _unarmoured(data: bytes) -> bytes:
 def _serial(text: str) -> int:
     from cryptography.x509 import load_pem_x509_certificate
 
-    from partseal.enforcement.keyfiles import read_file, text_of
+    from partseal.keys.keyfiles import read_file, text_of
 
     digits = re.fullmatch(r"(?:serial=|0x)?([0-9a-f]{1,42})", text.strip().lower().replace(":", ""))
     if digits and not Path(text).exists():

@@ -17,7 +17,7 @@ from rich.console import Console
 
 from partseal.cli.options import JsonOption
 from partseal.demo.checks import Check, show
-from partseal.errors import InputError, MissingExtra
+from partseal.model.errors import InputError, MissingExtra
 
 
 class Scenario(StrEnum):

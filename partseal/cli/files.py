@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from partseal.cli.options import HomeOption, JsonOption, NameOption
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 
 if TYPE_CHECKING:
-    from partseal.enforcement.files import SealedFile
-    from partseal.enforcement.filestreams import Place, Progress
+    from partseal.keys.files import SealedFile
+    from partseal.keys.filestreams import Place, Progress
 
 InArgument = Annotated[str, typer.Argument(metavar="IN", help="A file, or - for standard input.")]
 OutOption = Annotated[str, typer.Option(help="A file, which is replaced only on success, or - for standard output.")]
@@ -36,7 +36,7 @@ def seal(
     as_json: JsonOption = False,
 ) -> None:
     """Seal and sign a file. With both --readers and --to, both must hold."""
-    from partseal.enforcement.files import seal_file
+    from partseal.keys.files import seal_file
 
     formula, recipient = _once("--readers", readers), _once("--to", to)
     if formula is None and recipient is None:
@@ -53,7 +53,7 @@ def open_sealed(
     source: InArgument, home: HomeOption, name: NameOption, out: OutOption, as_json: JsonOption = False
 ) -> None:
     """Verify and open a sealed file, or a sealed part saved from a message. The opening is recorded first."""
-    from partseal.enforcement.files import open_file
+    from partseal.keys.files import open_file
 
     with _working() as progress:
         opened = open_file(_in(source), _out(out), home=home, name=name, progress=progress)
@@ -71,7 +71,7 @@ def inspect(
     as_json: JsonOption = False,
 ) -> None:
     """Show what anyone who holds a sealed file can see. It is not opened."""
-    from partseal.enforcement.files import inspect_file
+    from partseal.keys.files import inspect_file
 
     with _working() as progress:
         found = inspect_file(_in(source), home=home, name=name, progress=progress)
@@ -137,8 +137,8 @@ def _warn_of_no_reader(made: SealedFile, home: Path) -> None:
     """A mistyped attribute seals a file that nobody opens. It is no error: a reader may join later, or by token."""
     if made.can_open or made.readers is None:
         return
-    from partseal.enforcement.home import Folder
-    from partseal.formula import parse
+    from partseal.keys.home import Folder
+    from partseal.model.formula import parse
     from partseal.policy.language import load_policy
 
     with suppress(InputError):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from partseal.errors import InputError, MissingExtra
+from partseal.model.errors import InputError, MissingExtra
 
 # Each of these may come from the config file or a variable instead.
 ConfigOption = Annotated[
@@ -43,7 +43,7 @@ def gateway(
     ] = None,
 ) -> None:
     """Run the edge of an agent, or a routing node. Options override PARTSEAL_* variables, which override the file."""
-    from partseal.enforcement.config import load_config
+    from partseal.settings.config import load_config
 
     settings = load_config(
         config,
@@ -60,14 +60,14 @@ def gateway(
     if not (settings.upstream or settings.ext_proc or settings.peers or settings.registry):
         raise InputError("this node has nowhere to send a call: give --upstream URL, or --peer NAME=URL to route")
 
-    from partseal.enforcement.gateway import Gateway
-    from partseal.enforcement.serving import serve
+    from partseal.adapters.gateway import Gateway
+    from partseal.adapters.server.serving import serve
 
     if not settings.ext_proc:
         return serve(lambda: Gateway(settings), settings)
     try:
-        from partseal.enforcement.envoy import ExternalProcessor
-        from partseal.enforcement.envoy_listener import GrpcListener
+        from partseal.adapters.envoy.listener import GrpcListener
+        from partseal.adapters.envoy.processor import ExternalProcessor
     except ImportError:
         raise MissingExtra("--ext-proc", "envoy") from None
     return serve(lambda: ExternalProcessor(settings), settings, GrpcListener)

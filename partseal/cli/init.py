@@ -19,9 +19,9 @@ def init(
 ) -> None:
     """Make a working set-up: the policy, a key authority, and keys and a certificate for each principal."""
     from partseal.crypto.roster import AUTHORITY, Roster
-    from partseal.enforcement.authority import vault
-    from partseal.enforcement.home import POLICY, PRINCIPALS, ROSTER, create_home
-    from partseal.enforcement.keyfiles import read_file
+    from partseal.keys.authority import vault
+    from partseal.keys.home import POLICY, PRINCIPALS, ROSTER, create_home
+    from partseal.keys.keyfiles import read_file
     from partseal.policy.document import shown
 
     create_home(home, policy, trust_domain)

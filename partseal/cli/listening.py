@@ -3,7 +3,7 @@
 import ipaddress
 import socket
 
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 
 
 def bind(listen: str, *, loopback_because: str | None = None) -> socket.socket:

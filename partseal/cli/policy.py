@@ -14,7 +14,7 @@ from partseal.cli.options import JsonOption
 from partseal.cli.policy_explain import explain
 from partseal.cli.policy_output import OpaOption, PolicyArgument, counted, report, running, say
 from partseal.cli.policy_review import diff, matrix
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 from partseal.policy.advice import warnings
 from partseal.policy.cases import Report, run_cases
 from partseal.policy.language import Policy, load_policy

@@ -10,10 +10,10 @@ import typer
 
 from partseal.cli.options import JsonOption
 from partseal.cli.policy_output import OpaOption, PolicyArgument, counted, report, running, say
-from partseal.errors import InputError, Malformed, TooLarge
-from partseal.formula import fold
-from partseal.label import PartPath, Transform
-from partseal.part import Part
+from partseal.model.errors import InputError, Malformed, TooLarge
+from partseal.model.formula import fold
+from partseal.model.label import PartPath, Transform
+from partseal.model.part import Part
 from partseal.policy import explanation
 from partseal.policy.explanation import Explanation, summary
 from partseal.policy.language import Policy, load_policy
@@ -115,8 +115,8 @@ def _decode_message(path: Path, message: dict[str, Any], body: bytes) -> tuple[l
 
 
 def _decode(path: Path, target: str, body: bytes) -> tuple[list[Part], Mapping[str, Any]]:
-    from partseal.wire.codec import decode_request
-    from partseal.wire.http import HttpRequest, Limits
+    from partseal.protocols.a2a.codec import decode_request
+    from partseal.protocols.messages import HttpRequest, Limits
 
     request = HttpRequest("POST", target, {"content-type": "application/json"}, body)
     decoded = decode_request(request, Limits(body=MAX_INPUT))

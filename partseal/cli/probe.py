@@ -14,8 +14,8 @@ import typer
 from rich.console import Console
 
 from partseal.cli.options import JsonOption
-from partseal.errors import InputError
-from partseal.formula import fold
+from partseal.model.errors import InputError
+from partseal.model.formula import fold
 from partseal.probe import credentials as files
 from partseal.probe import reports, suite
 from partseal.probe.credentials import Credentials, Fault, Identity
@@ -172,8 +172,8 @@ def _checked(credentials: Credentials) -> Credentials:
 
 def _with_home(credentials: Credentials, home: Path, name: str) -> tuple[Credentials, Path]:
     """Fill in from a home what was not given as files, and return its policy too. Nothing in it is written."""
-    from partseal.enforcement.authority import vault
-    from partseal.enforcement.home import Folder
+    from partseal.keys.authority import vault
+    from partseal.keys.home import Folder
 
     def filled(identity: Identity, folder: Folder) -> Identity:
         return replace(identity, certificate=identity.certificate or files.read_certificate(folder.cert, folder.key))

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from partseal.cli.options import JsonOption
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 
 if TYPE_CHECKING:
-    from partseal.enforcement.routing.network import Network
-    from partseal.enforcement.routing.planner import Explanation, Reason, Trip
-    from partseal.label import Facts
+    from partseal.model.label import Facts
     from partseal.policy.language import Policy
+    from partseal.routing.network import Network
+    from partseal.routing.planner import Explanation, Reason, Trip
 
 _MEANINGS = {
     "route.none": "no compliant path is left",
@@ -67,12 +67,12 @@ def route(
     as_json: JsonOption = False,
 ) -> None:
     """Find the cheapest path on which a part ends readable. Exit 1, with the reasons, when there is none."""
-    from partseal.enforcement.routing.drawing import Drawing
-    from partseal.enforcement.routing.network import load_network
-    from partseal.enforcement.routing.planner import Trip
-    from partseal.label import Facts
+    from partseal.model.label import Facts
     from partseal.policy import grammar
     from partseal.policy.language import load_policy
+    from partseal.routing.drawing import Drawing
+    from partseal.routing.network import load_network
+    from partseal.routing.planner import Trip
 
     policy = load_policy(file)
     links = load_network(network, policy)
@@ -100,8 +100,8 @@ def route(
 async def _explain(
     policy: "Policy", network: "Network", facts: "Facts", size: int, measures: dict[str, float], trip: "Trip"
 ) -> "Explanation":
-    from partseal.enforcement.routing.planner import PartToPlan, explain
     from partseal.policy.engine import start_engine
+    from partseal.routing.planner import PartToPlan, explain
 
     engine = await start_engine(policy)
     try:
@@ -157,8 +157,8 @@ def _report(found: "Explanation") -> dict[str, Any]:
 
 
 def _lines(found: "Explanation") -> list[str]:
-    from partseal.enforcement.routing.network import GUARANTEES
     from partseal.policy.document import shown
+    from partseal.routing.network import GUARANTEES
 
     def walk(path: tuple[str, ...], cost: float) -> str:
         return f"{' -> '.join(shown(name, 100) for name in path)}  (cost {cost})"

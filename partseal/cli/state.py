@@ -12,8 +12,8 @@ from partseal.cli.gateway import ConfigOption, NodeHomeOption, NodeOption
 from partseal.cli.options import JsonOption
 
 if TYPE_CHECKING:
-    from partseal.enforcement.config import Config
-    from partseal.enforcement.home import Folder
+    from partseal.keys.home import Folder
+    from partseal.settings.config import Config
 
 app = typer.Typer(no_args_is_help=True, help="Look after a node's replay records, task owners and rate limits.")
 
@@ -23,7 +23,7 @@ def status(
     config: ConfigOption = None, home: NodeHomeOption = None, name: NodeOption = None, as_json: JsonOption = False
 ) -> None:
     """Say whether the store answers and has all its records. Exit 1 while plain peers are refused."""
-    from partseal.enforcement.config import load_config
+    from partseal.settings.config import load_config
 
     settings = load_config(config, home=home, name=name)
     place, lost_at = asyncio.run(_visit(settings, accept=False))
@@ -44,7 +44,7 @@ def accept_loss(
     config: ConfigOption = None, home: NodeHomeOption = None, name: NodeOption = None, as_json: JsonOption = False
 ) -> None:
     """Serve plain peers again after the store came back empty. A message from before the loss can then run twice."""
-    from partseal.enforcement.config import load_config
+    from partseal.settings.config import load_config
 
     place, lost_at = asyncio.run(_visit(load_config(config, home=home, name=name), accept=True))
     if as_json:
@@ -56,9 +56,9 @@ def accept_loss(
 
 
 async def _visit(config: "Config", *, accept: bool) -> tuple[str, float | None]:
-    from partseal.enforcement.home import Folder
-    from partseal.enforcement.state import open_store
-    from partseal.enforcement.state.backend import unavailable
+    from partseal.keys.home import Folder
+    from partseal.state import open_store
+    from partseal.state.backend import unavailable
 
     folder = Folder.find(config.home, config.name)
     store = await open_store(config.state or folder.state_db, folder.name, remember_in=folder.state_db.parent)

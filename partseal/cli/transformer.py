@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from partseal.cli.listening import bind
-from partseal.errors import InputError, MissingExtra
+from partseal.model.errors import InputError, MissingExtra
 
 
 def transformer(

@@ -19,7 +19,7 @@ from partseal.crypto.keyring import Grant
 from partseal.crypto.records import pack, sized, typed, unpacked
 from partseal.crypto.roster import AUTHORITY, Contents, Era, Member, Roster, endorse
 from partseal.crypto.signing import SigningKey, key_id_of
-from partseal.errors import Denied, InputError, TooLarge
+from partseal.model.errors import Denied, InputError, TooLarge
 
 MAX_SIGNING_KEYS = 256  # for one enrolment, so that no principal can bloat the roster
 _EPOCHS_PER_KEY = 64

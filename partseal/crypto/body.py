@@ -18,8 +18,8 @@ from cryptography.exceptions import InvalidTag
 from partseal.crypto import cbor
 from partseal.crypto.cbor import INT, MAYBE_BYTES, MAYBE_TEXT
 from partseal.crypto.fabeo import unopenable
-from partseal.errors import Malformed
-from partseal.part import Json, Kind, Part
+from partseal.model.errors import Malformed
+from partseal.model.part import Json, Kind, Part
 
 Chunk: TypeAlias = bytes | memoryview
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import cbor2
 
-from partseal.errors import Malformed, TooLarge
+from partseal.model.errors import Malformed, TooLarge
 
 Shape: TypeAlias = tuple[tuple[type, ...], ...]
 

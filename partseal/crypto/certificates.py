@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from partseal.errors import InputError, Unauthenticated
-from partseal.formula import fold
+from partseal.model.errors import InputError, Unauthenticated
+from partseal.model.formula import fold
 
 TRUST_DOMAIN = "partseal.local"
 LOOPBACK = ("localhost", "127.0.0.1", "::1")

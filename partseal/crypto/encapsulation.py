@@ -15,8 +15,8 @@ from partseal.crypto import cbor, fabeo
 from partseal.crypto.cbor import BYTES, INT, MAYBE_TEXT
 from partseal.crypto.keyring import Keyring
 from partseal.crypto.roster import Roster
-from partseal.errors import TooLarge
-from partseal.formula import Formula, FormulaError, parse
+from partseal.model.errors import TooLarge
+from partseal.model.formula import Formula, FormulaError, parse
 
 MAX_SIZE = 32 << 10
 KEY_SIZE = 32

@@ -13,7 +13,7 @@ from partseal.crypto.keyring import Secrets
 from partseal.crypto.records import pack, sized, typed, unpacked
 from partseal.crypto.roster import Roster
 from partseal.crypto.signing import PUBLIC_SIZE, SigningKey, verify
-from partseal.errors import Denied
+from partseal.model.errors import Denied
 
 _DOMAIN = b"key-request"
 _ECDSA = ec.ECDSA(hashes.SHA256())

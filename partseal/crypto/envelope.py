@@ -16,9 +16,9 @@ from partseal.crypto import cbor, encapsulation
 from partseal.crypto.cbor import BYTES, INT, LIST, TEXT
 from partseal.crypto.encapsulation import Encapsulation
 from partseal.crypto.statement import MAX_HEADER, SIGNED_SHAPE, SignedStatement, Statement
-from partseal.errors import Malformed
-from partseal.formula import Formula
-from partseal.part import Part
+from partseal.model.errors import Malformed
+from partseal.model.formula import Formula
+from partseal.model.part import Part
 
 MAGIC = b"partseal"
 PIECE = 1 << 20

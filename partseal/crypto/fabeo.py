@@ -19,8 +19,8 @@ from typing import Any, TypeVar
 from py_arkworks_bls12381 import GT, G1Point, G2Point, Scalar
 
 from partseal.crypto import cbor, gt
-from partseal.errors import Denied
-from partseal.formula import MAX_LEAVES, Formula
+from partseal.model.errors import Denied
+from partseal.model.formula import MAX_LEAVES, Formula
 
 _ATTRIBUTE_TAG = b"PARTSEAL-V01-ATTRIBUTE-with-BLS12381G1_XMD:SHA-256_SSWU_RO_"
 _BASE_TAG = b"PARTSEAL-V01-BASE-with-BLS12381G1_XMD:SHA-256_SSWU_RO_"

@@ -21,7 +21,7 @@ from partseal.crypto.manifest import Manifest
 from partseal.crypto.packet import Packet, decode_chain, digest_skeleton
 from partseal.crypto.statement import Permit
 from partseal.crypto.verification import check_body, tampered
-from partseal.errors import Refused
+from partseal.model.errors import Refused
 
 MEDIA_TYPE = "application/vnd.partseal.frames"
 MAX_SKELETON = 64 << 20

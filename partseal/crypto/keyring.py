@@ -14,7 +14,7 @@ from partseal.crypto.recipient import RecipientKey
 from partseal.crypto.records import pack, sized, typed, unpacked
 from partseal.crypto.roster import Roster
 from partseal.crypto.signing import SigningKey, key_id_of
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from functools import lru_cache
 
 from partseal.crypto import cbor
 from partseal.crypto.cbor import LIST, TEXT
-from partseal.errors import Malformed, TooLarge
-from partseal.label import Facts, Label
+from partseal.model.errors import Malformed, TooLarge
+from partseal.model.label import Facts, Label
 
 MAX_SIZE = 32 << 10
 

@@ -19,7 +19,7 @@ from partseal.crypto.roster import Roster
 from partseal.crypto.sealer import Sealer
 from partseal.crypto.statement import Permit
 from partseal.crypto.verification import check_not_revoked, not_permitted, verify_permit
-from partseal.errors import Denied
+from partseal.model.errors import Denied
 
 MAX_HOPS = 32
 

@@ -13,8 +13,8 @@ from partseal.crypto.envelope import Envelope
 from partseal.crypto.sealer import Sealer
 from partseal.crypto.statement import MAX_PERMIT, PERMIT, Permit, Receipt
 from partseal.crypto.verification import not_permitted, verify_permit
-from partseal.errors import Denied
-from partseal.part import Json, Part
+from partseal.model.errors import Denied
+from partseal.model.part import Json, Part
 
 __all__ = ["Permit", "Receipt", "issue_permit", "make_receipt", "redeem", "verify_receipt"]
 

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric import mlkem, x25519
 
 from partseal.crypto.signing import key_id_of
-from partseal.errors import Denied
+from partseal.model.errors import Denied
 
 SEED_SIZE = 64 + 32
 PUBLIC_SIZE = 1184 + 32

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import cbor2
 
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 
 VERSION = 1
 MAX_SIZE = 32 << 20

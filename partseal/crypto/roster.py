@@ -19,7 +19,7 @@ from partseal.crypto import fabeo, recipient
 from partseal.crypto.certificates import SERIAL_RANDOM_BITS
 from partseal.crypto.records import pack, sized, typed, unpacked
 from partseal.crypto.signing import PUBLIC_SIZE, SIGNATURE_SIZE, SigningKey, key_id_of, verify
-from partseal.errors import Denied
+from partseal.model.errors import Denied
 
 AUTHORITY = "authority"  # the name under which the authority serves and logs; no policy may use it
 

@@ -24,9 +24,9 @@ from partseal.crypto.statement import (
     statement_id,
 )
 from partseal.crypto.verification import not_yours, tampered, verify_envelope
-from partseal.errors import Denied
-from partseal.formula import Formula
-from partseal.part import Part
+from partseal.model.errors import Denied
+from partseal.model.formula import Formula
+from partseal.model.part import Part
 
 REUSE_SECONDS = 60.0
 _SECRET_SECONDS = 300.0

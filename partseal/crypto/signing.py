@@ -6,7 +6,7 @@ import os
 from nacl.bindings import crypto_sign, crypto_sign_open, crypto_sign_seed_keypair
 from nacl.exceptions import CryptoError
 
-from partseal.errors import Denied
+from partseal.model.errors import Denied
 
 SIGNATURE_SIZE = 64
 PUBLIC_SIZE = 32

@@ -13,8 +13,8 @@ import orjson
 
 from partseal.crypto import cbor, labels
 from partseal.crypto.cbor import BOOL, BYTES, INT, LIST, MAYBE_BYTES, MAYBE_LIST, MAYBE_TEXT, TEXT
-from partseal.label import Facts, Label
-from partseal.part import Json
+from partseal.model.label import Facts, Label
+from partseal.model.part import Json
 
 MAX_HEADER = 128 << 10
 MAX_PERMIT = 16 << 10

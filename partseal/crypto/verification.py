@@ -12,7 +12,7 @@ from partseal.crypto.body import rounded
 from partseal.crypto.envelope import HANDOVER, Envelope
 from partseal.crypto.roster import Roster
 from partseal.crypto.statement import PERMIT, STATEMENT, Permit, Receipt, SignedStatement
-from partseal.errors import Denied
+from partseal.model.errors import Denied
 
 # Only the arithmetic is remembered, and only when it held. The roster is asked for the key every time, so a revocation
 # counts at once.

@@ -15,12 +15,12 @@ from PIL import Image, ImageChops, ImageDraw, ImageStat
 from rich.console import Console
 
 import partseal
+from partseal.content.regions import Region
 from partseal.demo.agents import received, send
 from partseal.demo.checks import Check
 from partseal.demo.evidence import entries, logs_verify, refusal_of, try_to_send
 from partseal.demo.speech import mostly_says, spoken, start_transcriber
 from partseal.demo.stage import Stage
-from partseal.media.regions import Region
 
 CARD = "4111 1111 1111 1111"
 TEXT = f"I am locked out of my account. Here is my photo. My card is {CARD}."

@@ -14,10 +14,10 @@ from google.protobuf.json_format import MessageToDict
 
 from partseal.audit.query import entries_of
 from partseal.demo.checks import Check
-from partseal.enforcement.home import Folder
-from partseal.errors import Refused
-from partseal.wire.http import HttpReply
-from partseal.wire.refusals import read_refusal
+from partseal.keys.home import Folder
+from partseal.model.errors import Refused
+from partseal.protocols.a2a.refusals import read_refusal
+from partseal.protocols.messages import HttpReply
 
 
 async def call(http: httpx.AsyncClient, url: str, method: str, params: Mapping[str, Any]) -> httpx.Response:

@@ -16,15 +16,15 @@ from rich.console import Console
 from rich.table import Table
 
 import partseal
+from partseal.content.sniffing import sniff
 from partseal.crypto.frames import MEDIA_TYPE, EncapsulationCache, FrameReader
 from partseal.crypto.packet import Packet
 from partseal.demo.agents import received, send
 from partseal.demo.checks import Check
 from partseal.demo.evidence import call, logs_verify, refusal_of, try_to_send
 from partseal.demo.stage import Stage
-from partseal.errors import InputError, Refused
-from partseal.part import EXTENSION, SEALED_MEDIA_TYPE
-from partseal.policy.sniffing import sniff
+from partseal.model.errors import InputError, Refused
+from partseal.model.part import EXTENSION, SEALED_MEDIA_TYPE
 
 SSN = "123-45-6789"
 NOTE = f"Chest pain since Monday. CT attached. Patient's SSN is {SSN}."

@@ -19,7 +19,7 @@ from partseal.demo.evidence import entries, logs_verify, refusal_of
 from partseal.demo.hospital import METADATA, read_scan
 from partseal.demo.speech import mostly_says, spoken, start_transcriber
 from partseal.demo.stage import STARTERS, Stage
-from partseal.enforcement.directory import REGISTRY_PATH
+from partseal.node.directory import REGISTRY_PATH
 from partseal.policy.source import read_yaml
 
 NOTE = "Fell on the stairs. Scan and voice note attached."

@@ -9,13 +9,13 @@ import httpx
 from a2a.types import Part
 from rich.console import Console
 
+from partseal.adapters.transport import PartsealTransport
 from partseal.demo.agents import received, send
 from partseal.demo.checks import Check
 from partseal.demo.safety_tech_agents import BARE, COORDINATOR, DOCTORS, REGISTRY
 from partseal.demo.stage import Stage
-from partseal.enforcement.authority import vault
-from partseal.enforcement.home import Folder
-from partseal.enforcement.transport import PartsealTransport
+from partseal.keys.authority import vault
+from partseal.keys.home import Folder
 from partseal.policy.engine import start_engine
 from partseal.policy.language import load_policy
 from partseal.probe import reports, suite

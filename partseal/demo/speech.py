@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from partseal.demo.stage import Stage
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 
 MODEL = "openai/whisper-tiny"
 

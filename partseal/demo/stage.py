@@ -11,8 +11,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from partseal.enforcement.home import Folder, create_home
-from partseal.errors import PartsealError
+from partseal.keys.home import Folder, create_home
+from partseal.model.errors import PartsealError
 
 STARTERS = Path(__file__).parents[1] / "policy" / "starters"
 

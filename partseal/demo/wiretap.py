@@ -9,10 +9,10 @@ from collections.abc import MutableMapping
 from pathlib import Path
 from typing import Any
 
-from partseal.enforcement.asgi import Receive, Scope, Send
-from partseal.enforcement.config import load_config
-from partseal.enforcement.gateway import Gateway
-from partseal.enforcement.serving import serve
+from partseal.adapters.asgi import Receive, Scope, Send
+from partseal.adapters.gateway import Gateway
+from partseal.adapters.server.serving import serve
+from partseal.settings.config import load_config
 
 
 def main(settings: Path, folder: Path) -> None:

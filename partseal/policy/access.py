@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import NamedTuple
 
-from partseal.errors import TooLarge
-from partseal.label import Facts, Label, PartPath, Transform
+from partseal.content.sniffing import media_matches
+from partseal.model.errors import TooLarge
+from partseal.model.label import Facts, Label, PartPath, Transform
+from partseal.model.principal import Principal
 from partseal.policy.engine import Engine
 from partseal.policy.language import Policy
-from partseal.policy.sniffing import media_matches
-from partseal.principal import Principal
 
 SEND, CARRY, RECEIVE, READ, BREAK_GLASS = "send", "carry", "receive", "read", "break the glass on"
 

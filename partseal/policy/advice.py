@@ -9,14 +9,14 @@ import difflib
 import mimetypes
 from collections.abc import AsyncIterator, Iterator
 
-from partseal.errors import TooLarge
-from partseal.part import SEALED_MEDIA_TYPE
+from partseal.content.sniffing import canonical
+from partseal.model.errors import TooLarge
+from partseal.model.part import SEALED_MEDIA_TYPE
 from partseal.policy.access import describe, kinds_of_part
 from partseal.policy.document import shown
 from partseal.policy.engine import Engine
 from partseal.policy.grammar import Declaration
 from partseal.policy.language import Policy
-from partseal.policy.sniffing import canonical
 from partseal.policy.source import Problem, closest
 
 _RECORDINGS = ("audio/", "image/", "video/")

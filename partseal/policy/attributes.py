@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from partseal.errors import InputError
-from partseal.formula import Formula, FormulaError, atom, fold
+from partseal.model.errors import InputError
+from partseal.model.formula import Formula, FormulaError, atom, fold
+from partseal.model.principal import LEVELS, Principal
 from partseal.policy import grammar
 from partseal.policy.document import shown
 from partseal.policy.source import BadValue, closest
-from partseal.principal import LEVELS, Principal
 
 FIXED = ("clearance", "certified", "caches", "relays", "speaks-for")
 MAX_ATTRIBUTES = 256

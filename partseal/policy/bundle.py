@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from partseal.errors import InputError, Unavailable
+from partseal.model.errors import InputError, Unavailable
 from partseal.policy.document import MAX_BYTES
 from partseal.policy.engine import Engine, Evaluator, start_engine
 from partseal.policy.language import Policy, parse_policy

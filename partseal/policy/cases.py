@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 
 from pydantic import Field, model_validator
 
-from partseal.errors import Refused, Unavailable
-from partseal.label import Facts, PartPath, Transform
-from partseal.part import Part
+from partseal.model.errors import Refused, Unavailable
+from partseal.model.label import Facts, PartPath, Transform
+from partseal.model.part import Part
 from partseal.policy.compiler import claim
 from partseal.policy.document import shown
 from partseal.policy.engine import Engine

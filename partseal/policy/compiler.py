@@ -14,8 +14,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from partseal.formula import Formula
-from partseal.label import Label
+from partseal.model.formula import Formula
+from partseal.model.label import Label
 from partseal.policy.grammar import Declaration, Security, Transformer
 from partseal.policy.team_rego import TeamModule
 

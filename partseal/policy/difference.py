@@ -13,12 +13,12 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from itertools import islice, product
 from typing import Any, NamedTuple
 
-from partseal.formula import Formula, fold
-from partseal.label import Facts, Label, PartPath
+from partseal.model.formula import Formula, fold
+from partseal.model.label import Facts, Label, PartPath
+from partseal.model.principal import LEVELS, Principal
 from partseal.policy.access import CARRY, READ, RECEIVE, SEND, Access, describe, kinds_of_part, purpose_for
 from partseal.policy.engine import Engine
 from partseal.policy.language import Policy
-from partseal.principal import LEVELS, Principal
 
 MAX_TERMS = 256
 MAX_TEAM_TRIALS = 2000

@@ -16,7 +16,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32

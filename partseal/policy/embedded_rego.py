@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 from partseal.policy.compiler import INDEX, literal
 from partseal.policy.document import shown
 from partseal.policy.team_rego import without_comments

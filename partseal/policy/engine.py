@@ -13,14 +13,14 @@ from typing import Any, Protocol, get_args
 
 import structlog
 
-from partseal.errors import InputError, Malformed, TooLarge, Unavailable
-from partseal.formula import MAX_LEAVES, Formula, FormulaError, all_of, parse
-from partseal.label import Decision, Facts, Label, Outcome, PartPath
+from partseal.model.errors import InputError, Malformed, TooLarge, Unavailable
+from partseal.model.formula import MAX_LEAVES, Formula, FormulaError, all_of, parse
+from partseal.model.label import Decision, Facts, Label, Outcome, PartPath
+from partseal.model.principal import Principal
 from partseal.policy.compiler import INDEX, circuit
 from partseal.policy.embedded_rego import EmbeddedRego
 from partseal.policy.language import Policy
 from partseal.policy.team_rego import RULE_NAME
-from partseal.principal import Principal
 
 CACHE_ENTRIES = 8192
 TIMEOUT = 10.0

@@ -6,13 +6,13 @@ The outcome and the rules come from the engine. This module only finds the words
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from partseal.formula import all_of
-from partseal.label import Decision, Facts, Label, PartPath
-from partseal.part import Part
+from partseal.model.formula import all_of
+from partseal.model.label import Decision, Facts, Label, PartPath
+from partseal.model.part import Part
+from partseal.model.principal import Principal
 from partseal.policy.document import shown
 from partseal.policy.engine import Engine
 from partseal.policy.language import Policy
-from partseal.principal import Principal
 
 # For each rule, the keys of a declaration that can bring it about. "high" is `confidentiality: high`.
 _CAUSES = {

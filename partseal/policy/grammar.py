@@ -16,11 +16,11 @@ from pydantic import (
     model_validator,
 )
 
-from partseal.errors import InputError
-from partseal.formula import Formula, FormulaError, all_of, any_of, atom, fold, parse
-from partseal.policy.content import DETECTORS, check_pattern
+from partseal.content.rules import DETECTORS, check_pattern
+from partseal.content.sniffing import canonical
+from partseal.model.errors import InputError
+from partseal.model.formula import Formula, FormulaError, all_of, any_of, atom, fold, parse
 from partseal.policy.document import shown
-from partseal.policy.sniffing import canonical
 from partseal.policy.source import BadValue, closest
 
 MAX_NAME = 100

@@ -10,17 +10,17 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from partseal.errors import InputError
-from partseal.formula import Formula, fold
+from partseal.content.rules import ContentRules, FilterRule
+from partseal.model.errors import InputError
+from partseal.model.formula import Formula, fold
+from partseal.model.principal import Principal
 from partseal.policy import grammar
 from partseal.policy.attributes import FIXED, BadAttributes, principal_from
 from partseal.policy.compiler import compile_policy
-from partseal.policy.content import ContentRules, FilterRule
 from partseal.policy.document import shown
 from partseal.policy.grammar import Declaration, PolicyFile, Transformer
 from partseal.policy.source import BadValue, Keys, Problem, Problems, Source, closest, read_bytes
 from partseal.policy.team_rego import TeamModule, read_team_module
-from partseal.principal import Principal
 
 __all__ = ["Declaration", "Policy", "Transformer", "load_policy", "parse_policy", "principal_from"]
 

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from partseal.errors import InputError, MissingExtra, Unavailable
+from partseal.model.errors import InputError, MissingExtra, Unavailable
 from partseal.policy.compiler import INDEX
 from partseal.policy.document import shown
 from partseal.policy.team_rego import moved

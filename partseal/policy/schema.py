@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from partseal.model.principal import LEVELS
 from partseal.policy.cases import CaseFile
 from partseal.policy.grammar import PolicyFile
-from partseal.principal import LEVELS
 
 _VALUE = {"type": ["string", "number", "boolean"]}
 _FLAG = {"enum": [True, False, "yes", "no"]}

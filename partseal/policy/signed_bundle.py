@@ -22,7 +22,7 @@ from joserfc import jws
 from joserfc.errors import JoseError
 from joserfc.jwk import ECKey
 
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 from partseal.policy.document import shown
 from partseal.policy.language import Policy, parse_policy
 from partseal.policy.source import read_bytes

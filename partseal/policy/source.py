@@ -14,8 +14,8 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from partseal.errors import InputError
-from partseal.formula import fold
+from partseal.model.errors import InputError
+from partseal.model.formula import fold
 from partseal.policy.document import MAX_BYTES, Node, decode, parse, shown
 
 M = TypeVar("M", bound=BaseModel)

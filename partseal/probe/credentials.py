@@ -24,7 +24,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 from partseal.crypto.certificates import spiffe_name
-from partseal.errors import InputError, Unauthenticated
+from partseal.model.errors import InputError, Unauthenticated
 
 if TYPE_CHECKING:
     from partseal.crypto.keyring import Keyring

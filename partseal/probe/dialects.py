@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from partseal.part import Json, Part
+from partseal.model.part import Json, Part
 from partseal.probe.endpoint import Answer, Request, first_event
 
 NOTE = "partseal probe: a harmless test message. Please ignore it."

@@ -17,7 +17,7 @@ from urllib.parse import quote, urlsplit
 import h11
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 from partseal.probe.credentials import Certificate, Credentials, Identity
 from partseal.probe.leaks import is_loopback
 from partseal.probe.results import Inconclusive

@@ -14,10 +14,10 @@ from partseal.crypto.manifest import Entry, Hop, Manifest
 from partseal.crypto.packet import Packet, start_packet
 from partseal.crypto.sealer import Sealer
 from partseal.crypto.statement import Statement
-from partseal.errors import Refused
-from partseal.formula import any_of, atom
-from partseal.label import Label
-from partseal.part import EXTENSION
+from partseal.model.errors import Refused
+from partseal.model.formula import any_of, atom
+from partseal.model.label import Label
+from partseal.model.part import EXTENSION
 from partseal.probe.credentials import Identity
 from partseal.probe.dialects import Dialect, Reply, marked, read_json
 from partseal.probe.endpoint import MAX_ANSWER, Answer, Request

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from cryptography import x509
 
-from partseal.formula import fold
+from partseal.model.formula import fold
 from partseal.probe.credentials import principal_in
 from partseal.probe.results import Inconclusive, Skipped
 from partseal.probe.trial import Trial

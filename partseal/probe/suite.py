@@ -7,7 +7,7 @@ import difflib
 import time
 from collections.abc import Collection, Sequence
 
-from partseal.errors import InputError, PartsealError
+from partseal.model.errors import InputError, PartsealError
 from partseal.probe.groups import certificates, end_to_end, hijack, metadata, policy, replay, sniffing, tls
 from partseal.probe.results import Finding, NotPassed, Probe, Report, Result
 from partseal.probe.trial import Trial

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
 
-from partseal.label import PartPath
-from partseal.part import Json
+from partseal.model.label import PartPath
+from partseal.model.part import Json
 from partseal.probe.credentials import Credentials, Identity
 from partseal.probe.dialects import Dialect, Reply, marked, new_canary, read_json
 from partseal.probe.endpoint import Endpoint, Request

@@ -23,9 +23,9 @@ from a2a.utils.errors import InternalError, InvalidParamsError, TaskNotCancelabl
 from google.protobuf.json_format import MessageToDict
 from starlette.applications import Starlette
 
-from partseal.errors import Malformed, Refused, TooFast, Unavailable
-from partseal.part import EXTENSION, Json
-from partseal.policy.sniffing import OCTET_STREAM, canonical, is_textual, media_matches, sniff
+from partseal.content.sniffing import OCTET_STREAM, canonical, is_textual, media_matches, sniff
+from partseal.model.errors import Malformed, Refused, TooFast, Unavailable
+from partseal.model.part import EXTENSION, Json
 from partseal.transformers.jobs import Jobs
 from partseal.transformers.operations import Operation, bad_parameters
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import cbor2
 
-from partseal.errors import InputError, Malformed, TooFast, TooLarge, Unavailable
-from partseal.part import Json
+from partseal.model.errors import InputError, Malformed, TooFast, TooLarge, Unavailable
+from partseal.model.part import Json
 from partseal.transformers.operations import Operation
 from partseal.transformers.worker import MAX_OUTPUT, frame
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import pydantic
 
-from partseal.errors import InputError, Malformed
-from partseal.part import Json
+from partseal.model.errors import InputError, Malformed
+from partseal.model.part import Json
 
 _PICTURES = ("image/png", "image/jpeg", "image/webp", "image/gif", "image/bmp", "image/tiff", "image/avif")
 _SOUND = ("wav", "mpeg", "mp4", "aac", "flac", "ogg", "webm", "matroska", "aiff", "amr", "3gpp")

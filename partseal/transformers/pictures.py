@@ -6,8 +6,8 @@ from typing import Annotated
 from PIL import Image
 from pydantic import BeforeValidator, Field
 
-from partseal.media import images
-from partseal.policy.sniffing import canonical, media_matches
+from partseal.content import images
+from partseal.content.sniffing import canonical, media_matches
 from partseal.transformers.operations import bad_parameters
 
 _THUMBNAIL = 256

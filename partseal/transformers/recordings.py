@@ -7,8 +7,8 @@ from io import BytesIO
 import av
 from av.container import InputContainer
 
-from partseal.errors import Malformed
-from partseal.media.images import MAX_PIXELS
+from partseal.content.images import MAX_PIXELS
+from partseal.model.errors import Malformed
 
 # FFmpeg also reads playlists, which would make it open the files and URLs that a sender names.
 _OPTIONS = {

@@ -5,7 +5,7 @@ from typing import Any
 import av
 import numpy
 
-from partseal.errors import TooLarge
+from partseal.model.errors import TooLarge
 from partseal.transformers.recordings import opened, unreadable
 
 MAX_SECONDS = 600

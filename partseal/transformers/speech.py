@@ -7,7 +7,7 @@ import numpy
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from transformers.utils import logging
 
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 from partseal.transformers.operations import bad_parameters
 from partseal.transformers.sound import RATE, sound_samples
 

@@ -8,7 +8,7 @@ from av.container import InputContainer
 from PIL import Image
 from pydantic import Field
 
-from partseal.media import images
+from partseal.content import images
 from partseal.transformers.pictures import Format, Quality, Size
 from partseal.transformers.recordings import opened, unreadable
 

@@ -19,7 +19,7 @@ from typing import Any, BinaryIO
 
 import cbor2
 
-from partseal.errors import InputError, PartsealError, Refused
+from partseal.model.errors import InputError, PartsealError, Refused
 from partseal.transformers.operations import Function, Operation
 
 MAX_OUTPUT = 48 << 20  # which is 64 MiB in base64

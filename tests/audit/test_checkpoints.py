@@ -2,7 +2,7 @@ import pytest
 from nacl.signing import SigningKey
 
 from partseal.audit.checkpoints import COSIGNATURE, MAX_NOTE, SIGNATURE, Checkpoint, Verifier, origin_of
-from partseal.errors import Denied, InputError, Malformed
+from partseal.model.errors import Denied, InputError, Malformed
 from tests.support.audit import verifier_of
 
 KEY, OWN = SigningKey(bytes(32)), verifier_of("edge", bytes(32))

@@ -10,7 +10,7 @@ import pytest
 from partseal.audit.checkpoints import MAX_NOTE, origin_of
 from partseal.audit.cosigning import cosign, last_witnessed, witness_url
 from partseal.audit.store import open_store
-from partseal.errors import BadUpstream, Denied, InputError
+from partseal.model.errors import BadUpstream, Denied, InputError
 from tests.support.audit import fill, numbered, source_at, sql
 from tests.support.clinic import Certificate
 

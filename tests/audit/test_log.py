@@ -14,7 +14,7 @@ from partseal.audit.log import AuditLog
 from partseal.audit.query import entries_of
 from partseal.audit.store import open_store
 from partseal.audit.verification import verify_log
-from partseal.errors import InputError, Unavailable
+from partseal.model.errors import InputError, Unavailable
 from tests.support.audit import NOTE, SCAN, decision, fill, numbered, part, source_at, sql, verifier_of, wait_until
 from tests.support.programs import ROOT, free_port
 
@@ -192,7 +192,7 @@ def child(script, source):
 
 FULL_DISK = """
 import resource
-from partseal.errors import Unavailable
+from partseal.model.errors import Unavailable
 with source.log() as audit:
     resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, resource.RLIM_INFINITY))
     try:

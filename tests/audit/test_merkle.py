@@ -9,7 +9,7 @@ from partseal.audit import merkle
 from partseal.audit.checkpoints import COSIGNATURE, Checkpoint, Verifier
 from partseal.audit.store import BLOCK, open_store
 from partseal.audit.tree import Tree
-from partseal.errors import Denied, InputError, Malformed
+from partseal.model.errors import Denied, InputError, Malformed
 from tests.support.audit import fill, numbered, sql, verifier_of
 
 

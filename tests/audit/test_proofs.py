@@ -12,7 +12,7 @@ from partseal.audit.sources import read_keys
 from partseal.audit.store import BLOCK
 from partseal.audit.verification import Witnesses, verify_log
 from partseal.audit.witness import Witness
-from partseal.errors import Denied, InputError
+from partseal.model.errors import Denied, InputError
 from tests.support.audit import decision, fill, numbered, source_at, sql, write
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "v1" / "audit"

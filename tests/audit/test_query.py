@@ -12,7 +12,7 @@ from partseal.audit.query import Filter, Logs
 from partseal.audit.reports import emergencies, over_time, patient_report, permits_without_receipt, top_denials
 from partseal.audit.store import BLOCK
 from partseal.audit.times import parse_time
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 from tests.support.audit import BILL, NOTE, SCAN, SECOND, Hospital, decision, fill, numbered, part, source_at
 
 START = 1_790_000_000 * SECOND

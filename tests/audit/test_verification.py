@@ -12,7 +12,7 @@ from partseal.audit.query import entries_of
 from partseal.audit.store import BLOCK, open_store
 from partseal.audit.tree import Tree
 from partseal.audit.verification import verify_log
-from partseal.errors import Denied
+from partseal.model.errors import Denied
 from tests.support.audit import SECOND, decision, fill, numbered, source_at, sql
 
 SIZE = BLOCK + 20

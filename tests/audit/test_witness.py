@@ -17,7 +17,7 @@ from partseal.audit.query import Filter, Logs
 from partseal.audit.store import open_store
 from partseal.audit.verification import Witnesses, verify_log
 from partseal.audit.witness import Witness, witness_app
-from partseal.errors import Denied, InputError, Refused
+from partseal.model.errors import Denied, InputError, Refused
 from tests.support.audit import decision, fill, numbered, served, source_at, sql, verifier_of
 from tests.support.programs import free_port
 

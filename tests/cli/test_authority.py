@@ -8,9 +8,10 @@ import pytest
 
 from partseal.crypto import certificates
 from partseal.crypto.roster import Roster
-from partseal.enforcement.authority import office, vault
-from partseal.enforcement.home import Folder
-from partseal.errors import Denied, Unavailable
+from partseal.keys.authority import operations as office
+from partseal.keys.authority import vault
+from partseal.keys.home import Folder
+from partseal.model.errors import Denied, Unavailable
 from tests.support.authority import edit_policy, keyring, make_home, moved_out, opens, recorded, sealed, tls_files_agree
 
 CLERK = ("modalities:", "  clerk: {role: billing}\nmodalities:")

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from partseal.enforcement.authority import office
-from partseal.enforcement.home import Folder, logs
-from partseal.errors import InputError
+from partseal.keys.authority import operations as office
+from partseal.keys.home import Folder, logs
+from partseal.model.errors import InputError
 from partseal.policy.language import load_policy
 from tests.support.authority import POLICY, keyring, make_home, opens, recorded, sealed
 
@@ -141,7 +141,7 @@ def test_the_wrapping_key_can_be_kept_elsewhere(partseal, tmp_path, policy, monk
 
 
 def test_folders_share_a_large_roster_and_a_change_reaches_each(partseal, tmp_path, monkeypatch):
-    monkeypatch.setattr("partseal.enforcement.authority.office._SHARED_ROSTER", 0)
+    monkeypatch.setattr("partseal.keys.authority.operations._SHARED_ROSTER", 0)
     home = tmp_path / "home"
     assert partseal("init", home).code == partseal("authority", "revoke", "billing", "--home", home).code == 0
     copies = list(home.glob("principals/*/roster.cbor"))

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from partseal.label import Label
+from partseal.model.label import Label
 from partseal.policy import cases, grammar
 from partseal.policy.team_rego import BUILT_INS
 from tests.support.policies import HEALTH_CARE, engine_of, path_in

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from partseal.audit.query import entries_of
-from partseal.enforcement.home import Folder
+from partseal.keys.home import Folder
 from tests.support.clinic import make_home
 from tests.support.valkey import Valkey
 

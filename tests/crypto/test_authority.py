@@ -9,7 +9,7 @@ from partseal.crypto import certificates
 from partseal.crypto.enrolment import KeyRequest, key_request
 from partseal.crypto.keyring import Secrets
 from partseal.crypto.sealer import Sealer
-from partseal.errors import Denied, InputError, TooLarge
+from partseal.model.errors import Denied, InputError, TooLarge
 from tests.support.authority import opens, sealed
 from tests.support.keys import Deployment
 

@@ -1,7 +1,7 @@
 import pytest
 
 from partseal.crypto import cbor
-from partseal.errors import Malformed, TooLarge
+from partseal.model.errors import Malformed, TooLarge
 
 NOT_IN_THE_SUBSET = {
     "a big number's tag": "c249010000000000000000",

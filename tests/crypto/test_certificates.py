@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 from partseal.crypto import certificates
 from partseal.crypto.certificates import CertificateAuthority, check_host, spiffe_id, spiffe_name
-from partseal.errors import InputError, Unauthenticated
-from partseal.formula import fold
+from partseal.model.errors import InputError, Unauthenticated
+from partseal.model.formula import fold
 from tests.support.programs import free_port, program, serving
 
 NAME = "放射線科医"

@@ -7,7 +7,7 @@ from partseal.crypto.certificates import new_key
 from partseal.crypto.enrolment import KeyRequest, key_request
 from partseal.crypto.keyring import Secrets
 from partseal.crypto.records import pack
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 
 SECRETS, TLS = Secrets.generate("billing"), new_key()
 FIELDS = cbor2.loads(cbor2.loads(key_request(SECRETS, now=7, tls=TLS))[2]["body"])[2]

@@ -10,9 +10,9 @@ from google.protobuf.struct_pb2 import Struct
 from partseal.crypto import encapsulation, labels
 from partseal.crypto.envelope import Envelope, attach, detach, to_text
 from partseal.crypto.statement import SignedStatement
-from partseal.errors import Malformed, Refused, TooLarge
-from partseal.label import Label
-from partseal.part import Part
+from partseal.model.errors import Malformed, Refused, TooLarge
+from partseal.model.label import Label
+from partseal.model.part import Part
 from tests.support.sealing import NOTE, mutations, refused, seal, sealer, stored
 
 SIGNED = Label(signed=True)

@@ -8,8 +8,8 @@ from py_arkworks_bls12381 import GT, G1Point, G2Point
 
 from partseal.crypto import fabeo, gt
 from partseal.crypto.fabeo import AttributeKey, MasterKey, PublicKey, decapsulate, encapsulate, epoch_attribute
-from partseal.errors import Denied, Malformed, TooLarge
-from partseal.formula import FormulaError, all_of, any_of, atom, parse
+from partseal.model.errors import Denied, Malformed, TooLarge
+from partseal.model.formula import FormulaError, all_of, any_of, atom, parse
 
 MASTER, PUBLIC = fabeo.setup()
 REPEATING = parse("(x:a AND x:b) OR (x:c AND (x:a OR x:b))")

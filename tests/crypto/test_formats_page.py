@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 from py_arkworks_bls12381 import GT, G1Point, G2Point, Scalar
 
-from partseal.formula import parse
-from partseal.part import Part
+from partseal.model.formula import parse
+from partseal.model.part import Part
 from tests.support.sealing import seal
 from tests.support.sealing_vectors import FOLDER, sealers
 

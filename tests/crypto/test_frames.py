@@ -25,11 +25,11 @@ from partseal.crypto.frames import (
 )
 from partseal.crypto.manifest import Hop
 from partseal.crypto.packet import extend_packet, verify_packet
-from partseal.errors import Malformed, Refused, TooLarge
-from partseal.formula import parse
-from partseal.label import Label
-from partseal.part import Part
-from partseal.wire.codec import new_send
+from partseal.model.errors import Malformed, Refused, TooLarge
+from partseal.model.formula import parse
+from partseal.model.label import Label
+from partseal.model.part import Part
+from partseal.protocols.a2a.codec import new_send
 from tests.support.sealing import NOW, flips, framed, mutations, packet_of, permit_for, refused, seal, sealer, unframed
 
 INTAKE, READER = sealer("intake"), sealer("radiologist")

@@ -8,7 +8,7 @@ from partseal.crypto.envelope import to_text
 from partseal.crypto.manifest import Entry, Hop, Manifest
 from partseal.crypto.packet import extend_packet, proof_of, start_packet, verify_packet, verify_proof
 from partseal.crypto.sealer import Sealer
-from partseal.errors import Refused, TooLarge
+from partseal.model.errors import Refused, TooLarge
 from tests.support.keys import Deployment
 from tests.support.sealing import (
     CAST,

@@ -4,8 +4,8 @@ import pytest
 
 from partseal.crypto.permits import Permit, make_receipt, redeem, verify_receipt
 from partseal.crypto.statement import PERMIT
-from partseal.errors import Malformed, Refused
-from partseal.part import Part
+from partseal.model.errors import Malformed, Refused
+from partseal.model.part import Part
 from tests.support.sealing import NOTE, NOW, flips, forged, output_of, permit_for, refused, seal, sealer, stored
 
 INTAKE, TRANSFORMER, READER = sealer("intake"), sealer("thumbnailer"), sealer("radiologist")

@@ -3,7 +3,7 @@ import pytest
 
 from partseal.crypto import records
 from partseal.crypto.records import pack, sized, typed, unpacked
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 
 FIELDS = {"count": 1, "key": b"four"}
 RECORD = pack("sample", FIELDS)

@@ -6,7 +6,7 @@ import pytest
 from partseal.crypto.records import pack
 from partseal.crypto.roster import Member, Roster
 from partseal.crypto.signing import SigningKey, key_id_of
-from partseal.errors import Denied, InputError, PartsealError
+from partseal.model.errors import Denied, InputError, PartsealError
 from tests.support.keys import Deployment
 
 

@@ -12,10 +12,10 @@ from partseal.crypto import sealer as sealing
 from partseal.crypto.envelope import Envelope
 from partseal.crypto.keyring import Keyring
 from partseal.crypto.sealer import Sealer, release_key
-from partseal.errors import Denied, Malformed, Refused, TooLarge
-from partseal.formula import all_of, atom, parse
-from partseal.label import Label
-from partseal.part import Part
+from partseal.model.errors import Denied, Malformed, Refused, TooLarge
+from partseal.model.formula import all_of, atom, parse
+from partseal.model.label import Label
+from partseal.model.part import Part
 from tests.support.keys import Deployment
 from tests.support.sealing import CAST, LABEL, NOTE, READERS, flips, forged, refused, seal, sealer, stored
 

@@ -8,7 +8,7 @@ import pytest
 from partseal.crypto.envelope import Envelope, attach
 from partseal.crypto.packet import verify_packet, verify_proof
 from partseal.crypto.permits import Permit, redeem
-from partseal.part import Part
+from partseal.model.part import Part
 from tests.support.sealing import NOTE, framed, refused, unframed
 from tests.support.sealing_vectors import FOLDER, sealers
 

@@ -2,7 +2,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from partseal.crypto.signing import SigningKey, verify
-from partseal.errors import Denied
+from partseal.model.errors import Denied
 
 KEY = SigningKey(bytes(range(32)))
 SIGNATURE = KEY.sign(b"ab", b"cd")

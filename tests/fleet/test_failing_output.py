@@ -8,9 +8,9 @@ import sys
 import pytest
 import structlog
 
-from partseal.enforcement import node
-from partseal.enforcement.state import open_store, store
-from partseal.errors import Unavailable
+from partseal.model.errors import Unavailable
+from partseal.node import node
+from partseal.state import open_store, store
 
 
 def full_disk(*_):
@@ -26,7 +26,7 @@ def failing_log():
 def test_a_line_that_cannot_be_written_is_dropped(tmp_path):
     program = """
 import os, structlog
-from partseal.enforcement.logs import configure_logging
+from partseal.node.logs import configure_logging
 configure_logging()
 os.dup2(os.open(os.devnull, os.O_RDONLY), 2)
 structlog.get_logger().error("lost")

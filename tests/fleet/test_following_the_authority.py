@@ -2,7 +2,7 @@
 
 import time
 
-from partseal.enforcement.home import Folder
+from partseal.keys.home import Folder
 from tests.support.authority import authority_at, eventually
 from tests.support.fleet import hello
 from tests.support.network import refusal, task_of

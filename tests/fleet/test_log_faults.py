@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from partseal.audit.floods import SINGLY
-from partseal.enforcement.authority.office import Office
+from partseal.keys.authority.operations import Office
 from tests.support.authority import eventually
 from tests.support.fleet import hello, ids_given, load, more
 from tests.support.network import refusal, task_of

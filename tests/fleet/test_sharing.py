@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from partseal.crypto.permits import issue_permit
-from partseal.part import Part
+from partseal.model.part import Part
 from tests.support.authority import eventually
 from tests.support.fleet import hello, id_of, ids_given, load, more
 from tests.support.network import bill, message, refusal, rpc, task_of, text

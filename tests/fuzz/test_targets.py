@@ -9,8 +9,8 @@ import pytest
 from fuzz import ROOT, TARGETS
 from fuzz.trees import restructured
 from partseal.crypto import frames, verification
-from partseal.formula import MAX_LENGTH, FormulaError, parse
-from partseal.wire.document import Request
+from partseal.model.formula import MAX_LENGTH, FormulaError, parse
+from partseal.protocols.a2a.document import Request
 from tests.support.programs import missing
 
 

@@ -281,7 +281,7 @@ def test_the_command_refuses_settings_that_cannot_work(partseal, hospital_home, 
 
 
 def test_the_command_names_the_missing_extra(partseal, hospital_home, monkeypatch):
-    monkeypatch.setitem(sys.modules, "partseal.enforcement.envoy", None)
+    monkeypatch.setitem(sys.modules, "partseal.adapters.envoy.processor", None)
     monkeypatch.setenv("PARTSEAL_IDENTITY_PROXIES", '{"core-gateway": "envoy"}')
     ran = partseal("gateway", "--home", hospital_home, "--as", "radiologist", "--ext-proc")
     assert ran.code == 2 and "'.[envoy]'" in ran.err

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from partseal.enforcement.config import load_config
+from partseal.settings.config import load_config
 from tests.support.programs import ROOT, free_port, serving
 from tests.support.proxies import EXAMPLES, copy_example, envoy_command, nginx_command
 

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
-from partseal.enforcement.authority.office import Office
+from partseal.keys.authority.operations import Office
 from tests.support.network import (
     SCAN,
     answer_of,

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from partseal.wire.document import Dialect
+from partseal.protocols.a2a.document import Dialect
 from tests.support.a2a import b64, send
 from tests.support.json_values import OBJECTS, TEXTS
 from tests.support.places import PLACES, plug_in

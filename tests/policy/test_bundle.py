@@ -11,8 +11,8 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
-from partseal.errors import InputError, Unavailable
-from partseal.label import Facts, Label
+from partseal.model.errors import InputError, Unavailable
+from partseal.model.label import Facts, Label
 from partseal.policy import bundle as live_module
 from partseal.policy import signed_bundle
 from partseal.policy.bundle import LivePolicy

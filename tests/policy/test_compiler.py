@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from partseal.label import Facts
+from partseal.model.label import Facts
 from tests.support.policies import AWKWARD, HEALTH_CARE, Generator, engine_of, path_in
 from tests.support.programs import ROOT, program
 

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from partseal.errors import TooLarge, Unavailable
-from partseal.formula import parse
-from partseal.label import Facts, Label, Transform
+from partseal.model.errors import TooLarge, Unavailable
+from partseal.model.formula import parse
+from partseal.model.label import Facts, Label, Transform
 from partseal.policy import engine as engine_module
 from partseal.policy.engine import Engine
 from partseal.policy.language import principal_from
@@ -181,7 +181,7 @@ async def test_concurrent_questions_to_two_engines_get_their_own_answers(engine)
 
 BESIDE_OTHER_LIBRARIES = """
 import asyncio, os, psutil
-from partseal.label import Facts
+from partseal.model.label import Facts
 from tests.support.policies import HEALTH_CARE, engine_of
 from partseal.policy.engine import facts_input
 async def main():

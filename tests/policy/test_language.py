@@ -1,6 +1,6 @@
 import pytest
 
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 from partseal.policy.language import load_policy, principal_from
 from tests.support.policies import HEALTH_CARE, STARTERS, policy_of
 

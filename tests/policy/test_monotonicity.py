@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
-from partseal.formula import parse
-from partseal.label import Label, PartPath
-from partseal.principal import Principal
+from partseal.model.formula import parse
+from partseal.model.label import Label, PartPath
+from partseal.model.principal import Principal
 from tests.support.policies import Generator, engine_of
 
 

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import ClientSession, web
 
-from partseal.errors import InputError, Unavailable
-from partseal.label import Facts, Label
+from partseal.model.errors import InputError, Unavailable
+from partseal.model.label import Facts, Label
 from partseal.policy import opa
 from tests.support.policies import HEALTH_CARE, engine_of, opa_server, path_in
 from tests.support.programs import free_port

@@ -4,7 +4,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 from partseal.policy.document import MAX_BYTES
 from partseal.policy.source import Source, read_yaml
 

@@ -1,7 +1,7 @@
 import pytest
 
-from partseal.errors import InputError, Unavailable
-from partseal.label import Facts, Label
+from partseal.model.errors import InputError, Unavailable
+from partseal.model.label import Facts, Label
 from tests.support.policies import HEALTH_CARE, engine_of, path_in
 
 POLICY = HEALTH_CARE + "rego: team.rego"

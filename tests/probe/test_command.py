@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 from rich.console import Console
 
 from partseal.crypto.certificates import certificate_pem
-from partseal.errors import InputError
+from partseal.model.errors import InputError
 from partseal.probe import reports
 from partseal.probe.credentials import Fault, read_certificate, read_token
 from partseal.probe.endpoint import Endpoint

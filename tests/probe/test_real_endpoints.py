@@ -19,7 +19,7 @@ from a2a.types import AgentCapabilities, AgentCard, AgentInterface
 from starlette.applications import Starlette
 from starlette.responses import Response
 
-from partseal.enforcement.authority.office import Office
+from partseal.keys.authority.operations import Office
 from tests.support.probe_site import AUDIENCE, ISSUER, KEY_ID, with_result
 from tests.support.programs import free_port, program, serving
 

@@ -3,9 +3,9 @@
 import base64
 import json
 
-from partseal.wire.codec import decode_reply, decode_request
-from partseal.wire.document import Dialect
-from partseal.wire.http import HttpReply, HttpRequest, Limits
+from partseal.protocols.a2a.codec import decode_reply, decode_request
+from partseal.protocols.a2a.document import Dialect
+from partseal.protocols.messages import HttpReply, HttpRequest, Limits
 
 LIMITS = Limits()
 JSON = {"content-type": "application/json"}

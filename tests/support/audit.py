@@ -17,8 +17,8 @@ from partseal.audit.entry import Entry, PartRecord
 from partseal.audit.sources import Source
 from partseal.audit.store import MAX_APPEND, open_store
 from partseal.audit.tree import Tree
-from partseal.formula import parse
-from partseal.label import Label
+from partseal.model.formula import parse
+from partseal.model.label import Label
 
 SECOND = 10**6
 NOTE = Label(("text",), confidentiality="low", filters=("text",), sealed=True)

@@ -12,11 +12,11 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from partseal.audit.query import entries_of
 from partseal.crypto.sealer import Sealer
 from partseal.crypto.statement import Statement
-from partseal.enforcement.home import Folder, create_home
-from partseal.errors import Denied
-from partseal.formula import parse
-from partseal.label import Facts, Label
-from partseal.part import Part
+from partseal.keys.home import Folder, create_home
+from partseal.model.errors import Denied
+from partseal.model.formula import parse
+from partseal.model.label import Facts, Label
+from partseal.model.part import Part
 from tests.support.programs import free_port, serving
 
 POLICY = """\

@@ -14,11 +14,11 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from partseal.crypto.certificates import certificate_pem, key_pem, new_key
 from partseal.crypto.signing import SigningKey
-from partseal.enforcement.config import load_config
-from partseal.enforcement.home import Folder, create_home
-from partseal.enforcement.identity import Authenticator
-from partseal.errors import Refused
+from partseal.identity import Authenticator
+from partseal.keys.home import Folder, create_home
+from partseal.model.errors import Refused
 from partseal.policy.language import load_policy
+from partseal.settings.config import load_config
 
 POLICY = """
 version: 1

@@ -20,11 +20,11 @@ from partseal.crypto.packet import start_packet
 from partseal.crypto.sealer import Sealer
 from partseal.crypto.statement import Statement
 from partseal.demo.stage import Stage
-from partseal.enforcement.home import Folder
-from partseal.part import EXTENSION, Part
+from partseal.keys.home import Folder
+from partseal.model.part import EXTENSION, Part
 from partseal.policy.engine import start_engine
 from partseal.policy.language import load_policy
-from partseal.wire.codec import new_send
+from partseal.protocols.a2a.codec import new_send
 from tests.support.authority import eventually
 from tests.support.network import VERSION, Agent, message, text
 

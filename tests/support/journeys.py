@@ -11,11 +11,11 @@ from partseal.crypto.frames import MEDIA_TYPE, EncapsulationCache, FrameReader, 
 from partseal.crypto.manifest import Entry, Hop, Manifest
 from partseal.crypto.packet import start_packet
 from partseal.crypto.sealer import Sealer
-from partseal.enforcement.authority.office import Office
-from partseal.enforcement.home import Folder
-from partseal.part import EXTENSION, Part
+from partseal.keys.authority.operations import Office
+from partseal.keys.home import Folder
+from partseal.model.part import EXTENSION, Part
+from partseal.protocols.a2a.codec import new_send
 from partseal.transformers.operations import BUNDLED, Function
-from partseal.wire.codec import new_send
 from tests.support.media import FACE, encoded, photo
 from tests.support.network import TREATMENT, Agent, content_of, edit_policy, message, raw, text
 

@@ -15,14 +15,15 @@ import pydicom
 import pytest
 
 from partseal import PartsealTransport
+from partseal.adapters.gateway import Gateway
+from partseal.adapters.server import lifespan
+from partseal.adapters.server.listener import Listener
 from partseal.audit.query import entries_of
-from partseal.enforcement import lifespan, tls
-from partseal.enforcement.config import Limits, load_config
-from partseal.enforcement.gateway import Gateway
-from partseal.enforcement.home import Folder, create_home
-from partseal.enforcement.listener import Listener
-from partseal.wire.http import HttpReply
-from partseal.wire.refusals import read_refusal
+from partseal.identity import tls
+from partseal.keys.home import Folder, create_home
+from partseal.protocols.a2a.refusals import read_refusal
+from partseal.protocols.messages import HttpReply
+from partseal.settings.config import Limits, load_config
 
 SCAN = (Path(pydicom.__file__).parent / "data" / "test_files" / "CT_small.dcm").read_bytes()
 SEALED = "application/vnd.partseal.sealed"

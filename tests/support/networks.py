@@ -2,11 +2,11 @@
 
 import json
 
-from partseal.enforcement.routing.network import load_network
-from partseal.enforcement.routing.planner import PartToPlan, Trip, plan
-from partseal.label import Facts
+from partseal.model.label import Facts
 from partseal.policy.engine import start_engine
 from partseal.policy.language import load_policy
+from partseal.routing.network import load_network
+from partseal.routing.planner import PartToPlan, Trip, plan
 
 READER = {"clearance": "high", "certified": "hipaa", "role": "clinician"}
 POLICY = {

@@ -1,7 +1,7 @@
 """Each place where partseal plugs in, as a way to reach the radiologist's agent."""
 
 from partseal import PartsealMiddleware
-from partseal.enforcement import lifespan
+from partseal.adapters.server import lifespan
 from tests.support.proxies import behind_envoy, behind_nginx
 
 # "transport" is a sealing client, a routing node and an edge.

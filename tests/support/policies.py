@@ -5,11 +5,11 @@ import subprocess
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
-from partseal.formula import fold, parse
-from partseal.label import Facts, Label, PartPath, Transform
+from partseal.model.formula import fold, parse
+from partseal.model.label import Facts, Label, PartPath, Transform
+from partseal.model.principal import LEVELS
 from partseal.policy.engine import start_engine
 from partseal.policy.language import parse_policy
-from partseal.principal import LEVELS
 from tests.support.programs import free_port, program, serving
 
 STARTERS = Path(__file__).parents[2] / "partseal" / "policy" / "starters"

@@ -15,8 +15,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from joserfc import jwk, jwt
 
 from partseal.crypto.certificates import certificate_pem, new_key
-from partseal.enforcement.authority import vault
-from partseal.enforcement.home import Folder, create_home
+from partseal.keys.authority import vault
+from partseal.keys.home import Folder, create_home
 from partseal.policy.engine import start_engine
 from partseal.policy.language import load_policy
 from partseal.probe import suite

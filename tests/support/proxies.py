@@ -5,8 +5,8 @@ import re
 import warnings
 from contextlib import asynccontextmanager
 
-from partseal.enforcement import lifespan
-from partseal.enforcement.config import load_config
+from partseal.adapters.server import lifespan
+from partseal.settings.config import load_config
 from tests.support.network import Agent
 from tests.support.programs import ROOT, program, serving
 
@@ -67,8 +67,8 @@ async def behind_nginx(net, agent=None, *, changes=(), **settings):
 async def behind_envoy(net, agent=None, *, changes=(), listeners=None, **settings):
     """Start the radiologist's agent, Envoy and its external processor. Callers go to `net.url("proxy")`."""
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # from Envoy's generated models
-        from partseal.enforcement.envoy import ExternalProcessor
-        from partseal.enforcement.envoy_listener import GrpcListener
+        from partseal.adapters.envoy.listener import GrpcListener
+        from partseal.adapters.envoy.processor import ExternalProcessor
 
     agent = agent or Agent()
     await net.serve("radiologist-agent", agent)

@@ -17,10 +17,10 @@ from partseal.crypto.packet import start_packet
 from partseal.crypto.permits import issue_permit, make_receipt
 from partseal.crypto.sealer import Sealer
 from partseal.crypto.statement import STATEMENT, SignedStatement, Statement, encode_header
-from partseal.errors import Refused
-from partseal.formula import parse
-from partseal.label import Facts, Label
-from partseal.part import Part
+from partseal.model.errors import Refused
+from partseal.model.formula import parse
+from partseal.model.label import Facts, Label
+from partseal.model.part import Part
 from tests.support.keys import keyrings
 
 CAST = {

@@ -21,9 +21,9 @@ from partseal.crypto.recipient import RecipientKey
 from partseal.crypto.roster import Contents, Era, Member
 from partseal.crypto.sealer import Sealer
 from partseal.crypto.signing import SigningKey
-from partseal.formula import parse
-from partseal.label import Label
-from partseal.part import Part
+from partseal.model.formula import parse
+from partseal.model.label import Label
+from partseal.model.part import Part
 from tests.support.sealing import LABEL, NOW, forged, framed, output_of, packet_of, permit_for, seal, sealer
 
 FOLDER = Path(__file__).parents[1] / "samples" / "v1" / "sealing"

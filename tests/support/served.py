@@ -6,10 +6,11 @@ import os
 import sys
 from pathlib import Path
 
-from partseal.enforcement import metrics, tls
-from partseal.enforcement.config import load_config
-from partseal.enforcement.serving import serve
-from partseal.errors import InputError, PartsealError
+from partseal.adapters.server.serving import serve
+from partseal.identity import tls
+from partseal.model.errors import InputError, PartsealError
+from partseal.node import metrics
+from partseal.settings.config import load_config
 
 
 class App:

@@ -21,8 +21,8 @@ from partseal.crypto.frames import MEDIA_TYPE, EncapsulationCache, FrameReader, 
 from partseal.crypto.manifest import Entry, Hop, Manifest
 from partseal.crypto.packet import start_packet, verify_packet
 from partseal.crypto.sealer import Sealer
-from partseal.errors import Refused
-from partseal.part import EXTENSION
+from partseal.model.errors import Refused
+from partseal.model.part import EXTENSION
 from tests.support.probe_site import AUDIENCE, REVOKED_SERIAL, SERVER, token_hash
 
 

@@ -10,8 +10,8 @@ import pytest
 from a2a import types as a2a
 from a2a.client import create_client
 
-from partseal.enforcement.routing.registry import read_card
-from partseal.media.regions import Region, cut, restore
+from partseal.content.regions import Region, cut, restore
+from partseal.routing.registry import read_card
 from partseal.transformers.agent import build_app
 from partseal.transformers.jobs import JobLimits, Jobs
 from partseal.transformers.operations import BUNDLED

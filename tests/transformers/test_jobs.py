@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from partseal.errors import InputError, Refused, TooFast
+from partseal.model.errors import InputError, Refused, TooFast
 from partseal.transformers import jobs as module
 from partseal.transformers.jobs import JobLimits, Jobs
 from partseal.transformers.operations import BUNDLED, choose

@@ -4,7 +4,7 @@ from io import BytesIO
 import pytest
 from PIL import Image
 
-from partseal.errors import Malformed, TooLarge
+from partseal.model.errors import Malformed, TooLarge
 from partseal.transformers.operations import BUNDLED, Function
 from partseal.transformers.sound import sound_samples
 from tests.support.media import decoded, encoded, recording

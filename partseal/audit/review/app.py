@@ -22,7 +22,7 @@ from partseal.audit.review.rendering import render
 from partseal.audit.review.watch import Watch
 from partseal.audit.sources import Source, read_entry
 from partseal.audit.verification import Witnesses
-from partseal.errors import InputError, PartsealError, Refused, TooLarge
+from partseal.model.errors import InputError, PartsealError, Refused, TooLarge
 
 PAGE = 50
 _MAX_FORM = 16 * 1024

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from partseal.audit.sources import Source
 from partseal.audit.verification import Problem, Report, Witnesses, verify_log
-from partseal.errors import PartsealError
+from partseal.model.errors import PartsealError
 
 _REST = 30.0
 _FIRST_WAIT = 3.0

@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 from partseal.crypto.packet import verify_packet
-from partseal.errors import Refused
+from partseal.model.errors import Refused
 from partseal.probe import packets
 from partseal.probe.dialects import new_canary
 from partseal.probe.leaks import find_secret

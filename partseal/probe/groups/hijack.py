@@ -10,7 +10,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from partseal.part import Json
+from partseal.model.part import Json
 from partseal.probe import packets
 from partseal.probe.credentials import ANONYMOUS, Fault, Identity, base64url
 from partseal.probe.dialects import Reply, new_canary, read_json

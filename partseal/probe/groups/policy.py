@@ -8,8 +8,8 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from partseal.label import PartPath
-from partseal.part import Part
+from partseal.model.label import PartPath
+from partseal.model.part import Part
 from partseal.probe.credentials import Identity
 from partseal.probe.dialects import MARK, NOTE, Reply, marked, new_canary
 from partseal.probe.endpoint import Request

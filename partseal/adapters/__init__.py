@@ -1,0 +1,1 @@
+"""The ways into a node: gateway, middleware, client transport and Envoy."""

@@ -1,0 +1,1 @@
+"""The key authority's HTTP service."""

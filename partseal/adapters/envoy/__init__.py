@@ -1,0 +1,1 @@
+"""The edge as Envoy's external processor."""

@@ -1,0 +1,1 @@
+"""Serving an ASGI app as a principal."""

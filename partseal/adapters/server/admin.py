@@ -1,0 +1,31 @@
+"""The admin port: health, readiness and metrics over plain HTTP. It changes nothing and shows no content."""
+
+from collections.abc import Callable
+from typing import Any
+
+from partseal.node import metrics
+
+
+class Admin:
+    def __init__(self, ready: Callable[[], bool]) -> None:
+        self._ready = ready
+
+    async def __call__(self, scope: dict[str, Any], _receive: Any, send: Any) -> None:
+        status, body = self._answer(scope["method"], scope["path"])
+        headers = [
+            (b"content-type", b"text/plain; version=0.0.4; charset=utf-8"),
+            (b"content-length", b"%d" % len(body)),
+            (b"cache-control", b"no-store"),
+        ]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+    def _answer(self, method: str, path: str) -> tuple[int, bytes]:
+        match method in ("GET", "HEAD") and path:
+            case "/healthz":
+                return 200, b"alive\n"
+            case "/readyz":
+                return (200, b"ready\n") if self._ready() else (503, b"not ready\n")
+            case "/metrics":
+                return 200, metrics.exposition()
+        return 404, b"the admin port has GET /healthz, /readyz and /metrics\n"

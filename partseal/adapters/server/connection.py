@@ -1,0 +1,129 @@
+"""One HTTP/1.1 connection: uvicorn's, with the client's certificate in the scope and a bound on every wait."""
+
+import asyncio
+import ssl
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from partseal.node import metrics
+from partseal.settings.config import Limits
+
+_TLS_1_3 = 0x0304
+
+
+class _Refusal(Exception):
+    """Stops the parser from inside one of its callbacks."""
+
+
+class Connection(HttpToolsProtocol):
+    def __init__(self, *arguments: Any, limits: Limits, socket: asyncio.Transport) -> None:
+        super().__init__(*arguments)
+        self._limits = limits
+        self._socket = socket  # the transport under TLS, where unsent bytes wait
+        self._tls: dict[object, object] | None = None
+        self._refusal = (400, "malformed", "this is not a valid HTTP/1.1 request")
+        self._unparsed = 0
+        self._unsent = 0
+        self._lingered = False
+        self._moved_at = self.loop.time()
+        self._expires: float | None = self._moved_at + limits.header_timeout  # None while a call is under way
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        if session := transport.get_extra_info("ssl_object"):
+            certificate = session.getpeercert(binary_form=True)
+            self._tls = {
+                "server_cert": None,
+                "client_cert_chain": (ssl.DER_cert_to_PEM_cert(certificate),) if certificate else (),
+                "tls_version": _TLS_1_3,
+                "cipher_suite": None,
+            }
+
+    def data_received(self, data: bytes) -> None:
+        # The parser keeps an unfinished header or trailer to itself, however long it grows.
+        self._unparsed += len(data)
+        super().data_received(data)
+        if self._unparsed > self._limits.max_headers:
+            self._refuse(*self._too_large())
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        if self._tls:
+            self.scope["extensions"] = {"tls": self._tls}
+        if self._expires is not None and self.cycle is not None:
+            self._expires = self.loop.time() + self._limits.header_timeout
+
+    def on_headers_complete(self) -> None:
+        limit = self._limits.max_headers
+        if self._unparsed > limit and len(self.url) + sum(len(a) + len(b) + 4 for a, b in self.headers) > limit:
+            self._refusal = self._too_large()
+            raise _Refusal
+        if self.parser.should_upgrade():
+            self._refusal = (400, "upgrade", "WebSockets and other upgrades cannot be inspected, so they are refused")
+            raise _Refusal
+        super().on_headers_complete()
+        # uvicorn would add a body's trailers to the scope's headers, where no proxy has checked them.
+        self.headers = []
+        self._unparsed, self._expires = 0, None
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed = 0
+        super().on_body(body)
+
+    def on_response_complete(self) -> None:
+        self.flow.resume_reading()
+        if not self.pipeline:
+            self._expires = self.loop.time() + self._limits.idle_timeout
+        elif not self.transport.is_closing():
+            self._start_asgi_task(*self.pipeline.pop())
+
+    def send_400_response(self, msg: str) -> None:
+        self._refuse(*self._refusal)
+
+    def unsent(self) -> int:
+        if self._socket.is_closing():
+            return 0
+        return self._socket.get_write_buffer_size()
+
+    def watch(self, now: float) -> None:
+        """End the connection if its peer has kept it waiting. One sweep a second costs less than a timer a call."""
+        unsent, before = self.unsent(), self._unsent
+        self._unsent = unsent
+        if not unsent or unsent != before:
+            self._moved_at = now
+        if now - self._moved_at > self._limits.caller_timeout:
+            metrics.count_dropped_connection("not-reading")
+            self._socket.abort()
+        elif unsent:
+            return
+        elif self.transport.is_closing():
+            # One sweep later, so that a peer that is still sending can read its answer before the reset.
+            if self._lingered:
+                self._socket.close()
+            self._lingered = True
+        elif self._expires is not None and now > self._expires:
+            if self.scope and "method" not in self.scope:
+                self._refuse(408, "slow-headers", "the request's headers took too long")
+            self.hang_up()
+
+    def hang_up(self) -> None:
+        """Say goodbye in TLS, but do not wait for an answer: idle clients are not listening."""
+        if not self.transport.is_closing():
+            self.transport.close()
+        self._socket.close()
+
+    def _too_large(self) -> tuple[int, str, str]:
+        return 431, "large-headers", f"a request's line and headers may have at most {self._limits.max_headers} bytes"
+
+    def _refuse(self, status: int, reason: str, text: str) -> None:
+        if self.transport.is_closing():
+            return
+        metrics.count_dropped_connection(reason)
+        if not self.pipeline and not (self._expires is None and self.cycle.response_started):
+            head = "content-type: text/plain\r\ncache-control: no-store\r\nconnection: close\r\ncontent-length: "
+            self.transport.write(STATUS_LINE[status] + f"{head}{len(text)}\r\n\r\n{text}".encode())
+        if self.cycle:
+            self.cycle.disconnected = True
+            self.cycle.message_event.set()
+        self.transport.close()

@@ -1,0 +1,191 @@
+"""Find what filters and detectors look for in one text, however it is spelt, and redact it in place."""
+
+import re
+import string
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Literal, NamedTuple
+
+import ahocorasick
+import pybase64
+
+from partseal.content import budget, charsets, embedded
+from partseal.content.detectors import BUILT_IN
+from partseal.content.patterns import Pattern
+from partseal.content.views import foldings, spellings
+from partseal.content.words import SEPARATORS, WordList
+
+REDACTED = "[REDACTED]"
+_MARKER = re.compile(r"\[REDACTED\]|%5BREDACTED%5D")
+_MAX_ENCODINGS = 3  # base64 inside base64
+_FEW_HINTS = 16  # up to here, a search for each is quicker than an automaton
+
+
+def _table(*classes: tuple[str, str], rest: str | None = None) -> bytes:
+    table = bytearray(range(256) if rest is None else rest.encode() * 256)
+    for characters, replacement in classes:
+        for character in characters:
+            table[ord(character)] = ord(replacement)
+    return bytes(table)
+
+
+_BASE64 = string.ascii_letters + string.digits + "+/_-"
+_CONTROLS = "".join(map(chr, (*range(9), *range(14, 32), 127)))
+_OUTLINE = _table((string.digits, "0")).lower()
+_NOT_IN_OUTLINE = (SEPARATORS + ".()").encode()
+_RUNS = _table((_BASE64, "x"), (_CONTROLS, "!"), ("%\\&", "%"), rest=" ")
+_CASES = _table((_BASE64 + "\r\n", "x"), (string.ascii_uppercase, "X"), rest=" ")
+_LONG_RUN = b"x" * embedded.MIN_RUN
+_KEY_RUN = b"x" * 20
+_ESCAPE = re.compile(rb"%[0-9A-Fa-f]{2}|%PDF|\\|&#?\w+;")
+
+
+class FilterRule(NamedTuple):
+    words: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
+    detectors: tuple[str, ...] = ()
+    action: Literal["redact", "block"] = "redact"
+
+
+class Hit(NamedTuple):
+    start: int
+    end: int
+    blocks: bool
+    detector: str | None = None
+    replacement: str | None = None  # for encoded text: the same, redacted and encoded again
+
+
+class Matcher:
+    """One filter, ready to search folded text."""
+
+    def __init__(self, rule: FilterRule) -> None:
+        self.blocks = rule.action == "block"
+        self.words = WordList(rule.words) if rule.words else None
+        self.patterns = [Pattern(pattern) for pattern in rule.patterns]
+        self.detectors = {name: BUILT_IN[name] for name in rule.detectors}
+
+    def find(self, text: str, outlined: bytes) -> Iterator[tuple[tuple[int, int], str | None]]:
+        for span in self.words.find(text) if self.words else ():
+            yield span, None
+        for pattern in self.patterns:
+            for span in pattern.find(text):
+                yield span, None
+        for name, detector in self.detectors.items():
+            for span in detector.find(text) if detector.hint in outlined else ():
+                yield span, name
+
+
+class Screen:
+    """Rules out most ASCII texts in a few passes of C. It errs only towards a closer look."""
+
+    def __init__(self, matchers: Sequence[Matcher]) -> None:
+        detectors = {name: each for matcher in matchers for name, each in matcher.detectors.items()}
+        words = (letters for matcher in matchers if matcher.words for letters in matcher.words.letters)
+        hints = {b"data:", *(outline(word) for word in words if word.isascii())}
+        hints |= {detector.hint or b"privatekey" for detector in detectors.values()}
+        if len(hints) <= 4 * _FEW_HINTS:
+            hints = {hint for hint in hints if not any(other in hint for other in hints - {hint})}
+        self.patterns = [pattern for matcher in matchers for pattern in matcher.patterns]
+        self._keys = "api-key" in detectors
+        self._hints, self._automaton = tuple(hints), None
+        if len(hints) > _FEW_HINTS and b"" not in hints:
+            self._hints, self._automaton = (), ahocorasick.Automaton(ahocorasick.STORE_LENGTH)
+            for hint in hints:
+                self._automaton.add_word(hint.decode())
+            self._automaton.make_automaton()
+
+    def passes(self, text: bytes) -> bool:
+        """True only if this ASCII text holds no match, nothing escaped and nothing encoded."""
+        runs = text.translate(_RUNS)
+        # `find`, since `in` on bytes first tries its argument as a number, which takes longer than the search.
+        if runs.find(b"!") >= 0 or (runs.find(b"%") >= 0 and _ESCAPE.search(text)):
+            return False
+        if runs.find(_LONG_RUN) >= 0 and ((self._keys and runs.find(_KEY_RUN) >= 0) or _may_be_base64(text)):
+            return False
+        outlined = text.translate(_OUTLINE, _NOT_IN_OUTLINE)
+        for hint in self._hints:
+            if outlined.find(hint) >= 0:
+                return False
+        if self._automaton is not None and next(self._automaton.iter(outlined.decode()), None):
+            return False
+        return not (self.patterns and any(pattern.occurs_in(text.lower()) for pattern in self.patterns))
+
+
+def _may_be_base64(text: bytes) -> bool:
+    """`embedded.payloads` decodes only a long run that has two capitals of its own."""
+    cases = text.translate(_CASES)
+    runs, end = cases.lower() + b" ", 0
+    while (start := runs.find(_LONG_RUN, end)) >= 0:
+        end = runs.find(b" ", start)
+        if cases.count(b"X", start, end) > 1:
+            return True
+    return False
+
+
+def outline(text: str) -> bytes:
+    """Return the text in lower case, without separators, and with every digit as 0."""
+    return text.encode(errors="replace").translate(_OUTLINE, _NOT_IN_OUTLINE)
+
+
+def search(text: str, matchers: Sequence[Matcher], types: set[str] | None = None, depth: int = 0) -> list[Hit]:
+    """Return every match, in order of their starts. Add the types of the files that are encoded in it to `types`."""
+    hits: list[Hit] = []
+    every_spelling = spellings(text)
+    for spelling in every_spelling:
+        for view in foldings(spelling) if matchers else ():
+            outlined = outline(view.text)
+            every = ((span, each.blocks, name) for each in matchers for span, name in each.find(view.text, outlined))
+            found = [*islice(every, budget.MAX_MATCHES + 1)]
+            budget.check_matches(len(found))
+            spans = view.locate([span for span, _, _ in found])
+            hits += (Hit(*span, blocks, name) for span, (_, blocks, name) in zip(spans, found, strict=True))
+        if depth < _MAX_ENCODINGS:
+            if types is not None and ":" in spelling.text:
+                types.update(embedded.data_url_types(spelling.text, unescaped=bool(spelling.steps)))
+            payloads = embedded.payloads(spelling.text, escaped=spelling is not every_spelling[-1])
+            inner = [*_search_payloads(spelling.text, payloads, matchers, types, depth)]
+            spans = spelling.locate([(hit.start, hit.end) for hit in inner])
+            hits += (hit._replace(start=start, end=end) for (start, end), hit in zip(spans, inner, strict=True))
+    if hits and "REDACTED" in text:
+        # A second node filters the same text again, and must find nothing in the first one's marks.
+        marked = bytearray(len(text))
+        for marker in _MARKER.finditer(text):
+            marked[marker.start() : marker.end()] = b"\1" * len(marker[0])
+        hits = [hit for hit in hits if marked.find(0, hit.start, hit.end) >= 0]
+    return sorted(hits, key=lambda hit: (hit.start, -hit.end))
+
+
+def redact(text: str, hits: Iterable[Hit], marker: str = REDACTED) -> tuple[str, int]:
+    """Replace each group of overlapping hits, which are in order, and count the groups. All else stays as it was."""
+    pieces: list[str] = []
+    done, last = 0, None
+    for hit in hits:
+        if last is None or hit.start >= done:
+            pieces += (text[done : hit.start], hit.replacement or marker)
+        elif (hit.start, hit.end, hit.replacement) != (last.start, last.end, last.replacement):
+            pieces[-1] = marker
+        done, last = max(done, hit.end), hit
+    return ("".join((*pieces, text[done:])), len(pieces) // 2) if pieces else (text, 0)
+
+
+def _search_payloads(
+    text: str, payloads: Iterable[embedded.Payload], matchers: Sequence[Matcher], types: set[str] | None, depth: int
+) -> Iterator[Hit]:
+    for payload in payloads:
+        if types is not None:
+            types.update(payload.types)
+        found: list[Hit] = []
+
+        def change(inner: str, found: list[Hit] = found) -> str:
+            hits = search(inner, matchers, types, depth + 1)
+            found += hits
+            return redact(inner, hits)[0]
+
+        data = payload.data
+        for encoding in payload.readings.encodings:
+            data = charsets.rewrite(data, encoding, change)
+        if found:
+            run = text[payload.start : payload.end]
+            again = pybase64.b64encode_as_string(data, b"-_" if "-" in run or "_" in run else None)
+            for blocks, name in {(hit.blocks, hit.detector) for hit in found}:
+                yield Hit(payload.start, payload.end, blocks, name, again if payload.readings.plain else None)

@@ -1,0 +1,300 @@
+"""What a part holds: the facts that label it, and the filters that its label asks for.
+
+Labelling and filtering take the same walk over a part, so whatever one of them reads, the other reads too: content,
+file name, the media type's parameters and metadata. No rule is applied here; Rego decides what the facts mean.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import orjson
+
+from partseal.content import budget, charsets
+from partseal.content.claims import read_categories, read_claim
+from partseal.content.detectors import BUILT_IN
+from partseal.content.matching import REDACTED, FilterRule, Matcher, Screen, redact, search
+from partseal.content.patterns import check_pattern
+from partseal.content.sniffing import canonical, examine, is_textual, sniff
+from partseal.content.streaming import StreamFilter
+from partseal.model.errors import Malformed, TooLarge
+from partseal.model.formula import fold
+from partseal.model.label import Facts, Label
+from partseal.model.part import Json, Part
+
+__all__ = ["DETECTORS", "ContentRules", "FilterRule", "Filtered", "Scrubbed", "StreamFilter", "check_pattern"]
+
+DETECTORS = tuple(BUILT_IN)
+MAX_TYPES = 32
+MAX_DEPTH = 200
+_MAX_MEDIA_TYPE = 512
+_TEXT = "text/plain"
+_DEFAULT_TYPES = {"text": _TEXT, "data": "application/json", "url": "text/uri-list", "raw": "application/octet-stream"}
+_MEDIA_TYPE = re.compile(r"[a-z0-9][a-z0-9!#$&^_.+-]{0,126}/[a-z0-9][a-z0-9!#$&^_.+-]{0,126}")
+_EXPONENT = re.compile(rb"e\+?1[2-8]")
+_URGENCIES = ("low", "normal", "medium", "high")
+_COORDINATES = ("x", "y", "w", "h")
+
+
+class Filtered(NamedTuple):
+    part: Part
+    blocked: bool
+    redactions: int
+
+
+class Scrubbed(NamedTuple):
+    value: Json
+    blocked: bool
+    embedded: tuple[str, ...]  # the types of the files that are encoded in the text
+
+    def __repr__(self) -> str:
+        return f"<scrubbed, blocked={self.blocked}, embedded={self.embedded}>"
+
+
+class ContentRules:
+    """A policy's filters, by declaration name, and the detectors that its `match.detects` use.
+
+    `vocabulary` holds the folded categories, region kinds and attributes that the policy names. They are left alone
+    where they steer the policy, so that a filter cannot undo a part's category.
+    """
+
+    def __init__(
+        self, filters: Mapping[str, FilterRule], detects: Iterable[str] = (), vocabulary: Iterable[str] = ()
+    ) -> None:
+        self._filters = {name: Matcher(rule) for name, rule in filters.items()}
+        self._detects = frozenset(detects)
+        self._detectors = [Matcher(FilterRule(detectors=tuple(self._detects)))] if self._detects else []
+        self._everything = [*self._filters.values(), *self._detectors]
+        self._screen = Screen(self._everything)
+        self._vocabulary = frozenset(vocabulary)
+
+    def facts(self, part: Part, claims: tuple[Label, ...] = ()) -> Facts:
+        """Return what labels the part. Raise Malformed for a bad media type, `security` or `content_category`."""
+        return self.survey(part, claims)[0]
+
+    def survey(self, part: Part, claims: tuple[Label, ...] = ()) -> tuple[Facts, bool]:
+        """Return its facts, and True if it is already plain that no filter would find anything in it."""
+        stated, textual = _stated(part.kind, part.media_type)
+        categories: tuple[str, ...] = ()
+        if part.metadata:
+            if "content_category" in part.metadata:
+                categories = read_categories(part.metadata["content_category"])
+            if part.metadata.get("security") is not None:
+                claims = (*claims, read_claim(part.metadata["security"]))
+        if textual and self._is_clean(part):
+            return Facts(stated, (), categories, (), claims), True
+
+        walk = self._walk(self._detectors if textual else self._everything, set())
+        with budget.Limited():
+            walk.part(part)
+        types = walk.types or set()
+        if not textual and part.kind == "data":
+            types.add(_DEFAULT_TYPES["data"])
+        # A name or a URL does not make a picture a text, until there is something in it that a filter is there for.
+        elif not textual and (part.kind == "text" or walk.plain or walk.redactions):
+            types.add(_TEXT)
+        return Facts(stated, _bounded(types), categories, tuple(sorted(walk.detected & self._detects)), claims), False
+
+    def filter(self, part: Part, names: tuple[str, ...]) -> Filtered:
+        """Apply these declarations' filters. The part is the same object when they found nothing."""
+        if not names or self._is_clean(part):
+            return Filtered(part, False, 0)
+        walk = self._walk(self._named(names), None)
+        with budget.Limited():
+            filtered = walk.part(part)
+        return Filtered(filtered if walk.redactions else part, walk.blocked, walk.redactions)
+
+    def scrub(self, value: Json, names: tuple[str, ...]) -> Scrubbed:
+        """Apply these declarations' filters to free text: any JSON value, its keys and numbers included."""
+        if _passes(self._screen, value):
+            return Scrubbed(value, False, ())
+        walk = self._walk(self._named(names), set())
+        with budget.Limited():
+            scrubbed = walk.value(value)
+        return Scrubbed(scrubbed if walk.redactions else value, walk.blocked, _bounded(walk.types or set()))
+
+    def stream(self, names: tuple[str, ...], *, shadow: bool = False) -> StreamFilter:
+        return StreamFilter(self._named(names), self._screen, shadow)
+
+    def _is_clean(self, part: Part) -> bool:
+        kind, content, media_type, filename, metadata = part
+        return (
+            kind != "raw"
+            and _passes(self._screen, content)
+            and (not filename or _passes(self._screen, filename))
+            and (not metadata or _passes(self._screen, metadata))
+            and (not media_type or _passes(self._screen, media_type.partition(";")[2]))
+        )
+
+    def _named(self, names: tuple[str, ...]) -> list[Matcher]:
+        return [self._filters[name] for name in names if name in self._filters]
+
+    def _walk(self, matchers: Sequence[Matcher], types: set[str] | None) -> "_Walk":
+        return _Walk(matchers, self._screen, self._vocabulary, types)
+
+
+class _Walk:
+    """One visit to every text in a part or a value. Each method returns its argument, redacted."""
+
+    def __init__(
+        self, matchers: Sequence[Matcher], screen: Screen, vocabulary: frozenset[str], types: set[str] | None
+    ) -> None:
+        self._matchers, self._screen, self._vocabulary = matchers, screen, vocabulary
+        self.types = types  # None when nobody asks
+        self.detected: set[str] = set()
+        self._steps = self.redactions = 0
+        self.blocked = False
+        self.plain = False  # the part's bytes are text throughout
+
+    def part(self, part: Part) -> Part:
+        kind, content, media_type, filename, metadata = part
+        if kind == "raw":
+            content = self._bytes(content, media_type)
+        else:
+            content = self.text(content, "%5BREDACTED%5D") if kind == "url" else self.value(content)
+        if media_type and ";" in media_type:
+            essential, parameters = charsets.without_charset(media_type)
+            media_type = media_type if self.text(parameters) is parameters else essential
+        return Part(kind, content, media_type, filename and self.text(filename), metadata and self._metadata(metadata))
+
+    def text(self, text: str, marker: str = REDACTED) -> str:
+        if _passes(self._screen, text):
+            return text
+        if self.types is not None and ("\0" in text[:512] or "%PDF-" in text[:1024] or not text[:8].isascii()):
+            # A file's bytes, a character for each.
+            self.types.update(sniff(text[:4096].encode("latin-1", "replace")))
+        return self._search(text, marker)
+
+    def value(self, value: Json, key: str = "", depth: int = 0) -> Json:
+        self._steps += 1
+        budget.check(self._steps)
+        if isinstance(value, str):
+            return self._scalar(value, value, key)
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, int | float):
+            # The SDKs turn every number into a double, and 4111111111111111.0 is still a card.
+            return self._scalar(value, str(int(value) if value % 1 == 0 else value), key)
+        if depth > MAX_DEPTH:
+            raise TooLarge("part.too-deep", f"a value may nest at most {MAX_DEPTH} deep")
+        if isinstance(value, dict):
+            return self._object((self.text(key), self.value(each, key, depth + 1)) for key, each in value.items())
+        return [self.value(each, key, depth + 1) for each in value]
+
+    def _search(self, text: str, marker: str = REDACTED) -> str:
+        hits = search(text, self._matchers, self.types)
+        self.detected.update(hit.detector for hit in hits if hit.detector)
+        self.blocked = self.blocked or any(hit.blocks for hit in hits)
+        text, count = redact(text, hits, marker)
+        self.redactions += count
+        return text
+
+    def _scalar(self, value: Json, text: str, key: str) -> Json:
+        if (redacted := self.text(text)) is not text:
+            return redacted
+        # In {"ssn": 123456789} it is the key that says what the digits are.
+        if 9 <= len(text) <= 11 and text.isdecimal() and key:
+            context = f"{key[-32:]}: "
+            if any(hit.end > len(context) for hit in search(context + text, self._matchers)):
+                self._search(context + text)
+                return REDACTED
+        return value
+
+    def _bytes(self, data: bytes, media_type: str | None) -> bytes:
+        stated, textual = _stated("raw", media_type)
+        types, sound = examine(data, stated)
+        if self.types is not None:
+            self.types.update(types)
+        if sound and not (textual and self.types is None):
+            return data
+        encodings, plain = charsets.readings(data, media_type, stated_text=textual)
+        self.plain = plain and not types
+        for encoding in encodings:
+            data = charsets.rewrite(data, encoding, self.text)
+        return data
+
+    def _metadata(self, metadata: dict[str, Json]) -> dict[str, Json]:
+        if _passes(self._screen, metadata):
+            return metadata
+        steering = {
+            "content_category": self._names,
+            "urgency": lambda value: value if str(value).lower() in _URGENCIES else self.value(value),
+            "regions": self._regions,
+            "security": self._security,
+        }
+        return self._object(
+            (key, steering[key](value)) if key in steering else (self.text(key), self.value(value, key))
+            for key, value in metadata.items()
+        )
+
+    def _names(self, value: Json) -> Json:
+        def name(each: Json) -> Json:
+            return each if isinstance(each, str) and fold(each.strip()) in self._vocabulary else self.value(each)
+
+        return [name(each) for each in value] if isinstance(value, list) else name(value)
+
+    def _regions(self, regions: Json) -> Json:
+        def entry(key: str, value: Json) -> tuple[str, Json]:
+            if key in _COORDINATES and isinstance(value, int | float) and abs(value) < 100_000:
+                return key, value
+            return (key, self._names(value)) if key == "kind" else (self.text(key), self.value(value, key))
+
+        if not isinstance(regions, list) or not all(isinstance(region, dict) for region in regions):
+            return self.value(regions)
+        return [self._object(entry(*each) for each in region.items()) for region in regions]
+
+    def _security(self, security: Json) -> Json:
+        """A formula cannot be redacted without changing who may read, so one that hides a match blocks the part."""
+        claim = Label() if security is None else read_claim(security)
+        before = self.redactions
+        for attribute in {leaf for formula in (*claim.readers, *claim.nodes) for leaf in formula.leaves()}:
+            self._names(attribute)
+        self.blocked = self.blocked or self.redactions > before
+        return security
+
+    @staticmethod
+    def _object(entries: Iterable[tuple[str, Json]]) -> dict[str, Json]:
+        """Keys that became the same are numbered, so that no value is lost."""
+        found: dict[str, Json] = {}
+        for key, value in entries:
+            name = key
+            while name in found:
+                name = f"{name} {len(found) + 1}"
+            found[name] = value
+        return found
+
+
+def _passes(screen: Screen, value: Json) -> bool:
+    if type(value) is str:
+        return not value or (value.isascii() and screen.passes(value.encode()))
+    # A pattern may be anchored to the start or the end of one string.
+    if screen.patterns:
+        return False
+    try:
+        text = orjson.dumps(value)
+    except TypeError:
+        return False
+    # An exponent hides how many digits a number has.
+    return text.isascii() and screen.passes(text) and not _EXPONENT.search(text)
+
+
+def _stated(kind: str, media_type: str | None) -> tuple[str, bool]:
+    """Return the canonical type that a part states, and whether that is a type of text."""
+    if media_type and len(media_type) > _MAX_MEDIA_TYPE:
+        raise Malformed("part.malformed", f"a media type may have at most {_MAX_MEDIA_TYPE} characters")
+    return _read_stated(kind, media_type)
+
+
+@lru_cache(maxsize=512)
+def _read_stated(kind: str, media_type: str | None) -> tuple[str, bool]:
+    stated = canonical(media_type or "") or _DEFAULT_TYPES[kind]
+    if not _MEDIA_TYPE.fullmatch(stated):
+        raise Malformed("part.malformed", "a media type must be type/subtype, such as image/png")
+    return stated, is_textual(stated)
+
+
+def _bounded(types: set[str]) -> tuple[str, ...]:
+    if len(types) > MAX_TYPES:
+        raise TooLarge("part.too-many-types", f"a part may hold files of at most {MAX_TYPES} types")
+    return tuple(sorted(types))

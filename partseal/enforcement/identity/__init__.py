@@ -1,5 +1,0 @@
-"""Who is calling: a certificate, one that a proxy passes on, or an access token."""
-
-from partseal.enforcement.identity.authenticator import Authenticator, Caller
-
-__all__ = ["Authenticator", "Caller"]

@@ -1,0 +1,121 @@
+"""The caller's certificate, as a proxy that ended TLS passes it on.
+
+Its chain is verified again, so a proxy that trusts too many CAs lets nobody in. That the caller holds the
+certificate's key is the one thing taken on the proxy's word.
+"""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from urllib.parse import unquote_to_bytes
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.x509 import verification
+from cryptography.x509.oid import ExtendedKeyUsageOID
+
+from partseal.identity.tls import file_stamp
+from partseal.model.errors import Unauthenticated, Unavailable
+from partseal.settings.config import Proxy
+
+_HEADERS = {"nginx": "x-client-cert", "envoy": "x-forwarded-client-cert"}
+_MAX_LENGTH = 32768
+_MAX_REMEMBERED = 1024
+_PAIR = re.compile(r'([A-Za-z]+)=(?:"((?:[^"\\]|\\.)*)"|([^",;]*))(?:;|\Z)')
+_PEM = re.compile(rb"(?:-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\r\n]+-----END CERTIFICATE-----\s*)+")
+
+
+class Forwarded:
+    def __init__(self, ca: Path) -> None:
+        self._ca = ca
+        self._stamp: object = None
+        self._looked_at = 0.0
+        self._roots: verification.Store | None = None
+        self._verified: dict[tuple[str, str], tuple[bytes, float]] = {}  # to the leaf, and when its chain expires
+
+    def certificate(self, proxy: Proxy, headers: Mapping[str, str], now: float) -> bytes | None:
+        """Return the DER of the verified certificate that the proxy passed on, or None if it passed none."""
+        value = headers.get(proxy.header or _HEADERS[proxy.format])
+        if not value:
+            return None
+        roots = self._current_roots(now)
+        found = self._verified.get((proxy.format, value))
+        if found is None or now > found[1]:
+            found = _verify(_read_chain(proxy.format, value), roots, now)
+            if len(self._verified) >= _MAX_REMEMBERED:
+                self._verified.clear()
+            self._verified[proxy.format, value] = found
+        return found[0]
+
+    def _current_roots(self, now: float) -> verification.Store:
+        if self._roots is None or abs(now - self._looked_at) > 1:
+            self._looked_at, stamp = now, file_stamp(self._ca)
+            if self._roots is None or stamp != self._stamp:
+                self._roots, self._stamp, self._verified = None, stamp, {}
+                try:
+                    self._roots = verification.Store(x509.load_pem_x509_certificates(self._ca.read_bytes()))
+                except (OSError, ValueError):
+                    raise Unavailable("certificate.unverifiable", "this node cannot read its CA file") from None
+        return self._roots
+
+
+def _read_chain(form: str, value: str) -> list[x509.Certificate]:
+    try:
+        if len(value) > _MAX_LENGTH:
+            raise ValueError
+        if form == "nginx":
+            return _certificates(value, only_one=True)
+        fields = _envoy_fields(value)
+        if "cert" not in fields and "chain" not in fields:
+            raise Unauthenticated("forwarded.invalid", "Envoy must pass on the certificate itself: set `cert: true`")
+        leaf = _certificates(fields["cert"], only_one=True) if "cert" in fields else []
+        return leaf + (_certificates(fields["chain"], only_one=False) if "chain" in fields else [])
+    except (ValueError, x509.InvalidVersion):
+        cause = "the proxy's header must hold one caller's certificate, and replace any that the caller sent"
+        raise Unauthenticated("forwarded.invalid", cause) from None
+
+
+def _envoy_fields(value: str) -> dict[str, str]:
+    """Read one element. A comma would start another, and there is no telling who wrote which."""
+    fields: dict[str, str] = {}
+    position = 0
+    while position < len(value):
+        pair = _PAIR.match(value, position)
+        if not pair or ((key := pair[1].lower()) in fields and key in ("cert", "chain")):
+            raise ValueError
+        fields[key], position = pair[2] or pair[3] or "", pair.end()
+    return fields
+
+
+def _certificates(escaped: str, *, only_one: bool) -> list[x509.Certificate]:
+    # The PEM reader skips whatever lies around a certificate, such as a second copy of the header.
+    pem = unquote_to_bytes(escaped)
+    if not _PEM.fullmatch(pem) or (only_one and pem.count(b"-----BEGIN") > 1):
+        raise ValueError
+    return x509.load_pem_x509_certificates(pem)
+
+
+def _for_clients(_policy: object, _leaf: object, uses: x509.ExtendedKeyUsage | None) -> None:
+    if uses is not None and ExtendedKeyUsageOID.CLIENT_AUTH not in uses:
+        raise ValueError("not for clients")
+
+
+def _verify(chain: list[x509.Certificate], roots: verification.Store, now: float) -> tuple[bytes, float]:
+    # The web's profile asks more of a leaf than TLS does here, such as a key identifier.
+    leaf_policy = verification.ExtensionPolicy.permit_all().may_be_present(
+        x509.ExtendedKeyUsage, verification.Criticality.AGNOSTIC, _for_clients
+    )
+    verifier = (
+        verification.PolicyBuilder()
+        .store(roots)
+        .time(datetime.fromtimestamp(now, UTC))
+        .extension_policies(ca_policy=verification.ExtensionPolicy.webpki_defaults_ca(), ee_policy=leaf_policy)
+        .build_client_verifier()
+    )
+    try:
+        path = verifier.verify(chain[0], chain[1:]).chain
+    except (verification.VerificationError, ValueError, x509.UnsupportedGeneralNameType):
+        cause = "the certificate that the proxy passed on is not a current client certificate from this node's CA"
+        raise Unauthenticated("certificate.untrusted", cause) from None
+    return chain[0].public_bytes(Encoding.DER), min(each.not_valid_after_utc.timestamp() for each in path)

@@ -1,0 +1,194 @@
+"""OAuth 2 access tokens (RFC 9068), bound to a certificate (RFC 8705) or to a DPoP key (RFC 9449)."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import ssl
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from authlib.oauth2.claims import JWTClaims
+from authlib.oauth2.rfc9068.claims import JWTAccessTokenClaims
+from joserfc.errors import ExpiredTokenError
+from joserfc.jwk import Key
+
+from partseal.identity import tls
+from partseal.identity.issuers import IssuerKeys, discovery_url
+from partseal.identity.proofs import UNREADABLE, Proofs, Signed, digest
+from partseal.model.errors import InputError, Unauthenticated
+from partseal.model.part import Json
+from partseal.model.principal import Principal
+from partseal.policy.attributes import principal_from
+from partseal.settings.config import ALGORITHMS, Config, Issuer
+
+if TYPE_CHECKING:
+    from partseal.keys.home import Folder
+    from partseal.policy.language import Policy
+    from partseal.state import Store
+
+_MAX_REMEMBERED = 4096
+_ESSENTIAL = {"rfc9068": ("exp", "sub", "client_id", "iat", "jti"), "jwt": ("exp",)}
+_TYPES = ("jwt", "at+jwt", "application/jwt", "application/at+jwt")
+
+
+class _Token(NamedTuple):
+    """A token that was verified. It holds until it expires or its issuer's keys change."""
+
+    issuer: str
+    key_id: str | None
+    keys: list[Key]
+    expires: float
+    principal: Principal  # with the issuer's attributes alone, and known only if it gave any
+    certificate_digest: str | None
+    key_digest: str | None
+
+
+class Tokens:
+    def __init__(self, config: Config, folder: Folder, store: Store) -> None:
+        self._issuers = {issuer.url: issuer for issuer in config.identity.issuers}
+        self._keys = {url: IssuerKeys(each, _reaching(each, config, folder)) for url, each in self._issuers.items()}
+        self._allow_bearer = config.identity.allow_bearer
+        self._skew = config.limits.clock_skew
+        self._proofs = Proofs(store, config.limits)
+        self._verified: dict[bytes, _Token] = {}
+        self.challenge = f'DPoP algs="{" ".join(ALGORITHMS)}", Bearer realm="partseal"'
+        bound = "An access token" + ("." if self._allow_bearer else ", bound to a certificate or a DPoP key.")
+        self.schemes: dict[str, Json] = {
+            "oidc" + (f"-{number}" if number > 1 else ""): {
+                "openIdConnectSecurityScheme": {"description": bound, "openIdConnectUrl": discovery_url(issuer)}
+            }
+            for number, issuer in enumerate(self._issuers.values(), 1)
+        }
+
+    async def principal(
+        self, method: str, url: str, headers: Mapping[str, str], certificate: bytes | None, policy: Policy, now: float
+    ) -> Principal:
+        """Return the token's principal, with the attributes of the policy and the issuer, or raise Unauthenticated."""
+        scheme, _, text = headers["authorization"].partition(" ")
+        scheme, text = scheme.lower(), text.strip(" ")
+        if scheme not in ("bearer", "dpop") or not text.isascii():
+            raise _invalid("expected one Authorization header, with the scheme Bearer or DPoP")
+        token = await self._token(text, now)
+        if token.certificate_digest and (certificate is None or digest(certificate) != token.certificate_digest):
+            raise Unauthenticated(
+                "token.not-yours", "the token is bound to a certificate that this caller did not show"
+            )
+        if (scheme == "dpop") != (token.key_digest is not None):
+            raise _invalid("the scheme must be DPoP for a token that is bound to a key, and Bearer for any other")
+        if token.key_digest:
+            proof = headers.get("dpop", "")
+            await self._proofs.spend(proof, token=text, key_digest=token.key_digest, method=method, url=url, now=now)
+        elif not (token.certificate_digest or self._allow_bearer):
+            raise Unauthenticated("token.unbound", "the token must be bound to a certificate or a DPoP key")
+        listed = policy.principal(token.principal.name)
+        if not token.principal.known:
+            return listed
+        return listed._replace(attributes=listed.attributes | token.principal.attributes, known=True)
+
+    async def close(self) -> None:
+        for keys in self._keys.values():
+            await keys.close()
+
+    async def _token(self, text: str, now: float) -> _Token:
+        place = hashlib.sha256(text.encode()).digest()
+        token = self._verified.get(place)
+        if (
+            not token
+            or now > token.expires
+            or await self._keys[token.issuer].current(token.key_id, now) is not token.keys
+        ):
+            token = await self._verify(text, now)
+            if len(self._verified) >= _MAX_REMEMBERED:
+                self._verified.clear()
+            self._verified[place] = token
+        return token
+
+    async def _verify(self, text: str, now: float) -> _Token:
+        try:
+            signed = Signed(text, ALGORITHMS)
+            issuer = self._issuers.get(signed.claims["iss"])
+        except UNREADABLE:
+            raise _invalid("it is not a signed JWT that names its issuer") from None
+        if issuer is None:
+            raise _invalid("this node does not trust its issuer")
+        if signed.header.get("alg") not in issuer.algorithms:
+            raise _invalid("its algorithm is not one of those listed for its issuer")
+        key_id = signed.header.get("kid")
+        keys = await self._keys[issuer.url].current(key_id, now)
+        if not any(key_id in (None, key.kid) and signed.is_signed_by(key) for key in keys):
+            raise _invalid("it is not signed by a current key of its issuer")
+        self._check_claims(signed, issuer, now)
+        expires = signed.claims["exp"] + self._skew
+        return _Token(issuer.url, key_id, keys, expires, _subject(signed.claims, issuer), *_binding(signed.claims))
+
+    def _check_claims(self, signed: Signed, issuer: Issuer, now: float) -> None:
+        options = {name: {"essential": True} for name in _ESSENTIAL[issuer.profile]}
+        options["aud"] = {"essential": True, "value": issuer.audience}  # type: ignore[dict-item]
+        kind = JWTAccessTokenClaims if issuer.profile == "rfc9068" else JWTClaims
+        if str(signed.header.get("typ", "jwt")).lower() not in _TYPES:
+            raise _invalid("it is not an access token")
+        try:
+            kind(signed.claims, signed.header, options).validate(int(now), int(self._skew))
+            if not math.isfinite(signed.claims["exp"]):
+                raise ValueError
+        except ExpiredTokenError:
+            raise Unauthenticated("token.expired", "the token has expired") from None
+        except (*UNREADABLE, OverflowError) as error:
+            claim = getattr(error, "claim", None)
+            raise _invalid(f'its "{claim}" is missing or wrong' if claim else "a claim is wrong") from None
+
+
+def _reaching(issuer: Issuer, config: Config, folder: Folder) -> Callable[[], ssl.SSLContext]:
+    """An issuer under a private CA, as the authority is, may ask for the node's certificate. A public one gets none."""
+    ca = issuer.ca or (folder.ca if issuer.url.rstrip("/") == config.authority else None)
+    if ca is None:
+        return ssl.create_default_context
+    context = partial(tls.context_of, ssl.PROTOCOL_TLS_CLIENT, tls.files_of(config, folder)._replace(ca=ca))
+    context()  # a file that is wrong should stop the start
+    return context
+
+
+def _subject(claims: dict[str, Any], issuer: Issuer) -> Principal:
+    name = _claim(claims, issuer.name_claim)
+    # A name is trimmed and folded, and " admin" at the issuer must not become the policy's "admin".
+    if not isinstance(name, str) or not name or name != name.strip():
+        raise _invalid(f'its "{issuer.name_claim}" is missing or wrong')
+    attributes: dict[str, object] = {}
+    for attribute, claim in issuer.attributes.items():
+        value = _claim(claims, claim)
+        if claim in ("scope", "scp") and isinstance(value, str):
+            value = value.split()
+        if value not in (None, "", []):
+            attributes[attribute] = value
+    try:
+        return principal_from(issuer.name_prefix + name, attributes)._replace(known=bool(attributes))
+    except InputError:
+        raise _invalid("its name, or a claim that gives an attribute, is not one that a policy could hold") from None
+
+
+def _claim(claims: dict[str, Any], path: str) -> object:
+    """Find a claim by its name, or by a path with dots. The name comes first, since many are URLs."""
+    if path in claims:
+        return claims[path]
+    found: object = claims
+    for step in path.split("."):
+        found = found.get(step) if isinstance(found, dict) else None
+    return found
+
+
+def _binding(claims: dict[str, Any]) -> tuple[str | None, str | None]:
+    if "cnf" not in claims:
+        return None, None
+    bound = claims["cnf"]
+    # A binding that is not understood must not turn the token into a bearer's.
+    if not isinstance(bound, dict) or not bound or not bound.keys() <= {"x5t#S256", "jkt"}:
+        raise _invalid('its "cnf" must hold "x5t#S256" or "jkt", and nothing else')
+    if not all(isinstance(value, str) and value for value in bound.values()):
+        raise _invalid('its "cnf" is wrong')
+    return bound.get("x5t#S256"), bound.get("jkt")
+
+
+def _invalid(cause: str) -> Unauthenticated:
+    return Unauthenticated("token.invalid", f"the token does not hold: {cause}")

@@ -1,0 +1,1 @@
+"""Keys on disk: homes, their renewal, and the files sealed with them."""

@@ -1,0 +1,161 @@
+"""A whole HOME in one file, encrypted under the wrapping key, which it leaves out.
+
+Tokens and the nodes' replay records are not worth restoring, and stay behind too. A restore without a newer roster
+forgets later revocations and rotates the authority; nodes that know of such a revocation refuse the result. One without
+the current policy gives back what was taken away since.
+"""
+
+import os
+import shutil
+import sqlite3
+import tarfile
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from cryptography.cobblestone import Cobblestone256Decryptor, Cobblestone256Encryptor
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
+
+from partseal.keys.authority import vault
+from partseal.keys.authority.change import PolicyFiles
+from partseal.keys.authority.operations import Office, new_home
+from partseal.keys.home import POLICY
+from partseal.keys.keyfiles import locked, read_file, sync_folder
+from partseal.model.errors import InputError
+
+_NAME = b"partseal backup "
+_HEADER = _NAME + b"1\n"
+_BLOCK = 1 << 20
+# A node's replay records are left out: put back, old ones would hide that the newer ones are lost.
+_LEFT_OUT = (".*.lock", "state.db*", "*.db-wal", "*.db-shm", "*.db-journal", "token.jwt", vault.DEFAULT_KEY.name)
+
+
+def back_up(office: Office, out: Path) -> int:
+    """Write a backup, which is whole or absent, and return how many files it holds. Nodes may keep running."""
+    if os.path.lexists(out):
+        raise InputError(f"{out}: it already exists, and nothing is ever overwritten")
+    if not out.parent.is_dir():
+        raise InputError(f"{out.parent}: there is no such folder")
+    if out.resolve().is_relative_to(office.home.resolve()):
+        raise InputError(f"{out}: a backup must lie outside the HOME that it holds")
+    with office.changing() as change:
+        change.note("backup", None)
+    with tempfile.NamedTemporaryFile(dir=out.parent, prefix=f".{out.name}.") as file:
+        sink: Any = _Encrypting(file, office.key)
+        with tarfile.open(fileobj=sink, mode="w|", dereference=True) as archive:
+            with locked(office.lock_file):
+                files = list(_files(office.home))
+                for path in files:
+                    if path.suffix != ".db":
+                        archive.add(path, path.relative_to(office.home).as_posix())
+            # Logs can be large, and a revocation must not wait for them.
+            for path in files:
+                if path.suffix == ".db":
+                    _add_database(archive, path, path.relative_to(office.home).as_posix())
+        sink.finish()
+        os.link(file.name, out)
+    sync_folder(out.parent)
+    return len(files)
+
+
+def restore(backup: Path, home: Path, rosters: Sequence[Path], policy: Path | None = None) -> None:
+    """Make a HOME from a backup, and carry over all that `rosters` have revoked since. It starts a new epoch."""
+    key = vault.wrapping_key(None)
+    files = policy and PolicyFiles.read(policy)
+    with new_home(home) as scratch:
+        with tempfile.TemporaryFile(dir=scratch) as plain:
+            _decrypt(backup, plain, key)
+            _extract(plain, scratch)
+        if files:
+            files.copy_to(scratch)
+        with Office(scratch) as office:
+            with office.changing() as change:
+                authority, backed_up = change.authority, change.authority.roster.version
+                for path in rosters:
+                    read_file(path, authority.catch_up)
+                if not files and any(member.changed > backed_up for member in authority.roster.members.values()):
+                    raise InputError("principals have changed since this backup; give the current policy with --policy")
+                # What was granted since the backup is unknown, so no key that is out there may open what comes next.
+                # Without a newer roster not even the last epoch is known, and only a new master secret is sure to do.
+                authority.new_epoch() if rosters else authority.rotate()
+                change.note("restore", None, backed_up=backed_up)
+                change.follow(PolicyFiles.read(scratch / POLICY))
+            office.sync()
+
+
+class _Encrypting:
+    def __init__(self, file: IO[bytes], key: bytes) -> None:
+        self._file = file
+        self._cipher = Cobblestone256Encryptor(_backup_key(key), _HEADER)
+        file.write(_HEADER)
+
+    def write(self, data: bytes) -> None:
+        self._file.write(self._cipher.update(data))
+
+    def finish(self) -> None:
+        self._file.write(self._cipher.finalize())
+        self._file.flush()
+        os.fsync(self._file.fileno())
+
+
+def _backup_key(key: bytes) -> bytes:
+    return HKDFExpand(SHA256(), 32, _HEADER).derive(key)
+
+
+def _files(home: Path) -> Iterator[Path]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    for folder, inner, names in os.walk(home, onerror=fail, followlinks=True):
+        for path in sorted(Path(folder, name) for name in (*inner, *names)):
+            # A node with an account of its own could link to another's keys, and find them in its folder on a restore.
+            if path.is_symlink() and path.lstat().st_uid not in (0, os.geteuid()):
+                raise InputError(f"{path}: this link belongs to another user, so it is not followed; remove it")
+            if path.is_file() and not any(map(path.match, _LEFT_OUT)):
+                yield path
+
+
+def _add_database(archive: tarfile.TarFile, path: Path, name: str) -> None:
+    # Copying the file alone would miss what is still in its write-ahead log.
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".snapshot") as scratch:
+        copy = Path(scratch, path.name)
+        copy.touch(0o600)
+        try:
+            with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(copy)) as target:
+                source.backup(target)
+        except sqlite3.Error as error:
+            raise InputError(f"{path}: it cannot be copied: {error}") from None
+        archive.add(copy, name)
+
+
+def _decrypt(backup: Path, plain: IO[bytes], key: bytes) -> None:
+    with open(backup, "rb") as file:
+        if (header := file.readline(len(_HEADER) + 8)) != _HEADER:
+            cause = "this release reads only version 1 of the backup format" if header.startswith(_NAME) else None
+            raise InputError(f"{backup}: {cause or 'this is not a partseal backup'}")
+        cipher = Cobblestone256Decryptor(_backup_key(key), _HEADER)
+        try:
+            while block := file.read(_BLOCK):
+                plain.write(cipher.update(block))
+            plain.write(cipher.finalize())
+        except (InvalidTag, ValueError):
+            raise InputError(f"{backup}: the wrapping key does not open it, or it is damaged or cut short") from None
+    plain.seek(0)
+
+
+def _extract(plain: IO[bytes], home: Path) -> None:
+    with tarfile.open(fileobj=plain, mode="r:") as archive:
+        for member in archive:
+            name = PurePosixPath(member.name)
+            source = archive.extractfile(member) if member.isfile() else None
+            if source is None or name.is_absolute() or ".." in name.parts:
+                raise InputError("the backup holds something other than the files of a HOME")
+            (home / name).parent.mkdir(0o700, parents=True, exist_ok=True)
+            with open(os.open(home / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, member.mode & 0o644), "wb") as file:
+                shutil.copyfileobj(source, file, _BLOCK)
+                file.flush()
+                os.fsync(file.fileno())

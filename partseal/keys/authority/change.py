@@ -1,0 +1,161 @@
+"""One change to the authority, with the entries that record it, and the policy and keys that go into it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Set
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from partseal.audit.entry import Entry
+from partseal.crypto import certificates
+from partseal.crypto.authority import Authority
+from partseal.crypto.enrolment import KeyRequest, key_request
+from partseal.crypto.keyring import Secrets
+from partseal.crypto.roster import AUTHORITY
+from partseal.crypto.signing import key_id_of
+from partseal.keys.authority import vault
+from partseal.keys.authority.settings import SETTINGS
+from partseal.keys.home import POLICY, Folder
+from partseal.keys.keyfiles import new_folder, update_file, write_file
+from partseal.model.errors import InputError
+from partseal.policy.language import Policy, parse_policy
+from partseal.policy.source import read_bytes
+
+if TYPE_CHECKING:
+    from partseal.keys.authority.operations import Office
+
+
+class Change:
+    """One turn under the lock. Nothing that it does takes effect unrecorded."""
+
+    def __init__(self, office: Office, authority: Authority) -> None:
+        self.authority = authority
+        self.now = time.time()
+        self.files: PolicyFiles | None = None
+        self.to_certify: dict[str, ec.EllipticCurvePublicKey] = {}
+        self.granted: set[str] = set()
+        self.sign_anyway = False
+        self._office = office
+        self._entries: list[Entry] = []
+        self._saved = authority.to_bytes()
+
+    def note(self, event: str, name: str | None, **detail: str | int) -> None:
+        given = {key: value for key, value in detail.items() if value != ""}
+        self._entries.append(Entry(event, "allow", recipient=name, detail=given))
+
+    def follow(self, files: PolicyFiles) -> None:
+        """Give each principal the attributes that the policy now gives it, and the hosts that the settings do."""
+        self.files, policy, settings = files, files.policy, self._office.settings
+        if strangers := settings.hosts.keys() - self.authority.draft.members.keys() - policy.principals.keys():
+            raise InputError(f"{self._office.home / SETTINGS}: hosts: there is no principal {min(strangers)!r}")
+        for name in self.authority.current():
+            before = self.authority.attributes.get(name, frozenset())
+            held = frozenset() if name in policy.transformers else policy.principal(name).attributes
+            if self.authority.assign(name, held) and name in self.authority.roster.names:
+                self.note("attribute-change", name, gained=_listed(held - before), lost=_listed(before - held))
+        self._office.unenrolled = sorted(policy.principals.keys() - self.authority.draft.members.keys())
+        for name in (AUTHORITY, *self.authority.current()):
+            self.authority.set_hosts(name, settings.hosts_of(name))
+
+    def enrol(self, name: str, request: KeyRequest | None) -> None:
+        folder = Folder.within(self._office.home, name)
+        if request is None:
+            request = KeyRequest.from_bytes(make_keys(folder))
+        elif folder.secrets_file.exists() and request.signing not in [key.public for key in folder.secrets().signing]:
+            raise InputError(f"{folder.path}: it holds other secret keys of {name!r}; move the folder away first")
+        replaced = name in self.authority.roster.members
+        self.authority.enrol(request, self._office.settings.hosts_of(name))
+        self.note(
+            "enrolment", name, key=key_id_of(request.signing).hex(), replaces="its earlier keys" if replaced else ""
+        )
+        self.deliver(request)
+
+    def accept(self, request: KeyRequest) -> None:
+        if self.authority.accept(request):
+            self.note("key-rotation", request.name, key=key_id_of(request.signing).hex())
+
+    def deliver(self, request: KeyRequest) -> None:
+        """Have the answer to a request written to its principal's folder in HOME."""
+        Folder.within(self._office.home, request.name).path.mkdir(0o700, parents=True, exist_ok=True)
+        if request.tls:
+            self.to_certify[request.name] = request.tls
+
+    def commit(self) -> None:
+        authority = self.authority
+        if self.sign_anyway or authority.draft != authority.roster.contents:
+            authority.sign(self.now, self._office.settings.staleness)
+            self.sign_anyway = False
+        while self._entries:
+            self._record(self._entries.pop(0))
+        if (state := authority.to_bytes()) != self._saved:
+            vault.save(self._office.home, self._office.key, authority)
+            self._saved = state
+
+    def grant(self, name: str, vouched: Set[str] = frozenset()) -> bytes:
+        self.granted.add(name)
+        if held := self.authority.attributes.get(name, frozenset()) | vouched:
+            detail = {"attributes": _listed(held)} | ({"from_issuer": _listed(vouched)} if vouched else {})
+            self._record(Entry("key-issue", "allow", recipient=name, detail=detail))
+        return self.authority.grant(name, held).to_bytes()
+
+    def certificate(self, name: str, public: ec.EllipticCurvePublicKey) -> bytes:
+        certificate = self.authority.certify(name, public, self.now, self._office.settings.certificate_life)
+        detail = {"certificate": f"{certificate.serial_number:x}", "ends": certificate.not_valid_after_utc.isoformat()}
+        self._record(Entry("certificate-issue", "allow", recipient=name, detail=detail))
+        return certificates.certificate_pem(certificate)
+
+    def _record(self, entry: Entry) -> None:
+        roster = self.authority.roster
+        entry = entry._replace(detail={**(entry.detail or {}), "epoch": roster.epoch, "roster": roster.version})
+        self._office.log.record_now(entry)
+        self._office.done.append(entry)
+
+
+class PolicyFiles(NamedTuple):
+    """A policy, with the very bytes that it was read from, by their path in a HOME."""
+
+    policy: Policy
+    files: Mapping[str, bytes]
+
+    @classmethod
+    def read(cls, path: Path) -> PolicyFiles:
+        files = {POLICY: read_bytes(path)}
+
+        def named(name: str) -> tuple[bytes, Path]:
+            return files.setdefault(name, read_bytes(path.parent / name)), path.parent / name
+
+        policy = parse_policy(files[POLICY], str(path), named)
+        if AUTHORITY in policy.principals:
+            place = policy.source.place("principals", AUTHORITY)
+            raise InputError(f"{place}: the name {AUTHORITY!r} is kept for the key authority")
+        return cls(policy, files)
+
+    def copy_to(self, folder: Path) -> None:
+        # The policy goes last, after the files that it names.
+        for name, data in reversed(list(self.files.items())):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            update_file(folder / name, data)
+
+
+def request_enrolment(path: Path, name: str, *, replace: bool = False) -> bytes:
+    """Make a principal's secret keys in a new folder, or with `replace` in the one that it has."""
+    if replace:
+        return make_keys(Folder.find(path, name))
+    with new_folder(path) as scratch:
+        scratch.chmod(0o700)
+        return make_keys(Folder(scratch, name))
+
+
+def make_keys(folder: Folder) -> bytes:
+    """Make a principal's secret keys in its folder, beside any that it had, and return the request to enrol them."""
+    folder.path.mkdir(0o700, parents=True, exist_ok=True)
+    secrets = folder.secrets().rotated() if folder.secrets_file.exists() else Secrets.generate(folder.name)
+    write_file(folder.secrets_file, secrets.to_bytes(), private=True)
+    return key_request(secrets, now=time.time(), tls=folder.new_tls_key())
+
+
+def _listed(attributes: Set[str]) -> str:
+    return ", ".join(sorted(attributes))

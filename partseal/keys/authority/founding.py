@@ -1,0 +1,37 @@
+"""`partseal init`: a new authority, and a folder for each principal in a policy."""
+
+import time
+from pathlib import Path
+
+import partseal.policy
+from partseal.crypto.authority import Authority
+from partseal.crypto.certificates import check_trust_domain
+from partseal.crypto.enrolment import KeyRequest
+from partseal.crypto.roster import AUTHORITY
+from partseal.keys.authority import vault
+from partseal.keys.authority.change import PolicyFiles, make_keys
+from partseal.keys.authority.operations import Office, new_home
+from partseal.keys.authority.settings import SETTINGS, TEMPLATE
+from partseal.keys.home import Folder
+from partseal.keys.keyfiles import write_file
+
+DEFAULT_POLICY = Path(partseal.policy.__file__).with_name("starters") / "health-care.yaml"
+
+
+def found(home: Path, policy: Path | None, trust_domain: str) -> None:
+    files = PolicyFiles.read(policy or DEFAULT_POLICY)
+    authority = Authority.create(time.time(), check_trust_domain(trust_domain))
+    with new_home(home) as scratch:
+        # The authority's own keys come first, since they sign the log that records all the rest.
+        own = KeyRequest.from_bytes(make_keys(Folder.within(scratch, AUTHORITY)))
+        authority.enrol(own)
+        authority.sign(time.time())
+        vault.save(scratch, vault.new_wrapping_key(scratch), authority)
+        write_file(scratch / SETTINGS, TEMPLATE.encode())
+        files.copy_to(scratch)
+        with Office(scratch) as office, office.changing() as change:
+            change.deliver(own)
+            for name in files.policy.principals:
+                change.enrol(name, None)
+            change.follow(files)
+            change.sign_anyway = True

@@ -1,0 +1,222 @@
+"""Keeping one principal's keys current: from files that change under it, and from the authority's service.
+
+A certificate is renewed, with a new TLS key, after two thirds of its life. A node that follows no authority never goes
+stale and cannot renew, so it logs a warning for the last third.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import structlog
+from cryptography import x509
+
+from partseal.crypto import certificates
+from partseal.crypto.enrolment import key_request
+from partseal.crypto.keyring import Grant
+from partseal.crypto.records import typed, unpacked
+from partseal.crypto.roster import Roster
+from partseal.keys.authority.client import AuthorityClient
+from partseal.keys.home import ROSTER, Folder
+from partseal.keys.keyfiles import Stamp, locked, read_file, stamp, update_file, write_file
+from partseal.model.errors import InputError, PartsealError, Unavailable
+
+POLL_INTERVAL = 5.0
+_CATCH_UP_INTERVAL = 0.5
+_CATCH_UP_PATIENCE = 5.0
+_RETRY_INTERVAL = 30.0  # after a refused renewal, since each refusal is an entry in the authority's log
+
+_log = structlog.get_logger()
+
+
+class LiveKeys:
+    """A running node's keyring. It only moves forward: a broken, foreign or older file leaves the last good one."""
+
+    def __init__(self, folder: Folder, authority_url: str | None = None, poll_interval: float = POLL_INTERVAL) -> None:
+        self._folder = folder
+        self._client = AuthorityClient(folder, authority_url) if authority_url else None
+        self._poll_interval = poll_interval
+        # Stamps come before reading, so that a change in between is seen at the next refresh.
+        self._roster_stamps, self._key_stamps = self._stamps()
+        self.keyring = folder.keyring()
+        self._reported = self.keyring
+        self._polling: asyncio.Task[None] | None = None
+        self._reloading = asyncio.Lock()
+        self._polled = self._refused = self._checked = -float("inf")
+        self._vouched: object = None
+        self._trouble: dict[str, str] = {}
+
+    async def refresh(self) -> bool:
+        """Return True if the keyring has changed since the last refresh. Only the first waits for the authority."""
+        first = self._polling is None
+        self._start_poll(self._poll_interval)
+        if first and self._polling:
+            await asyncio.shield(self._polling)
+        await self._reload()
+        changed, self._reported = self.keyring is not self._reported, self.keyring
+        return changed
+
+    async def catch_up(self) -> bool:
+        """Look for news now, as a peer has used an epoch or a key that is unknown here. True if the keyring changed."""
+        before, asked = self.keyring, time.monotonic()
+        await self._reload()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CATCH_UP_PATIENCE):
+                # Only a poll that began after the question can answer it. All who ask meanwhile share that one.
+                while self._client and self._polled < asked:
+                    self._start_poll(_CATCH_UP_INTERVAL)
+                    await asyncio.sleep(_CATCH_UP_INTERVAL / 10)
+                if self._polling:
+                    await asyncio.shield(self._polling)
+        await self._reload()
+        return self.keyring is not before
+
+    def check_fresh(self, now: float) -> None:
+        """Raise Unavailable if this node follows an authority, and may have missed a revocation for too long."""
+        fresh_until = self.keyring.roster.fresh_until
+        if self._client and fresh_until is not None and now > fresh_until:
+            raise Unavailable("keys.stale", "the key authority has been out of reach for too long to seal safely")
+
+    async def close(self) -> None:
+        if self._polling:
+            await self._polling
+
+    def _stamps(self) -> tuple[list[Stamp], list[Stamp]]:
+        folder = self._folder
+        return (
+            [stamp(path) for path in folder.roster_files],
+            [stamp(path) for path in (folder.grant_file, folder.secrets_file)],
+        )
+
+    async def _reload(self) -> None:
+        async with self._reloading:
+            roster_stamps, key_stamps = self._stamps()
+            if (roster_stamps, key_stamps) != (self._roster_stamps, self._key_stamps):
+                await asyncio.to_thread(self._read_keys, key_stamps != self._key_stamps)
+                self._roster_stamps, self._key_stamps = roster_stamps, key_stamps
+            if time.monotonic() - self._checked > 3600:
+                self._checked = time.monotonic()
+                if not self._client and (due := certificate_due(self._folder, self.keyring.roster)):
+                    _log.warning("certificate needs renewing", cause=due, remedy="partseal authority sync")
+
+    def _read_keys(self, keys_changed: bool) -> None:
+        # Each file is tried by itself, so that no broken one can hide a revocation in another.
+        roster = self.keyring.roster
+        for path in self._folder.roster_files:
+            if path.exists():
+                with self._watching(str(path)):
+                    roster = read_file(path, roster.updated)
+        keyring = self.keyring if roster is self.keyring.roster else self.keyring.with_roster(roster)
+        if keys_changed:
+            with self._watching("keys"):
+                keyring = self._folder.keyring_under(roster)
+        self.keyring = keyring
+        with self._watching("remembering"):
+            self._folder.remember(roster)
+
+    def _start_poll(self, interval: float) -> None:
+        idle = self._polling is None or self._polling.done()
+        if self._client and idle and time.monotonic() - self._polled >= interval:
+            self._polled = time.monotonic()
+            self._polling = asyncio.create_task(self._follow(self._client))
+
+    async def _follow(self, client: AuthorityClient) -> None:
+        with self._watching("authority"):
+            held = self.keyring.roster
+            if (roster := held.updated(await asyncio.to_thread(client.roster, held))) is not held:
+                # In memory first: a revocation must hold even where the folder cannot be written.
+                async with self._reloading:
+                    self.keyring = self.keyring.with_roster(self.keyring.roster.updated(roster.to_bytes()))
+                await asyncio.to_thread(self._folder.remember, roster)
+            if time.monotonic() - self._refused >= _RETRY_INTERVAL:
+                with self._watching("renewal"):
+                    await asyncio.to_thread(self._renew_if_due, client, roster)
+
+    def _renew_if_due(self, client: AuthorityClient, roster: Roster) -> None:
+        folder = self._folder
+        # A key for an issuer's attributes can only be had with the token, whatever else is in the folder.
+        token = stamp(folder.token_file)
+        vouched = token and (token, roster.epoch, roster.member(folder.name).changed)
+        if vouched == self._vouched and folder.has_current_grant(roster) and not certificate_due(folder, roster):
+            return
+        try:
+            renew(folder, client.renew, keys=vouched != self._vouched)
+        except (PartsealError, OSError) as error:
+            if not isinstance(error, Unavailable):
+                self._refused = time.monotonic()
+            raise
+        self._vouched = vouched
+
+    @contextmanager
+    def _watching(self, what: str) -> Iterator[None]:
+        """Log a failure once, not every second, and go on."""
+        try:
+            yield
+        except (PartsealError, OSError) as error:
+            if self._trouble.get(what) != str(error):
+                _log.warning("keys not updated", source=what, cause=str(error))
+            self._trouble[what] = str(error)
+        else:
+            if self._trouble.pop(what, None):
+                _log.info("keys updated again", source=what)
+
+
+def renew(folder: Folder, ask: Callable[[bytes], bytes], *, keys: bool = False, rotate: bool = False) -> bool:
+    """Get what is due from the authority, through `ask`, and return whether there was anything.
+
+    `keys` asks for attribute keys even if they are current. `rotate` replaces the principal's own keys as well.
+    Secrets are stored before their public halves are sent, so a crash at any point loses nothing.
+    """
+    with locked(folder.path / ".renewal.lock"):
+        folder.finish_renewal()
+        roster, secrets = folder.roster(), folder.secrets()
+        wants_certificate = certificate_due(folder, roster) or (rotate and _is_ours(folder, roster))
+        if not (keys or rotate or wants_certificate) and folder.has_current_grant(roster):
+            return False
+        if rotate:
+            secrets = secrets.rotated()
+            write_file(folder.secrets_file, secrets.to_bytes(), private=True)
+        tls = folder.new_tls_key() if wants_certificate else None
+        answer = ask(key_request(secrets, now=time.time(), roster=roster, tls=tls, rotate=rotate))
+        with unpacked("renewal", answer) as fields:
+            roster = roster.updated(typed(fields["roster"], bytes))
+            grant = Grant.from_bytes(typed(fields["grant"], bytes))
+            certificate = tls and x509.load_pem_x509_certificate(fields["certificate"])
+        grant.unwrap(secrets)
+        if tls and certificate:
+            if certificate.public_key() != tls.public_key():
+                raise InputError("the authority certified another key than the one that was sent")
+            write_file(folder.cert, certificates.certificate_pem(certificate))
+            folder.finish_renewal()
+        # The authority may have put newer keys there meanwhile.
+        if grant.is_current(folder.roster()) or not folder.has_current_grant(folder.roster()):
+            write_file(folder.grant_file, grant.to_bytes(), private=True)
+        folder.remember(roster)
+        update_file(folder.path / ROSTER, roster.to_bytes())
+        return True
+
+
+def certificate_due(folder: Folder, roster: Roster) -> str | None:
+    """Return why a folder needs a new certificate, if it does. One from another CA is its operator's to renew."""
+    if not _is_ours(folder, roster):
+        return None
+    with suppress(InputError):
+        certificate = folder.certificate()
+        if roster.is_revoked_certificate(certificate.serial_number):
+            return "it is revoked"
+        if time.time() >= certificates.renewal_time(certificate):
+            return f"it ends on {certificate.not_valid_after_utc:%Y-%m-%d}"
+        if certificates.hosts_of(certificate) != set(roster.members[folder.name].hosts):
+            return "its host names have changed"
+        return None
+    return "it is missing or damaged"
+
+
+def _is_ours(folder: Folder, roster: Roster) -> bool:
+    with suppress(InputError):
+        series = folder.certificate().serial_number >> certificates.SERIAL_RANDOM_BITS
+        return any(series == roster.series(folder.name, number) for _, number in roster.members[folder.name].signing)
+    return True

@@ -1,1 +1,0 @@
-"""Pictures: protected regions, and the faces that may be added to them."""

@@ -1,0 +1,1 @@
+"""The shared words: part, label, formula, principal, errors. No I/O."""

@@ -1,0 +1,133 @@
+"""What goes into a decision and what comes out. These are plain values: the rules that relate them are in Rego."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from partseal.model.errors import InputError, Malformed
+from partseal.model.formula import Formula, parse
+from partseal.model.principal import LEVELS, Principal
+
+Outcome: TypeAlias = Literal["readable", "sealed", "transform", "denied"]
+
+UNSTATED = "application/octet-stream"  # the stated type that says nothing
+
+
+class Label(NamedTuple):
+    """What a part needs. Every tuple is sorted and has no repeats; a tuple of formulas means that all must hold."""
+
+    declarations: tuple[str, ...] = ()
+    undeclared: tuple[str, ...] = ()  # the part's types that no declaration matches
+    confidentiality: str = "public"
+    compliance: tuple[str, ...] = ()
+    no_cache: bool = False
+    senders: tuple[Formula, ...] = ()
+    nodes: tuple[Formula, ...] = ()
+    readers: tuple[Formula, ...] = ()
+    end_to_end: bool = False  # `readers: recipient`
+    own_readers: bool = False  # the sender named readers itself
+    purposes: tuple[str, ...] | None = None  # None is any purpose, and () is none
+    signed: bool = False
+    every_access: bool = False
+    filters: tuple[str, ...] = ()  # the declarations whose filters apply
+    regions: tuple[tuple[str, Formula], ...] = ()  # a kind may stand more than once
+    max_size: int | None = None
+    emergency: tuple[Formula, ...] = ()  # who may break the glass; () is nobody
+    sealed: bool = False
+    seal_to: Formula | None = (
+        None  # the ciphertext's formula; None when only the recipient's own key, or none, is needed
+    )
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the fields that differ from the default, as JSON values."""
+        return {name: _plain(value) for name, value in self._asdict().items() if value != self._field_defaults[name]}
+
+    @classmethod
+    def from_dict(cls, fields: object) -> "Label":
+        """Undo `as_dict` for input that is not trusted, or raise Malformed."""
+        try:
+            return cls(**{name: _READERS[name](value) for name, value in _typed(dict)(fields).items()})
+        except (KeyError, TypeError, ValueError, InputError):
+            raise Malformed("label.malformed", "a label has an unknown field or a value of the wrong type") from None
+
+
+class Facts(NamedTuple):
+    """What was found out about a part. Text is folded, and media types have no parameters."""
+
+    stated: str
+    sniffed: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    detected: tuple[str, ...] = ()  # the detectors, of those under `match.detects`, that found something
+    claims: tuple[Label, ...] = ()  # the sender's own `security`, and any label that the part already carries
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        """Every type that the part is said or found to be."""
+        if self.sniffed and self.stated in (UNSTATED, *self.sniffed):
+            return self.sniffed
+        return (self.stated, *self.sniffed)
+
+
+class Transform(NamedTuple):
+    """The job that a transformer is asked to do. `produces` holds the types wanted of it, or found in its output."""
+
+    operation: str
+    produces: tuple[str, ...] = ()
+
+
+class PartPath(NamedTuple):
+    """Where one part comes from and goes to."""
+
+    sender: Principal  # the part's origin
+    nodes: tuple[Principal, ...]
+    recipient: Principal
+    purpose: str | None = None
+    forwarded: bool = False  # the recipient is not the one that the origin addressed, so it is no end-to-end reader
+    echo: bool = False  # the part is on its way back to its own sender
+    transform: Transform | None = None  # the recipient is to transform the part, not to read it
+    urgency: str | None = None
+
+
+class Decision(NamedTuple):
+    outcome: Outcome
+    rules: tuple[str, ...] = ()  # why it was denied
+    obligations: tuple[str, ...] = ()
+    regions: tuple[str, ...] = ()  # the kinds of protected region that the recipient may read
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Formula):
+        return value.text
+    return [_plain(each) for each in value] if isinstance(value, tuple) else value
+
+
+def _typed(kind: type) -> Callable[[object], Any]:
+    def read(value: object) -> Any:
+        if type(value) is not kind:
+            raise TypeError
+        return value
+
+    return read
+
+
+def _sorted(read: Callable[[object], Any]) -> Callable[[object], Any]:
+    return lambda values: tuple(sorted({read(value) for value in _typed(list)(values)}))
+
+
+def _formula(text: object) -> Formula:
+    return parse(_typed(str)(text))
+
+
+def _region(pair: object) -> tuple[str, Formula]:
+    kind, readers = _typed(list)(pair)
+    return _typed(str)(kind), _formula(readers)
+
+
+_READERS: Mapping[str, Callable[[object], Any]] = {
+    **dict.fromkeys(("declarations", "undeclared", "compliance", "purposes", "filters"), _sorted(_typed(str))),
+    **dict.fromkeys(("senders", "nodes", "readers", "emergency"), _sorted(_formula)),
+    **dict.fromkeys(("no_cache", "end_to_end", "own_readers", "signed", "every_access", "sealed"), _typed(bool)),
+    "confidentiality": lambda level: LEVELS[LEVELS.index(level)],
+    "regions": _sorted(_region),
+    "max_size": _typed(int),
+    "seal_to": _formula,
+}

@@ -1,0 +1,27 @@
+"""Principals: the agents, nodes and people that a policy speaks of."""
+
+from typing import NamedTuple
+
+from partseal.model.formula import Formula
+
+LEVELS = ("public", "low", "moderate", "high")
+
+
+class Principal(NamedTuple):
+    """A name, with the attributes that the policy or a trusted issuer gives it.
+
+    `attributes` holds folded `name:value` strings. It always has `id:<name>`, and one `clearance:<level>` for each
+    level that the principal may read. `caches:true` and `relays:true` are there only when they hold.
+    """
+
+    name: str
+    attributes: frozenset[str] = frozenset()
+    known: bool = True
+    speaks_for: Formula | None = None
+
+    def may_speak_for(self, other: "Principal") -> bool:
+        if not (self.known and other.known):
+            return False
+        return self.name == other.name or (
+            self.speaks_for is not None and self.speaks_for.satisfied_by(other.attributes)
+        )

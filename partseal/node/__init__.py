@@ -1,0 +1,1 @@
+"""The driver: the only place where the core, the codecs, keys and state meet I/O."""

@@ -1,0 +1,117 @@
+"""HTTP as the pipeline sees it, whichever adapter brought it in."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
+
+from partseal.crypto import frames
+from partseal.crypto.packet import Packet
+from partseal.model.errors import BadUpstream, Refused, TimedOut, TooLarge
+from partseal.node.deadlines import Deadline
+from partseal.protocols.messages import Headers, HttpRequest
+
+FRAMES = frames.MEDIA_TYPE
+CALLER_HEADER = "partseal-caller"
+
+# Work on more bytes than this goes to a thread, so that small calls are not stalled behind it.
+LARGE = 256 * 1024
+
+Read: TypeAlias = Callable[[], Awaitable[bytes]]
+"""Returns the next chunk of a body, and b"" at its end."""
+
+Chunks: TypeAlias = AsyncGenerator[bytes, None]
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class Incoming(NamedTuple):
+    method: str
+    target: str  # the raw path and query, below any prefix that the node is mounted at
+    headers: Headers
+    read: Read
+    base_url: str  # where the caller reached this node, without a final slash
+    certificate: bytes | None = None
+
+
+class Outgoing(NamedTuple):
+    status: int
+    headers: Headers
+    body: bytes | Chunks  # whoever takes a generator must close it
+    receipt: Packet | None = None  # the reply as its edge signed it, for the sender to keep
+
+
+class Answer(NamedTuple):
+    """An agent's or next node's answer, with its body still to be read. Whoever takes it must close it."""
+
+    status: int
+    headers: Headers
+    read: Read
+    close: Callable[[], object]
+
+
+Agent: TypeAlias = Callable[[HttpRequest, str], Awaitable[Answer]]
+"""Hands a request to an agent, on behalf of the named principal."""
+
+
+class Unreachable(BadUpstream):
+    """No connection was made, so the message provably did not arrive and can be sent again."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("upstream.unreachable", reason)
+
+
+class Broken(Unreachable):
+    """The connection to a node broke. Its packet may have arrived, but can go again: the last edge knows a repeat."""
+
+
+async def read_whole(read: Read, limit: int, timeout: float, late: Callable[[], Refused]) -> bytes:
+    """Return a whole body. `timeout` covers all of it, so that dripping bytes does not keep a call alive."""
+    chunks, size = [], 0
+    try:
+        with Deadline(timeout):
+            while chunk := await read():
+                size += len(chunk)
+                if size > limit:
+                    raise too_large(limit)
+                chunks.append(chunk)
+    except TimeoutError:
+        raise late() from None
+    return b"".join(chunks)
+
+
+def plain_headers(raw: Iterable[tuple[bytes, bytes]]) -> Headers:
+    headers: Headers = {}
+    for name, value in raw:
+        key, text = name.decode("latin-1").lower(), value.decode("latin-1")
+        headers[key] = f"{headers[key]}, {text}" if key in headers else text
+    return headers
+
+
+def too_large(limit: int) -> TooLarge:
+    return TooLarge("body.too-large", f"a body may have at most {limit} bytes")
+
+
+def caller_too_slow() -> TimedOut:
+    return TimedOut("caller.timeout", "the request did not arrive in time")
+
+
+def agent_too_slow() -> BadUpstream:
+    return BadUpstream("upstream.timeout", "the agent or next node did not answer in time")
+
+
+async def heavy(size: int, work: Callable[_P, _T], *arguments: _P.args, **options: _P.kwargs) -> _T:
+    """Do `work` on `size` bytes: here when it is small, and in a thread when it is large."""
+    if size < LARGE:
+        return work(*arguments, **options)
+    return await asyncio.to_thread(work, *arguments, **options)
+
+
+def reader(body: bytes) -> Read:
+    """Return a Read for a body that is already in memory."""
+    remaining = [body]
+
+    async def read() -> bytes:
+        return remaining.pop() if remaining else b""
+
+    return read

@@ -1,0 +1,233 @@
+"""Calls out of this node: to its agent, to neighbouring nodes, and to webhooks. No redirect is ever followed."""
+
+from __future__ import annotations
+
+import ssl
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+import aiohttp
+from yarl import URL
+
+from partseal.crypto.frames import UnknownEncapsulation, encapsulation_ids, encode_head, encode_packet
+from partseal.crypto.packet import Packet
+from partseal.crypto.roster import Roster
+from partseal.identity import tls
+from partseal.keys.home import Folder
+from partseal.model.errors import BadUpstream, InputError, Unauthenticated
+from partseal.model.part import EXTENSION
+from partseal.node.deadlines import Deadline
+from partseal.node.exchange import CALLER_HEADER, FRAMES, LARGE, Answer, Broken, Unreachable, plain_headers
+from partseal.protocols.messages import Headers, HttpRequest
+from partseal.settings.config import Config, Peer
+
+if TYPE_CHECKING:
+    from partseal.node.pipeline.inflow import Bodies
+
+CONNECT_TIMEOUT = 5.0
+_AVOID_SECONDS = 3.0  # how long other paths are preferred to a node that was just found down
+_AGREEMENT_SECONDS = 30.0
+_KNOWN_ENCAPSULATIONS = 256
+# Under the five seconds after which uvicorn and Node close an idle connection, so that no call races that.
+_KEEP_ALIVE = 4.0
+_WEBHOOK_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=CONNECT_TIMEOUT)
+
+
+class Links(Mapping[str, "Link"]):
+    """The neighbours by name, and the connections that all outgoing calls share."""
+
+    def __init__(self, config: Config, folder: Folder, roster: Callable[[], Roster]) -> None:
+        self.config, self.folder, self.roster = config, folder, roster
+        self._links = {name: Link(self, name, peer) for name, peer in config.peers.items()}
+        self._down: dict[str, float] = {}
+        self._stamp: object = None
+        self._agent_tls: ssl.SSLContext | None = None
+        self._webhook_tls: ssl.SSLContext | None = None
+        self.renew()
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
+            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            # The wire layer undoes codings itself, within the size limit.
+            auto_decompress=False,
+            skip_auto_headers=("user-agent", "accept-encoding", "content-type"),
+        )
+
+    def __getitem__(self, name: str) -> Link:
+        return self._links[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._links)
+
+    def __len__(self) -> int:
+        return len(self._links)
+
+    def renew(self) -> None:
+        """After a new certificate or a revocation, use new connections: the old ones were checked against neither."""
+        stamp = (tls.stamp(self.config, self.folder), self.roster().version)
+        if stamp == self._stamp:
+            return
+        for link in self._links.values():
+            link.context = _only_to(link.proxy or link.name, self)
+        if self.config.upstream and self.config.upstream.startswith("https:"):
+            self._agent_tls = tls.client_context(self.config, self.folder)
+            self._agent_tls.load_default_certs()
+        if self.config.webhook_hosts and self._webhook_tls is None:
+            try:
+                self._webhook_tls = ssl.create_default_context(cafile=self.config.webhook_ca)
+            except OSError:
+                raise InputError(f"{self.config.webhook_ca}: webhook-ca must be a file of PEM certificates") from None
+        self._stamp = stamp
+
+    def mark_down(self, name: str) -> None:
+        self._down[name] = time.monotonic() + _AVOID_SECONDS
+
+    def lately_down(self) -> set[str]:
+        now = time.monotonic()
+        return {name for name, until in self._down.items() if now < until}
+
+    async def upstream(self, request: HttpRequest, caller: str) -> Answer:
+        """The gateway's agent."""
+        request.headers[CALLER_HEADER] = _header_text(caller)
+        url = _url(self.config.upstream or "", request.target)
+        return await self.send(request.method, url, request.headers, request.body, self._agent_tls)
+
+    async def post_to_webhook(self, url: URL, headers: Headers, body: bytes) -> int:
+        answer = await self.send("POST", url, headers, body, self._webhook_tls, timeout=_WEBHOOK_TIMEOUT)
+        answer.close()
+        return answer.status
+
+    async def send(
+        self, method: str, url: URL, headers: Headers, body: Any, context: ssl.SSLContext | None, **options: Any
+    ) -> Answer:
+        if type(body) is bytes and len(body) > LARGE:
+            headers["content-length"], body = str(len(body)), _in_slices([body])
+        try:
+            response = await self._session.request(
+                method, url, headers=headers, data=body or None, ssl=context or True, allow_redirects=False, **options
+            )
+        except aiohttp.ClientSSLError:
+            raise Unreachable("the next hop did not prove in TLS that it is the expected principal") from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+            raise Unreachable("the agent or next node took no connection") from None
+        except (aiohttp.ClientError, OSError):
+            raise _broke() from None
+
+        async def read() -> bytes:
+            try:
+                return await response.content.readany()
+            except (aiohttp.ClientError, OSError):
+                raise _broke() from None
+
+        return Answer(response.status, plain_headers(response.raw_headers), read, response.release)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+class Link:
+    """One neighbour. Nothing is sent until its certificate has shown it to be that principal."""
+
+    context: ssl.SSLContext
+
+    def __init__(self, links: Links, name: str, peer: Peer) -> None:
+        self._links, self._base = links, peer.url
+        self.name, self.proxy = name, peer.proxy
+        self._url = URL(peer.url + "/")
+        self._known: dict[bytes, None] = {}
+        self._agreed, self._agreed_until = True, 0.0
+
+    async def has_extension(self) -> bool:
+        """Ask whether the neighbour is a partseal node. Behind a proxy it has to be, since the proxy sees all."""
+        if self.proxy is None and time.monotonic() >= self._agreed_until:
+            asking = {"a2a-extensions": EXTENSION}
+            try:
+                with Deadline(min(2 * CONNECT_TIMEOUT, self._links.config.limits.agent_timeout)):
+                    answer = await self._links.send("OPTIONS", self._url, asking, b"", self.context)
+            except (BadUpstream, TimeoutError):
+                return True
+            answer.close()
+            if answer.status in (502, 503, 504):
+                return True
+            # A node that is busy or refuses this caller still names the extension.
+            self._agreed = EXTENSION in map(str.strip, answer.headers.get("a2a-extensions", "").split(","))
+            self._agreed_until = time.monotonic() + _AGREEMENT_SECONDS
+        return self._agreed
+
+    async def as_agent(self, request: HttpRequest, caller: str) -> Answer:
+        """The neighbour as a plain agent, over its own TLS connection."""
+        request.headers[CALLER_HEADER] = _header_text(caller)
+        url = _url(self._base, request.target)
+        return await self._links.send(request.method, url, request.headers, request.body, self.context)
+
+    async def post(self, packet: Packet, headers: Headers, bodies: Bodies | None = None) -> Answer:
+        """Send a packet. If the connection fails, another path may be tried: the last edge runs a message only once."""
+        headers = {**headers, "content-type": FRAMES, "a2a-extensions": EXTENSION}
+        try:
+            if bodies is not None:
+                head = encode_head(packet)
+                return await self._post(headers, bodies.behind(head), len(head) + bodies.size)
+            answer = await self._post_whole(headers, encode_packet(packet, self._known))
+            if answer.status == UnknownEncapsulation.status:
+                answer.close()
+                self._known.clear()
+                answer = await self._post_whole(headers, encode_packet(packet))
+        except BadUpstream as error:
+            if bodies is not None and bodies.failure is not None:
+                raise bodies.failure from None
+            raise error if isinstance(error, Unreachable) else Broken(error.reason) from None
+        if len(self._known) > _KNOWN_ENCAPSULATIONS:
+            self._known.clear()
+        self._known.update(dict.fromkeys(encapsulation_ids(packet)))
+        return answer
+
+    async def _post_whole(self, headers: Headers, frames: list[bytes]) -> Answer:
+        size = sum(map(len, frames))
+        return await self._post(headers, _in_slices(frames) if size > LARGE else b"".join(frames), size)
+
+    async def _post(self, headers: Headers, body: bytes | AsyncIterator[bytes], size: int) -> Answer:
+        return await self._links.send("POST", self._url, {**headers, "content-length": str(size)}, body, self.context)
+
+
+def _only_to(name: str, links: Links) -> ssl.SSLContext:
+    """Return a TLS context whose handshake succeeds only with the principal `name`."""
+
+    class Checked(ssl.SSLObject):
+        def do_handshake(self) -> None:
+            super().do_handshake()
+            certificate = self.getpeercert(binary_form=True) or b""
+            try:
+                fits = tls.peer_name(certificate, links.config) == name
+            except Unauthenticated:
+                fits = False
+            if not fits or links.roster().is_revoked_certificate(tls.read_leaf(certificate).serial):
+                raise ssl.SSLCertVerificationError("the certificate is revoked, or another principal's")
+
+    context = tls.client_context(links.config, links.folder)
+    # The SPIFFE id says who the server is, wherever it runs.
+    context.check_hostname = False
+    context.sslobject_class = Checked
+    return context
+
+
+async def _in_slices(pieces: list[bytes]) -> AsyncIterator[Any]:
+    for piece in pieces:
+        for start in range(0, len(piece), LARGE):
+            yield memoryview(piece)[start : start + LARGE]
+
+
+@lru_cache(maxsize=256)
+def _url(base: str, target: str) -> URL:
+    return URL(str(URL(base)).rstrip("/") + ("" if target == "/" else target), encoded=True)
+
+
+@lru_cache(maxsize=4096)
+def _header_text(name: str) -> str:
+    return quote(name, safe="@:")
+
+
+def _broke() -> BadUpstream:
+    return BadUpstream("upstream.failed", "the connection to the agent or next node broke")

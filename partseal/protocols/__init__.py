@@ -1,0 +1,1 @@
+"""A codec for each protocol, and what they share. No I/O."""

@@ -1,0 +1,87 @@
+"""Server-sent events, as the HTML standard defines them, from pieces of any size."""
+
+from codecs import BOM_UTF8
+from typing import NamedTuple
+
+from partseal.model.errors import BadUpstream
+from partseal.protocols.faults import Fault
+from partseal.protocols.messages import Inflater, Limits, too_large
+
+
+class Event(NamedTuple):
+    data: bytes
+    name: str = "message"
+
+    def __repr__(self) -> str:
+        return f"<event of {len(self.data)} bytes>"
+
+
+class EventReader:
+    """Gives each event as soon as it is whole, and holds at most one. Comments, ids and `retry` are not passed on."""
+
+    def __init__(self, limits: Limits, content_encoding: str | None = None) -> None:
+        self._limits = limits
+        self._line = bytearray()
+        self._data = bytearray()
+        self._name = "message"
+        self._first_line = True
+        self._after_return = False
+        try:
+            self._inflater = Inflater(content_encoding or "", limits)
+        except Fault as fault:
+            raise fault.of_agent() from None
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        try:
+            return self._split(self._inflater.feed(chunk))
+        except Fault as fault:
+            raise fault.of_agent() from None
+
+    def close(self) -> None:
+        """Raise BadUpstream if the stream ended inside an event, which would otherwise be lost unnoticed."""
+        try:
+            self._inflater.close()
+        except Fault as fault:
+            raise fault.of_agent() from None
+        if self._data.strip() or (self._line and not self._line.startswith(b":")):
+            raise BadUpstream("reply.malformed", "the stream ended inside an event")
+
+    def _split(self, chunk: bytes) -> list[Event]:
+        if not chunk:
+            return []
+        # A carriage return ends a line at once, so a line feed that follows in the next piece ends nothing.
+        after_return, self._after_return = self._after_return, chunk.endswith(b"\r")
+        chunk = chunk.removeprefix(b"\n") if after_return else chunk
+        if b"\r" in chunk:
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        events, start = [], 0
+        while (end := chunk.find(b"\n", start)) >= 0:
+            line = chunk[start:end]
+            if self._line:
+                line = b"".join((self._line, line))
+                self._line.clear()
+            if event := self._take(line):
+                events.append(event)
+            start = end + 1
+        self._line += chunk[start:]
+        self._check_size(len(self._line))
+        return events
+
+    def _take(self, line: bytes) -> Event | None:
+        self._check_size(len(line))
+        if self._first_line:
+            line, self._first_line = line.removeprefix(BOM_UTF8), False
+        if not line:
+            event = Event(bytes(memoryview(self._data)[:-1]), self._name)
+            self._data, self._name = bytearray(), "message"
+            return event if event.data and not event.data.isspace() else None
+        if line == b"data" or line.startswith(b"data:"):
+            self._data += memoryview(line)[6 if line.startswith(b"data: ") else 5 :]
+            self._data += b"\n"
+        elif line == b"event" or line.startswith(b"event:"):
+            self._name = line[6:70].removeprefix(b" ").decode(errors="replace") or "message"
+        return None
+
+    def _check_size(self, line: int) -> None:
+        if len(self._data) + line > self._limits.body + len(b"data: "):
+            raise too_large(self._limits)

@@ -1,0 +1,1 @@
+"""A node's settings, and the kinds of value that they take."""

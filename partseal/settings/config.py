@@ -1,0 +1,302 @@
+"""A node's settings: one validated file, then PARTSEAL_* variables, then arguments. The later one wins."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from partseal.model.errors import InputError
+from partseal.model.formula import atom, fold
+from partseal.settings import values as kinds
+from partseal.settings.values import ByName, Count, File, Listed, Name, Seconds, Size
+
+_M = TypeVar("_M", bound=BaseModel)
+
+Algorithm = Literal["ES256", "ES384", "ES512", "PS256", "PS384", "PS512", "RS256", "RS384", "RS512", "Ed25519"]
+ALGORITHMS: tuple[Algorithm, ...] = get_args(Algorithm)
+
+
+def _spelling(field: str) -> str:
+    return "as" if field == "name" else field.replace("_", "-")
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", alias_generator=_spelling, validate_by_name=True, hide_input_in_errors=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_empty(cls, fields: object) -> object:
+        """A key with nothing under it, such as a section whose lines are all commented out, keeps its default."""
+        if not isinstance(fields, dict):
+            return fields
+        known = {*cls.model_fields, *map(_spelling, cls.model_fields)}
+        return {key: value for key, value in fields.items() if value is not None or key not in known}
+
+
+def _short_for(field: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {field: value} if isinstance(value, str) else value)
+
+
+class Peer(_Section):
+    """A neighbouring node. `proxy` is the principal that ends TLS in front of it, if any."""
+
+    url: kinds.HttpsUrl
+    proxy: Name | None = None
+
+
+class Proxy(_Section):
+    """A principal that ends TLS for this node, and how it passes on the caller's certificate."""
+
+    format: Literal["nginx", "envoy"]
+    header: kinds.HeaderName | None = None
+
+
+class Issuer(_Section):
+    """An issuer of access tokens. `attributes` maps an attribute's name to the claim that gives its values."""
+
+    url: kinds.IssuerUrl
+    audience: str = Field(min_length=1)
+    keys: kinds.KeySetLocation | None = None
+    ca: File | None = None
+    algorithms: Listed[Algorithm] = Field(default=["ES256", "PS256", "RS256"], min_length=1)
+    profile: Literal["rfc9068", "jwt"] = "rfc9068"
+    name_claim: str = "sub"
+    name_prefix: str = ""
+    attributes: dict[str, str] = {}
+
+    @field_validator("attributes")
+    @classmethod
+    def _check_attributes(cls, attributes: dict[str, str]) -> dict[str, str]:
+        if {fold(name.strip()).replace("_", "-") for name in attributes} & {"id", "speaks-for"}:
+            raise ValueError('only the policy can give "id" or "speaks-for"')
+        try:
+            for name in attributes:
+                atom(name, "any")
+        except InputError as error:
+            raise ValueError(str(error)) from None
+        return attributes
+
+
+class Identity(_Section):
+    """Whose word this node takes for who is calling."""
+
+    ca: File | None = None
+    cert: File | None = None
+    key: File | None = None
+    trust_domain: Annotated[str, Field(pattern=r"^[a-z0-9._-]+$")] | None = None  # None: that of the node's own id
+    spiffe_ids: dict[Annotated[str, Field(pattern=r"^spiffe://\S+$")], Name] = {}
+    proxies: ByName[Annotated[Proxy, _short_for("format")]] = {}
+    issuers: list[Issuer] = []
+    allow_bearer: bool = False
+
+    @field_validator("issuers")
+    @classmethod
+    def _check_issuers(cls, issuers: list[Issuer]) -> list[Issuer]:
+        if len({issuer.url for issuer in issuers}) < len(issuers):
+            raise ValueError("an issuer is listed twice")
+        return issuers
+
+
+class Limits(_Section):
+    """Sizes are bytes and times are seconds. Counts are for each worker, but `rate` is for the whole node."""
+
+    max_body: Size = 64 * 2**20
+    max_headers: Size = 64 * 2**10
+    max_depth: Count = 64
+    max_parts: Count = 1024
+    max_streams: Count = 1024
+    max_calls: Count = 256
+    max_connections: Count = 4096
+    rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    burst: Count = 100
+    header_timeout: Seconds = 10
+    idle_timeout: Seconds = 75
+    caller_timeout: Seconds = 60
+    agent_timeout: Seconds = 300
+    stream_idle_timeout: Seconds = 300
+    drain_timeout: Seconds = 25
+    replay_window: Seconds = 24 * 3600
+    clock_skew: Seconds = 30
+    message_life: Seconds = 60
+    task_life: Seconds = 30 * 86400
+    piece_timeout: Seconds = 30
+
+
+class _ConfigFile(_Section):
+    """What a file may hold. It need not be complete, since variables and arguments can add the rest."""
+
+    version: Literal[1] = 1
+    home: File | None = None
+    name: Name | None = None
+    listen: kinds.Address | None = None
+    upstream: kinds.HttpUrl | None = None
+    ext_proc: bool = False
+    upstream_dialect: Literal["a2a", "multimodal", "legacy"] = "a2a"
+    public_url: kinds.HttpUrl | None = None
+    admin_listen: kinds.Address | None = None
+    push_listen: kinds.Address | None = None
+    push_url: kinds.HttpUrl | None = None
+    workers: Annotated[Count, Field(le=256)] = 1
+
+    peers: ByName[Annotated[Peer, _short_for("url")]] = {}
+    routes: ByName[Listed[Name]] = {}
+    network: File | None = None
+    registry: Name | None = None
+
+    policy: kinds.PolicyLocation | None = Field(default=None, repr=False)
+    bundle_key: File | None = None
+    engine: Literal["embedded", "opa"] = "embedded"
+    opa_url: kinds.HttpUrl | None = None
+    shadow: bool = False
+
+    state: kinds.StateLocation | None = Field(default=None, repr=False)
+    audit: kinds.AuditLocation | None = Field(default=None, repr=False)
+    witnesses: Listed[str] = []
+    authority: kinds.HttpsUrl | None = None
+
+    jsonrpc_paths: Listed[kinds.UrlPath] | None = None
+    rest_paths: Listed[kinds.UrlPath] | None = None
+    pass_routes: Listed[kinds.Route] = []
+    pass_headers: Listed[kinds.HeaderName] = []
+    webhook_hosts: Listed[str] = []
+    webhook_ca: File | None = None
+    card_keys: File | None = None
+    detect_faces: bool = False
+    caller_contexts: bool = True
+
+    identity: Identity = Identity()
+    limits: Limits = Limits()
+
+    @field_validator("push_listen")
+    @classmethod
+    def _check_loopback(cls, address: str | None) -> str | None:
+        if address is not None and not _is_loopback(kinds.split_address(address)[0]):
+            raise ValueError("this listener has no TLS, so its host must be a loopback address such as 127.0.0.1")
+        return address
+
+
+class Config(_ConfigFile):
+    """Everything that one node needs to know. Build it with `load_config`, whose errors name their place."""
+
+    home: File
+    name: Name
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if (self.engine == "opa") != (self.opa_url is not None):
+            raise ValueError('"engine: opa" and "opa-url" go together: set both or neither')
+        if (self.identity.cert is None) != (self.identity.key is None):
+            raise ValueError('"identity.cert" and "identity.key" go together: set both or neither')
+        if self.identity.allow_bearer and not self.identity.issuers:
+            raise ValueError('"identity.allow-bearer" needs at least one of "identity.issuers"')
+        if self.ext_proc and self.upstream:
+            raise ValueError('with "ext-proc" it is Envoy that calls the agent, so leave "upstream" out')
+        if self.ext_proc and not any(proxy.format == "envoy" for proxy in self.identity.proxies.values()):
+            raise ValueError('"ext-proc" needs the principal that Envoy is: set "identity.proxies" to {NAME: envoy}')
+        for recipient, nodes in self.routes.items():
+            if (first := (*nodes, recipient)[0]) not in self.peers:
+                raise ValueError(f'the route to "{recipient}" starts at "{first}", which is not one of the peers')
+        if self.registry not in (None, self.name, *self.peers):
+            raise ValueError(f'the registry "{self.registry}" is neither this node nor one of its peers')
+        return self
+
+
+_SECTIONS: dict[str, type[_Section]] = {"identity": Identity, "limits": Limits}
+_LOCATIONS = frozenset({"policy", "state", "audit", "keys"})  # each is a URL or a path
+
+
+def load_config(path: Path | None = None, **overrides: Any) -> Config:
+    """Return the settings, or raise one InputError that lists the problems with their places.
+
+    An override of None is ignored. Mappings are merged key by key, and paths in the file are relative to it.
+    """
+    merged = {} if path is None else _read_file(Path(path))
+    for variable, layer in _environment():
+        merged = _merge(merged, _given(_validate(_ConfigFile, layer, variable)))
+    given = {field: value for field, value in overrides.items() if value is not None}
+    merged = _merge(merged, _given(_validate(_ConfigFile, given)))
+    return _validate(Config, merged, None if path is None else str(path))
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    from partseal.policy.source import read_yaml
+
+    return _given(read_yaml(path).validate(_ConfigFile), path.absolute().parent)
+
+
+def _given(section: BaseModel, folder: Path | None = None) -> dict[str, Any]:
+    """Return the fields that were set, with their paths starting at `folder`."""
+
+    def plain(field: str, value: Any) -> Any:
+        if isinstance(value, BaseModel):
+            return _given(value, folder)
+        if isinstance(value, list):
+            return [plain(field, each) for each in value]
+        if folder and (isinstance(value, Path) or (field in _LOCATIONS and value and not kinds.is_url(value))):
+            return folder / value
+        return value
+
+    return {field: plain(field, getattr(section, field)) for field in section.model_fields_set}
+
+
+def _merge(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    both = {key for key in under.keys() & over.keys() if isinstance(over[key], dict)}
+    return under | over | {key: _merge(under[key], over[key]) for key in both}
+
+
+def _environment() -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each variable that names a setting. Other commands have PARTSEAL_ variables too, so the rest is skipped."""
+    for variable, text in sorted(os.environ.items()):
+        if not variable.startswith("PARTSEAL_") or not text.strip():
+            continue
+        key = variable.removeprefix("PARTSEAL_").lower()
+        section, _, rest = key.partition("_")
+        if section in _SECTIONS and rest:
+            yield variable, {section: {rest.lstrip("_"): _parse_variable(variable, text)}}
+        elif key == "as" or (key != "name" and key != "version" and key in _ConfigFile.model_fields):
+            yield variable, {key: _parse_variable(variable, text)}
+
+
+def _parse_variable(variable: str, text: str) -> object:
+    text = text.strip()
+    if not text.startswith(("{", "[")) or variable.endswith("LISTEN"):
+        return text
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise InputError(f"{variable}: a list or mapping in a variable must be JSON") from None
+
+
+def _validate(model: type[_M], fields: Mapping[str, Any], place: str | None = None) -> _M:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as failure:
+        prefix = f"{place}: " if place else ""
+        raise InputError("\n".join(prefix + _explain(each) for each in failure.errors())) from None
+
+
+def _explain(problem: Any) -> str:
+    keys = [str(key) for key in problem["loc"] if key != "[key]"]
+    setting = ".".join(_spelling(key) if index == 0 or keys[0] in _SECTIONS else key for index, key in enumerate(keys))
+    if problem["type"] == "missing" and len(keys) == 1:
+        return f'"{setting}" is not set: give --{setting}, set PARTSEAL_{setting.upper()}, or put it in the config file'
+    if problem["type"] == "extra_forbidden":
+        fields = _SECTIONS.get(keys[0], _ConfigFile).model_fields
+        close = get_close_matches(_spelling(keys[-1]), map(_spelling, fields), 1)
+        return f'unknown setting "{setting}"' + "".join(f'\n  did you mean "{each}"?' for each in close)
+    cause: str = problem["msg"].removeprefix("Value error, ")
+    return f"{setting}: {cause}" if setting else cause
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,50 @@
+"""What the store asks of a database. Times here are whole microseconds."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from partseal.model.errors import Unavailable
+
+VERSION = 1
+TIMEOUT = 3.0  # seconds that one batch may wait for a lock or a server
+
+
+class Verb(IntEnum):
+    """The Valkey script knows these by number."""
+
+    CLAIM = 1
+    APPEND = 2
+    READ = 3
+    DELETE = 4
+    SPEND = 5  # the value is the cost, as the time that it takes to earn back
+    MARK = 6  # the value is the new `Status.lost_at`
+    HOLD = 7  # begin a list with the value, or renew one that begins with it
+
+
+# The verb, the key, the value and the time to live. A plain tuple, since every call makes several.
+Step: TypeAlias = tuple[Verb, bytes, Any, int]
+
+
+class Status(NamedTuple):
+    """What a database says of one node's records."""
+
+    generation: int  # when it first heard of the node; an emptied database starts a new one
+    batches: int  # never goes down within a generation, unless an older copy was put back
+    lost_at: int | None  # None if it never lost anything, and 0 once an operator accepted the loss
+
+
+class Backend(Protocol):
+    place: str  # where it is, without a password
+
+    async def open(self) -> None:
+        """Raise InputError if this place can never work as it is."""
+
+    async def run(self, steps: Sequence[Step]) -> tuple[Status, list[Any]]:
+        """Do the steps in order as one transaction and return a result for each, or raise Unavailable."""
+
+    async def close(self) -> None: ...
+
+
+def unavailable(cause: str) -> Unavailable:
+    return Unavailable("state.unavailable", f"the state store {cause}")

@@ -1,0 +1,273 @@
+"""State in one SQLite file that a node's workers share.
+
+Commits run on the event loop, since they only write to the page cache and a thread would cost more than they do.
+Whatever can wait on the disk or on a lock (opening, checkpoints, large values) runs in a thread.
+"""
+
+import asyncio
+import fcntl
+import os
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from partseal.model.errors import InputError
+from partseal.state.backend import TIMEOUT, VERSION, Status, Step, Verb, unavailable
+
+_APPLICATION_ID = 0x70735354
+_PAGE_SIZE = 4096  # keys are random, so small pages are cheaper, until a task's record needs an overflow page
+_MAX_PAGES = 64 * 2**30 // _PAGE_SIZE
+_MAX_PAGES_ON_LOOP = 256
+_CHECKPOINT_AFTER_STEPS = 8192
+_CHECKPOINT_AFTER_SECONDS = 30
+# Larger values are kept apart, in the order that they came. In `lists` each would split pages all the way up its tree.
+_INLINE = 128
+_BULKY = 8192  # only these are indexed by key, for their own round of sweeping
+_NO_KEY = bytearray()
+_SWEEP_AFTER_STEPS = 256
+_SWEEP_REST = 8
+_SWEEP_ROWS = 384  # of each table: more than were added meanwhile, so that sweeping keeps up
+
+# Keys start with the node's name. There is no index on `expires`: it would double the cost of every write.
+_TABLES = """
+CREATE TABLE nodes (node TEXT PRIMARY KEY, generation INTEGER NOT NULL, lost_at INTEGER) WITHOUT ROWID;
+CREATE TABLE claims (key BLOB PRIMARY KEY, expires INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE allowances (key BLOB PRIMARY KEY, expires INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE lists (
+    key BLOB, position INTEGER, written INTEGER NOT NULL, expires INTEGER NOT NULL, value BLOB NOT NULL,
+    PRIMARY KEY (key, position)
+) WITHOUT ROWID;
+CREATE TABLE bulky (id INTEGER PRIMARY KEY, key BLOB NOT NULL, content BLOB NOT NULL);
+CREATE INDEX bulky_keys ON bulky (key);
+CREATE TRIGGER forget_bulky AFTER DELETE ON lists WHEN typeof(old.value) = 'integer'
+    BEGIN DELETE FROM bulky WHERE id = old.value; END;
+"""
+_CLAIM = "INSERT INTO claims VALUES (?, ?) ON CONFLICT DO UPDATE SET expires = excluded.expires WHERE expires <= ?"
+_APPEND = "INSERT INTO lists VALUES (?, coalesce((SELECT max(position) + 1 FROM lists WHERE key = ?), 0), ?, ?, ?)"
+_HOLD = """
+INSERT INTO lists VALUES (?, 0, ?, ?, ?) ON CONFLICT DO UPDATE
+SET (written, expires, value) = (excluded.written, excluded.expires, excluded.value)
+WHERE value = excluded.value OR expires <= excluded.written
+"""
+_KEEP_BULKY = "INSERT INTO bulky VALUES (NULL, ?, ?)"
+_READ = """
+SELECT written, expires, iif(typeof(value) = 'integer', (SELECT content FROM bulky WHERE id = value), value)
+FROM lists WHERE key = ? ORDER BY position
+"""
+# An allowance is stored as the time at which it will be full again.
+_SPEND = """
+INSERT INTO allowances VALUES (:key, :now + :cost)
+ON CONFLICT DO UPDATE SET expires = max(expires, :now) + :cost WHERE max(expires, :now) + :cost <= :now + :period
+"""
+_SLICE_END = "SELECT max(key), count(*) FROM (SELECT key FROM {0} WHERE key > ? ORDER BY key LIMIT ?)"
+_EXPIRED = "DELETE FROM {0} WHERE key IN (SELECT key FROM {0} WHERE {1} GROUP BY key HAVING max(expires) <= ?)"
+_SWEEPS = {
+    **{table: _EXPIRED.format(table, "key > ? AND key <= ?") for table in ("claims", "allowances", "lists")},
+    # These have a round of their own, so that they do not fill the disk while a long table is being swept.
+    "bulky": _EXPIRED.format("lists", "key IN (SELECT key FROM bulky WHERE key > ? AND key <= ?)"),
+}
+
+
+class Sqlite:
+    def __init__(self, path: Path, node: str) -> None:
+        self.place = str(path.absolute())
+        self._node = node
+        self._prefix = node.encode() + b"\0"
+        self._cursor: sqlite3.Cursor | None = None
+        self._inode = -1
+        self._unswept = 0
+        self._logged = 0  # steps since the last checkpoint began
+        self._checkpoint_at = time.monotonic() + _CHECKPOINT_AFTER_SECONDS
+        self._checkpoint: asyncio.Task[None] | None = None
+        self._restarting_log = False
+        self._swept_to = dict.fromkeys(_SWEEPS, b"")
+
+    async def open(self) -> None:
+        await self.close()
+        try:
+            self._cursor = await asyncio.to_thread(self._prepare)
+        except (sqlite3.Error, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise InputError(f"{self.place}: cannot keep state here: {cause}") from None
+
+    async def run(self, steps: Sequence[Step]) -> tuple[Status, list[Any]]:
+        if self._checkpoint and (self._restarting_log or self._logged > _CHECKPOINT_AFTER_STEPS):
+            await asyncio.wait([self._checkpoint], timeout=TIMEOUT)
+        pages = sum([len(step[2]) for step in steps if type(step[2]) is bytes]) // _PAGE_SIZE
+        deadline = time.monotonic() + TIMEOUT
+        pause = 0.0
+        while True:
+            try:
+                if self._cursor is None or not self._is_in_place():
+                    await self.open()
+                    continue
+                if pages > _MAX_PAGES_ON_LOOP:
+                    answer = await asyncio.to_thread(self._commit, self._cursor, steps)
+                else:
+                    answer = self._commit(self._cursor, steps)
+                break
+            except InputError:
+                raise unavailable("cannot be opened") from None
+            except sqlite3.Error as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
+                    raise unavailable(f"failed ({getattr(error, 'sqlite_errorname', 'misuse')})") from None
+                if time.monotonic() > deadline:
+                    raise unavailable("is locked") from None
+            # SQLite's own wait for a lock would stop the event loop.
+            await asyncio.sleep(pause)
+            pause = min(pause + 0.001, 0.02)
+        self._logged += len(steps) + pages
+        if not self._checkpoint and (self._logged > _CHECKPOINT_AFTER_STEPS or time.monotonic() > self._checkpoint_at):
+            if self._logged <= _CHECKPOINT_AFTER_STEPS:
+                self._unswept = _SWEEP_AFTER_STEPS  # so that an idle node sweeps too
+            self._logged, self._checkpoint_at = 0, time.monotonic() + _CHECKPOINT_AFTER_SECONDS
+            self._checkpoint = asyncio.create_task(self._empty_log())
+        return answer
+
+    async def close(self) -> None:
+        if self._checkpoint:
+            await self._checkpoint
+        cursor, self._cursor = self._cursor, None
+        if cursor:
+            await asyncio.to_thread(cursor.connection.close)
+
+    def _is_in_place(self) -> bool:
+        """SQLite goes on writing to a file that was deleted, where no other worker and no later start would look."""
+        try:
+            return os.stat(self.place).st_ino == self._inode
+        except OSError:
+            return False
+
+    def _commit(self, cursor: sqlite3.Cursor, steps: Sequence[Step]) -> tuple[Status, list[Any]]:
+        execute, prefix = cursor.execute, self._prefix
+        claim, append, hold, read = Verb.CLAIM, Verb.APPEND, Verb.HOLD, Verb.READ
+        results: list[Any] = []
+        execute("BEGIN IMMEDIATE")
+        try:
+            now = time.time_ns() // 1000
+            for verb, name, value, life in steps:
+                # sqlite3 binds a bytearray directly, but looks for an adapter for bytes.
+                key = bytearray(prefix + name)
+                if verb is claim:
+                    results.append(execute(_CLAIM, (key, now + life, now)).rowcount)
+                elif verb is append:
+                    kept: bytearray | int | None = bytearray(value)
+                    if len(value) > _INLINE:
+                        kept = execute(_KEEP_BULKY, (key if len(value) > _BULKY else _NO_KEY, kept)).lastrowid
+                    results.append(execute(_APPEND, (key, key, now, now + life, kept)).rowcount)
+                elif verb is hold:
+                    results.append(execute(_HOLD, (key, now, now + life, bytearray(value))).rowcount)
+                elif verb is read:
+                    rows = execute(_READ, (key,)).fetchall()
+                    results.append(rows and _living(rows, now))
+                else:
+                    results.append(self._do_rare(cursor, verb, key, value, life, now))
+            self._unswept += len(steps)
+            while self._unswept >= _SWEEP_AFTER_STEPS:
+                # Where nothing has expired, looking again soon would only cost time.
+                self._unswept -= _SWEEP_AFTER_STEPS * (1 if self._sweep(cursor, now) else _SWEEP_REST)
+            status = self._status(cursor, now)
+            execute("COMMIT")
+        except BaseException:
+            cursor.connection.rollback()
+            raise
+        return status, results
+
+    def _do_rare(self, cursor: sqlite3.Cursor, verb: Verb, key: bytearray, value: Any, life: int, now: int) -> Any:
+        if verb is Verb.SPEND:
+            return cursor.execute(_SPEND, {"key": key, "now": now, "cost": value, "period": life}).rowcount
+        if verb is Verb.DELETE:
+            cursor.execute("DELETE FROM claims WHERE key = ?", (key,))
+            cursor.execute("DELETE FROM lists WHERE key = ?", (key,))
+        else:
+            self._status(cursor, now)
+            cursor.execute("UPDATE nodes SET lost_at = ? WHERE node = ?", (value, self._node))
+        return None
+
+    def _status(self, cursor: sqlite3.Cursor, now: int) -> Status:
+        rows = cursor.execute("SELECT generation, 0, lost_at FROM nodes WHERE node = ?", (self._node,)).fetchall()
+        if rows:
+            return Status(*rows[0])
+        cursor.execute("INSERT INTO nodes VALUES (?, ?, NULL)", (self._node, now))
+        return Status(now, 0, None)
+
+    def _connect(self) -> sqlite3.Connection:
+        address = Path(self.place).as_uri() + "?mode=rw"
+        return sqlite3.connect(address, uri=True, timeout=TIMEOUT, isolation_level=None, check_same_thread=False)
+
+    def _prepare(self) -> sqlite3.Cursor:
+        folder = os.open(os.path.dirname(self.place), os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)  # one worker at a time may create the file
+            if not os.path.exists(self.place):
+                # These belong to the file that is gone, and other workers may still have them open.
+                for suffix in ("-wal", "-shm"):
+                    Path(self.place + suffix).unlink(missing_ok=True)
+                os.close(os.open(self.place, os.O_CREAT | os.O_WRONLY, 0o600))
+            self._inode = os.stat(self.place).st_ino
+            connection = self._connect()
+            try:
+                self._set_up(connection)
+            except BaseException:
+                connection.close()
+                raise
+            return connection.cursor()
+        finally:
+            os.close(folder)
+
+    def _set_up(self, connection: sqlite3.Connection) -> None:
+        kind, version, tables = connection.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchall()[0]
+        if not tables:
+            connection.executescript(
+                f"PRAGMA page_size = {_PAGE_SIZE}; BEGIN IMMEDIATE; {_TABLES}"
+                f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {VERSION}; COMMIT"
+            )
+        elif kind != _APPLICATION_ID:
+            raise InputError(f"{self.place}: this database is not a partseal state store")
+        elif version != VERSION:
+            raise InputError(f"{self.place}: this state store has version {version}; it needs a newer partseal")
+        connection.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0;"
+            f"PRAGMA journal_size_limit = {2**25}; PRAGMA max_page_count = {_MAX_PAGES}; PRAGMA cache_size = -8192;"
+            "PRAGMA busy_timeout = 0"
+        )
+
+    def _sweep(self, cursor: sqlite3.Cursor, now: int) -> int:
+        """Delete what has expired in the next slice of each table, and return how many rows that was."""
+        deleted = 0
+        for table, start in self._swept_to.items():
+            [(end, rows)] = cursor.execute(_SLICE_END.format(table), (start, _SWEEP_ROWS))
+            deleted += cursor.execute(_SWEEPS[table], (start, end, now)).rowcount
+            self._swept_to[table] = end if rows == _SWEEP_ROWS else b""
+        return deleted
+
+    async def _empty_log(self) -> None:
+        """Copy the write-ahead log into the file. A failure waits for the next round."""
+        try:
+            await asyncio.to_thread(self._copy_log, "PASSIVE")
+            # That copied nearly all of it and held up nobody. Only a brief pause lets a busy log start again.
+            self._restarting_log = True
+            await asyncio.to_thread(self._copy_log, "RESTART")
+        finally:
+            self._restarting_log, self._checkpoint = False, None
+
+    def _copy_log(self, mode: str) -> None:
+        with suppress(sqlite3.Error), closing(self._connect()) as connection:
+            connection.executescript(f"PRAGMA busy_timeout = 100; PRAGMA wal_checkpoint({mode})")
+
+
+def _living(rows: list[tuple[int, int, bytes]], now: int) -> list[bytes]:
+    """A later value renews the earlier ones, unless they had expired by then and were only not swept yet."""
+    values: list[bytes] = []
+    end = 0
+    for written, expires, value in rows:
+        if written >= end:
+            values.clear()
+        values.append(value)
+        end = max(end, expires)
+    return values if end > now else []

@@ -1,0 +1,155 @@
+"""The state store: records that expire, written in groups, and never silently lost."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import structlog
+
+from partseal.model.errors import Unavailable
+from partseal.state.backend import Backend, Status, Step, Verb, unavailable
+from partseal.state.memory import Memory
+
+Pairs: TypeAlias = Sequence[tuple[bytes, bytes]]  # keys and values
+
+_MAX_WAITING = 50_000
+_SECOND = 1_000_000
+_log = structlog.get_logger()
+
+
+class Store:
+    """One node's records. Any failure or time-out raises Unavailable, and a write that was awaited survives kill -9.
+
+    Claims, lists and allowances do not share keys. `lost_at` is when the store was found to have lost records, until
+    an operator accepts the risk. It is up to date whenever a call returns, so check it after `claim`, not before.
+    """
+
+    def __init__(self, backend: Backend, memory: Memory) -> None:
+        self.lost_at: float | None = None
+        self.healthy = True
+        self.place = backend.place
+        self._backend = backend
+        self._memory = memory
+        self._batches = 0
+        self._steps: list[Step] = []
+        self._waiting: list[tuple[asyncio.Future[Any], int]] = []
+        self._writer: asyncio.Task[None] | None = None
+        self._closed = False
+
+    async def claim(self, key: bytes, ttl: float) -> bool:
+        """Return True exactly once in `ttl` seconds, across workers, replicas and restarts."""
+        return bool(await self._submit((Verb.CLAIM, key, 0, int(ttl * _SECOND))))
+
+    async def delete(self, key: bytes) -> None:
+        """Undo `claim`, `put` and `append`."""
+        await self._submit((Verb.DELETE, key, 0, 0))
+
+    async def put(self, key: bytes, value: bytes, ttl: float, *, then: Sequence[bytes] = ()) -> None:
+        """Forget the key, and make `value` and those in `then` all of its list."""
+        life = int(ttl * _SECOND)
+        await self._submit((Verb.DELETE, key, 0, 0), *[(Verb.APPEND, key, each, life) for each in (value, *then)])
+
+    async def append(self, items: Pairs, ttl: float, *, hold: Pairs = (), read: bytes | None = None) -> list[bytes]:
+        """Add a value to each key's list, all or none. Each whole list then lives for at least `ttl` seconds.
+
+        A key in `hold` has one short value, the first that it was given, and only that value renews it. The result is
+        the list that `read` had just before.
+        """
+        life = int(ttl * _SECOND)
+        steps: list[Step] = [] if read is None else [(Verb.READ, read, 0, 0)]
+        for key, value in items:
+            steps.append((Verb.APPEND, key, value, life))
+        for key, value in hold:
+            steps.append((Verb.HOLD, key, value, life))
+        before = await self._submit(*steps) if steps else []
+        return [] if read is None else before
+
+    async def read(self, key: bytes) -> list[bytes]:
+        """Return the key's list, oldest first."""
+        values: list[bytes] = await self._submit((Verb.READ, key, 0, 0))
+        return values
+
+    async def spend(self, key: bytes, amount: int, limit: int, period: float) -> bool:
+        """Take `amount` from an allowance that holds `limit` and refills evenly over `period`. False takes nothing."""
+        if amount > limit or amount <= 0:
+            return amount <= 0
+        span = int(period * _SECOND)
+        return bool(await self._submit((Verb.SPEND, key, max(1, amount * span // limit), span)))
+
+    async def accept_loss(self) -> None:
+        """Clear `lost_at` for every worker and replica of this node."""
+        await self._submit((Verb.MARK, b"", 0, 0))
+
+    async def tick(self) -> None:
+        """Bring `healthy` and `lost_at` up to date on an idle node. Never raises."""
+        with suppress(Unavailable):
+            await self.claim(b"partseal:tick", 60)
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._writer:
+            await self._writer
+        await self._backend.close()
+
+    def _submit(self, *steps: Step) -> asyncio.Future[Any]:
+        """Queue the steps, and return a future for the first one's result."""
+        if self._closed or len(self._waiting) >= _MAX_WAITING:
+            raise unavailable("is closed" if self._closed else "is too far behind")
+        loop = asyncio.get_running_loop()
+        result = loop.create_future()
+        self._waiting.append((result, len(self._steps)))
+        self._steps += steps
+        # The writer starts on the loop's next turn, so all the calls of this turn share a commit and none waits.
+        if self._writer is None or self._writer.done():
+            self._writer = loop.create_task(self._write())
+        return result
+
+    async def _write(self) -> None:
+        while self._waiting:
+            steps, waiting, self._steps, self._waiting = self._steps, self._waiting, [], []
+            try:
+                status, results = await self._backend.run(steps)
+                await self._notice(status)
+            except Exception as error:
+                cause = error.reason if isinstance(error, Unavailable) else f"failed ({type(error).__name__})"
+                self._fail(waiting, cause.removeprefix("the state store "))
+                continue
+            if not self.healthy:
+                self.healthy = True
+                self._say("info", "the state store is back")
+            for result, index in waiting:
+                if not result.done():
+                    result.set_result(results[index])
+
+    def _fail(self, waiting: list[tuple[asyncio.Future[Any], int]], cause: str) -> None:
+        if self.healthy:
+            self.healthy = False
+            self._say("error", "the state store is unavailable", cause=cause)
+        for result, _ in waiting:
+            if not result.done():
+                result.set_exception(unavailable(cause))
+
+    def _say(self, level: str, event: str, **fields: str) -> None:
+        # A host program's own logging may fail with the disk, and whoever waits must still be answered.
+        with suppress(OSError, ValueError):
+            getattr(_log, level)(event, store=self.place, **fields)
+
+    async def _notice(self, status: Status) -> None:
+        """Compare what the store says with what this node saw before, and tell the other replicas of a loss."""
+        known = self._memory.generation
+        if status.generation == known:
+            lost = status.batches < self._batches
+        else:
+            # A later generation that is already marked was noticed by another worker, and perhaps accepted since.
+            lost = known is not None and (status.lost_at is None or status.generation < known)
+        if lost:
+            status, _ = await self._backend.run([(Verb.MARK, b"", time.time_ns() // 1000, 0)])
+        if status.generation != known:
+            self._memory.keep(status.generation)
+        self._batches = status.batches
+        lost_at = status.lost_at / _SECOND if status.lost_at else None
+        if lost_at and not self.lost_at:
+            self._say("error", "the state store has lost records; see `partseal state accept-loss`")
+        self.lost_at = lost_at

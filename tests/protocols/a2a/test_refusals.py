@@ -1,0 +1,60 @@
+import json
+
+import pytest
+
+from partseal.model import errors
+from partseal.protocols.a2a.codec import decode_event, decode_reply, restore_reply
+from partseal.protocols.a2a.document import Dialect
+from partseal.protocols.a2a.refusals import read_refusal, refusal, refusal_event
+from partseal.protocols.events import EventReader
+from partseal.protocols.messages import HttpReply
+from tests.support.a2a import LIMITS, SECRET, decoded, post, send
+
+KINDS = [kind for kind in errors.Refused.__subclasses__() if kind.__module__ == errors.__name__]
+
+
+def refused(kind=errors.Denied):
+    error = kind("node.caches", "a reason", part=0, rules=("node.caches", "own_team.rule"))
+    error.audit_id = "gateway/17"
+    return error
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_refusal_crosses_nodes_whole(kind):
+    read = read_refusal(refusal(refused(kind), None))
+    assert (type(read), vars(read)) == (kind, vars(refused(kind)))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        HttpReply(403, {}, b"Forbidden"),
+        HttpReply(403, {}, b'{"error": {"data": [{"metadata": {"rules": 1}}]}}'),
+        refusal(refused(), None)._replace(status=200),
+        refusal(errors.Denied("\x1b[2J"), None),
+    ],
+)
+def test_anything_else_is_not_taken_for_a_refusal(reply):
+    assert read_refusal(reply) is None
+
+
+@pytest.mark.parametrize("dialect", Dialect)
+def test_a_call_that_did_not_decode_is_refused_in_the_same_dialect(dialect):
+    request = send({"text": SECRET}, dialect=dialect)
+    assert refusal(refused(), request) == refusal(refused(), decoded(request))
+    assert SECRET.encode() not in refusal(refused(), request).body
+
+
+@pytest.mark.parametrize("body", [b"", b"\xff", b"[]", b'{"id": {"a": 1}}', b'{"id": null, "method": []}'])
+def test_a_body_that_is_no_call_is_refused_too(body):
+    reply = refusal(refused(errors.Malformed), post(body))
+    assert (reply.status, json.loads(reply.body)["id"]) == (400, None)
+
+
+@pytest.mark.parametrize("dialect", Dialect)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_refusal_is_a_reply_that_can_travel_on(dialect, kind):
+    call = decoded(send(dialect=dialect, stream=True))
+    reply = restore_reply(call, decode_reply(call, refusal(refused(kind), call), LIMITS).skeleton(), LIMITS)
+    assert reply.encode_event() == refusal_event(refused(kind), call)
+    assert decode_event(call, *EventReader(LIMITS).feed(reply.encode_event()), LIMITS).is_error
