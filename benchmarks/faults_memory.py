@@ -14,6 +14,7 @@ import psutil
 
 from benchmarks import faults_agent
 from benchmarks.faults_agent import VERSION, send
+from benchmarks.gateway_workload import HOSPITAL
 from partseal.demo.checks import Check
 from partseal.demo.stage import Stage
 
@@ -27,7 +28,7 @@ FILLING = 16 * MIB  # what a shorter run may grow by besides, since its first qu
 
 
 async def run(folder, size):
-    with Stage(folder) as stage:
+    with Stage(folder, HOSPITAL) as stage:
         stage.gateway("radiologist", upstream=faults_agent.start(stage, "radiologist", keep=False))
         stage.gateway("core-gateway", peers=stage.urls("radiologist"))
         stage.gateway("intake", peers=stage.urls("core-gateway"), routes={"radiologist": ["core-gateway"]})

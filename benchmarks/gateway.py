@@ -6,7 +6,7 @@ an a2a-sdk agent gives: a finished task with new ids, the whole request again in
 So every call has seven parts to judge. In the row `middleware` the artifact repeats the three parts, which makes nine,
 and in the row `image` the PNG has 10 MB, in the request and again in the reply.
 
-Every contender is a real process on loopback, under the starter policy for a hospital and with default settings. The
+Every contender is a real process on loopback, under the tests' policy for a hospital and with default settings. The
 run stops unless a node refuses an undeclared type and a repeated message, filters a number out, gives the right answer
 to every call, and has every decision in its audit log. The logs go under TMPDIR, or /var/tmp: keep that on a disk.
 

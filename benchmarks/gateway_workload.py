@@ -13,9 +13,7 @@ import orjson
 from PIL import Image
 from ruamel.yaml import YAML
 
-from partseal.demo.stage import STARTERS
-
-HOSPITAL = STARTERS / "health-care.yaml"
+HOSPITAL = Path(__file__).parents[1] / "tests" / "support" / "hospital.yaml"
 _USUAL = YAML(typ="safe").load(HOSPITAL)
 USUAL_PRINCIPALS, USUAL_DECLARATIONS = len(_USUAL["principals"]), len(_USUAL["modalities"])
 

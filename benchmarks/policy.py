@@ -1,12 +1,12 @@
-"""What a label and a decision cost under 1,000 principals and 200 declarations, beside the health-care starter.
+"""What a label and a decision cost under 1,000 principals and 200 declarations, beside a small hospital.
 
 Run with `python -m benchmarks.policy`. Times are CPU time, the engine's thread included.
 """
 
 import asyncio
 import time
-from importlib.resources import files
 
+from benchmarks.gateway_workload import HOSPITAL
 from partseal.model.label import Facts, PartPath
 from partseal.policy.engine import start_engine
 from partseal.policy.language import parse_policy
@@ -15,7 +15,7 @@ ROUNDS = 7
 COLD = 40
 WARM = 20_000
 
-SMALL = (files("partseal.policy") / "starters" / "health-care.yaml").read_text()
+SMALL = HOSPITAL.read_text()
 
 
 def large():
@@ -59,7 +59,7 @@ async def measure(text):
 async def main():
     await measure(SMALL)  # loads the engine's library
     small, big = await measure(SMALL), await measure(large())
-    print(f"{'':16}{'starter':>14}{'large':>14}{'ratio':>8}")
+    print(f"{'':16}{'small':>14}{'large':>14}{'ratio':>8}")
     for name in small:
         print(f"{name:16}{small[name] * 1e6:>11,.1f} us{big[name] * 1e6:>11,.1f} us{big[name] / small[name]:>8.2f}")
 

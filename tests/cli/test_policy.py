@@ -6,10 +6,10 @@ import pytest
 from pydicom.data import get_testdata_file
 
 from partseal.policy.source import read_yaml
-from tests.support.policies import HEALTH_CARE, STARTERS
+from tests.support.policies import HEALTH_CARE, HOSPITAL
 from tests.support.programs import ROOT
 
-POLICY = STARTERS / "health-care.yaml"
+POLICY = HOSPITAL
 SAMPLE = ROOT / "tests" / "samples" / "v1" / "policy"
 
 
@@ -43,7 +43,7 @@ def test_the_schema_catches_a_typo(partseal, write, typo):
         jsonschema.validate(read_yaml(write("p", HEALTH_CARE.replace(*typo))).data, schema)
 
 
-def test_the_published_cases_pass_on_the_published_policy_and_on_the_starter(partseal, shared):
+def test_the_published_cases_pass_on_the_published_policy_and_on_the_tests_own(partseal, shared):
     for policy in (shared / "examples" / "hospital.yaml", POLICY):
         ran = partseal("policy", "test", policy, shared / "examples" / "hospital.cases.yaml")
         assert (ran.code, ran.out.splitlines()[-2:]) == (0, ["no case touches: voice", "15 passed, 0 failed"])

@@ -2,7 +2,7 @@ import pytest
 
 from partseal.model.errors import InputError
 from partseal.policy.language import load_policy, principal_from
-from tests.support.policies import HEALTH_CARE, STARTERS, policy_of
+from tests.support.policies import HEALTH_CARE, HOSPITAL, policy_of
 
 TEXT = "modalities: {t: {match: {media: text/*}}}\n"
 
@@ -17,10 +17,8 @@ def error_of(text):
     return str(raised.value)
 
 
-def test_the_health_care_starter_means_the_same_as_the_published_example(shared):
-    assert (
-        load_policy(STARTERS / "health-care.yaml").digest == load_policy(shared / "examples" / "hospital.yaml").digest
-    )
+def test_the_tests_hospital_means_the_same_as_the_published_example(shared):
+    assert load_policy(HOSPITAL).digest == load_policy(shared / "examples" / "hospital.yaml").digest
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 import pytest
 
-from partseal.demo.stage import STARTERS
 from partseal.model.errors import Denied
 from partseal.model.label import Facts
 from partseal.policy.engine import start_engine
@@ -10,6 +9,7 @@ from partseal.routing.capabilities import Capabilities, Limit
 from partseal.routing.network import Link, Network, load_network
 from partseal.routing.planner import PartToPlan, Trip
 from partseal.routing.plans import Plans
+from tests.support.policies import HOSPITAL
 from tests.support.programs import ROOT
 
 DICOM = "application/dicom"
@@ -17,7 +17,7 @@ DICOM = "application/dicom"
 
 @pytest.fixture
 async def engine():
-    engine = await start_engine(load_policy(STARTERS / "health-care.yaml"))
+    engine = await start_engine(load_policy(HOSPITAL))
     yield engine
     await engine.close()
 

@@ -27,13 +27,14 @@ from partseal.policy.language import load_policy
 from partseal.protocols.a2a.codec import new_send
 from tests.support.authority import eventually
 from tests.support.network import VERSION, Agent, message, text
+from tests.support.policies import HOSPITAL
 
 
 class Site(Stage):
-    """A hospital under the starter policy."""
+    """A hospital under `hospital.yaml`."""
 
     def __init__(self, folder):
-        super().__init__(folder)
+        super().__init__(folder, HOSPITAL)
         self.agents, self._clients = {}, []
         self._ending = ExitStack()
 

@@ -24,6 +24,7 @@ from partseal.keys.home import Folder, create_home
 from partseal.protocols.a2a.refusals import read_refusal
 from partseal.protocols.messages import HttpReply
 from partseal.settings.config import Limits, load_config
+from tests.support.policies import HOSPITAL
 
 SCAN = (Path(pydicom.__file__).parent / "data" / "test_files" / "CT_small.dcm").read_bytes()
 SEALED = "application/vnd.partseal.sealed"
@@ -267,13 +268,13 @@ class Network:
 @pytest.fixture(scope="session")
 def hospital_home(tmp_path_factory):
     home = tmp_path_factory.mktemp("hospital") / "home"
-    create_home(home)
+    create_home(home, HOSPITAL)
     return home
 
 
 @pytest.fixture
 async def net(hospital_home, tmp_path):
-    """An empty network under the health-care starter policy. Edit `net.home / "policy.yaml"` before starting nodes."""
+    """An empty network under `hospital.yaml`. Edit `net.home / "policy.yaml"` before starting nodes."""
     network = Network(shutil.copytree(hospital_home, tmp_path / "home"))
     yield network
     await network.close()

@@ -13,7 +13,8 @@ from partseal.policy.language import parse_policy
 from tests.support.programs import free_port, program, serving
 
 STARTERS = Path(__file__).parents[2] / "partseal" / "policy" / "starters"
-HEALTH_CARE = (STARTERS / "health-care.yaml").read_text()
+HOSPITAL = Path(__file__).with_name("hospital.yaml")
+HEALTH_CARE = HOSPITAL.read_text()
 
 # Text that would end a string, a comment or a rule if it reached the Rego unescaped.
 AWKWARD = ['q"} x := {"', "back\\slash", "a#b`c", "医生", "é\ufeff\u202e😀", '"quoted"', "data.partseal.x", "$\\u0041"]

@@ -23,6 +23,7 @@ from partseal.probe import suite
 from partseal.probe.credentials import Certificate, Credentials, Fault, Identity, read_certificate
 from partseal.probe.minting import mint_faulty
 from partseal.probe.trial import Settings, Trial
+from tests.support.policies import HOSPITAL
 
 FIRST, OTHER, SERVER = "intake", "billing", "radiologist"
 ISSUER, KEY_ID, AUDIENCE = "https://issuer.example", "one", "https://agent.example"
@@ -41,7 +42,7 @@ def token_hash(token):
 class Site:
     def __init__(self, folder):
         self.folder, self.home = folder, folder / "home"
-        create_home(self.home)
+        create_home(self.home, HOSPITAL)
         self.ca = vault.load(self.home, vault.wrapping_key(self.home)).ca
         self.policy = load_policy(self.home / "policy.yaml")
         self.issuer = jwk.ECKey.generate_key("P-256")
