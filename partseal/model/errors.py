@@ -34,10 +34,13 @@ class Refused(PartsealError):
         self.reason = reason
         self.part = part
         self.audit_id: str | None = None
+        self.agent_ran = False  # whether it is the reply that was refused, so that sending again would run it twice
 
     def __str__(self) -> str:
         place = "" if self.part is None else f" (part {self.part})"
-        return f"{', '.join(self.rules)}{place}" + (f": {self.reason}" if self.reason else "")
+        reason = f": {self.reason}" if self.reason else ""
+        ran = " (the agent did run; its reply was refused)" if self.agent_ran else ""
+        return f"{', '.join(self.rules)}{place}{reason}{ran}"
 
 
 class Malformed(Refused):
@@ -72,12 +75,19 @@ class Replayed(Refused):
     """This message has been seen before."""
 
     status = 409
+    task_id: str | None = None  # the task that the message began; set it only for the message's first sender
 
 
 class TooLarge(Refused):
     """The input is past a limit of size, count or nesting."""
 
     status = 413
+
+
+class UnsupportedType(Malformed):
+    """The body's Content-Type is none that can be inspected."""
+
+    status = 415
 
 
 class TooFast(Refused):

@@ -15,7 +15,7 @@ from partseal.model.part import Json
 from partseal.protocols.a2a.calls import METHODS, rpc_id
 from partseal.protocols.a2a.dialect import Dialect
 from partseal.protocols.a2a.document import Request
-from partseal.protocols.a2a.shapes import Scan
+from partseal.protocols.a2a.shapes import Scan, check, identifier
 from partseal.protocols.a2a.slots import Node
 from partseal.protocols.faults import Fault
 from partseal.protocols.messages import HttpReply, HttpRequest, Limits
@@ -49,6 +49,7 @@ _STATUSES: dict[int, tuple[type[Refused], str]] = {
     408: (errors.TimedOut, "DEADLINE_EXCEEDED"),
     409: (errors.Replayed, "ALREADY_EXISTS"),
     413: (errors.TooLarge, "RESOURCE_EXHAUSTED"),
+    415: (errors.UnsupportedType, "INVALID_ARGUMENT"),
     429: (errors.TooFast, "RESOURCE_EXHAUSTED"),
     502: (errors.BadUpstream, "UNAVAILABLE"),
     503: (errors.Unavailable, "UNAVAILABLE"),
@@ -93,7 +94,9 @@ def read_refusal(reply: HttpReply) -> Refused | None:
             error = _STATUSES[reply.status][0](
                 details["rule"], reason if reason.isprintable() else "", part=part, rules=rules
             )
-            error.audit_id = audit_id
+            error.audit_id, error.agent_ran = audit_id, details.get("agentRan") == "true"
+            if isinstance(error, errors.Replayed) and "taskId" in details:
+                error.task_id = check(identifier, Scan(_SMALL, 0), details["taskId"])
             return error
     return None
 
@@ -102,12 +105,14 @@ def _body(error: Refused, dialect: Dialect, call_id: Json, disguised: bool) -> N
     kind = _BY_RULE.get(error.rule, _INTERNAL if error.status >= 500 else _INVALID)
     message, details = "Task not found", {}
     if not disguised:
-        message = f"partseal refused this call: {error}" + (f" [audit id {error.audit_id}]" if error.audit_id else "")
+        task_id = error.task_id if isinstance(error, errors.Replayed) else None
+        # Some clients show the message alone, so it holds the ids too.
+        ids = {"task id": task_id, "audit id": error.audit_id}
+        message = f"partseal refused this call: {error}" + "".join(f" [{name} {it}]" for name, it in ids.items() if it)
         facts = {"rule": error.rule, "rules": " ".join(error.rules), "part": error.part, "auditId": error.audit_id}
+        facts |= {"reason": error.reason or None, "taskId": task_id, "agentRan": "true" if error.agent_ran else None}
         # Google's ErrorInfo holds strings only.
-        details = {
-            name: str(fact) for name, fact in (facts | {"reason": error.reason or None}).items() if fact is not None
-        }
+        details = {name: str(fact) for name, fact in facts.items() if fact is not None}
     info = {
         "@type": "type.googleapis.com/google.rpc.ErrorInfo",
         "reason": kind.reason,

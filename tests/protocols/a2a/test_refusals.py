@@ -58,3 +58,37 @@ def test_a_refusal_is_a_reply_that_can_travel_on(dialect, kind):
     reply = restore_reply(call, decode_reply(call, refusal(refused(kind), call), LIMITS).skeleton(), LIMITS)
     assert reply.encode_event() == refusal_event(refused(kind), call)
     assert decode_event(call, *EventReader(LIMITS).feed(reply.encode_event()), LIMITS).is_error
+
+
+def details_of(reply):
+    error = json.loads(reply.body)["error"]
+    found = error.get("details") or error["data"]
+    return found if isinstance(found, dict) else found[0]["metadata"]
+
+
+@pytest.mark.parametrize("dialect", Dialect)
+def test_a_replay_names_the_task_that_its_message_began(dialect):
+    error = refused(errors.Replayed)
+    assert "taskId" not in details_of(refusal(error, send(dialect=dialect)))
+    error.task_id = "task 1"
+    crossed = refusal(read_refusal(refusal(error, None)), send(dialect=dialect))
+    assert (crossed.status, details_of(crossed)["taskId"]) == (409, "task 1")
+    assert "[task id task 1]" in json.loads(crossed.body)["error"]["message"]
+
+
+@pytest.mark.parametrize("task_id", ["a\nb", "a" * 257])
+def test_a_refusal_with_an_unfit_task_id_is_not_taken_for_one(task_id):
+    error = refused(errors.Replayed)
+    error.task_id = task_id
+    assert read_refusal(refusal(error, None)) is None
+
+
+@pytest.mark.parametrize("dialect", Dialect)
+def test_a_refusal_says_whether_the_agent_ran(dialect):
+    error = refused()
+    assert b"agentRan" not in refusal(error, send(dialect=dialect)).body
+    assert "did run" not in str(error)
+    error.agent_ran = True
+    crossed = refusal(read_refusal(refusal(error, None)), send(dialect=dialect))
+    assert details_of(crossed)["agentRan"] == "true"
+    assert json.loads(crossed.body)["error"]["message"].count("the agent did run") == 1
