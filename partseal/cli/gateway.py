@@ -26,6 +26,9 @@ def gateway(
         str | None,
         typer.Option(metavar="URL", help="The agent that this node is the edge of. A routing node has none."),
     ] = None,
+    upstream_key_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A key that the agent wants, sent to it as a bearer token.")
+    ] = None,
     ext_proc: Annotated[
         bool, typer.Option("--ext-proc", help="Be Envoy's external processor, in the place of --upstream.")
     ] = False,
@@ -50,6 +53,7 @@ def gateway(
         home=home,
         name=name,
         upstream=upstream,
+        upstream_key_file=upstream_key_file,
         ext_proc=ext_proc or None,
         listen=listen,
         admin_listen=admin_listen,

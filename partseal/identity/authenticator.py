@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 
 class Caller(NamedTuple):
     principal: Principal
-    proxies: tuple[Principal, ...] = ()  # those that ended TLS on the way, and so saw the request
+    proxies: tuple[Principal, ...]  # those that ended TLS on the way, and so saw the request
+    expires: float  # when the first of its token and certificates, a proxy's included, is no longer accepted
 
 
 class Authenticator:
@@ -62,17 +64,20 @@ class Authenticator:
         issuers are configured, a request with a token stands or falls by the token. A stranger has `known=False`.
         """
         proxies: tuple[Principal, ...] = ()
+        expires = math.inf
         if certificate is not None:
-            self._check(certificate, roster, now)
+            expires = _checked_expiry(certificate, roster, now)
             if self._proxies and (proxy := self._proxy_in(certificate)):
                 proxies = (_unrevoked(policy.principal(proxy), roster),)
-                certificate = self._forwarded.certificate(self._proxies[proxy], headers, now)
-                if certificate is not None:
-                    self._check(certificate, roster, now)
+                certificate = None
+                if passed := self._forwarded.certificate(self._proxies[proxy], headers, now):
+                    certificate = passed.leaf
+                    expires = min(expires, passed.expires, _checked_expiry(certificate, roster, now))
         if self._tokens and "authorization" in headers:
             if certificate is not None and (holder := self._holder_of(certificate)):
                 _unrevoked(policy.principal(holder), roster)
-            principal = await self._tokens.principal(method, url, headers, certificate, policy, now)
+            principal, token_expires = await self._tokens.principal(method, url, headers, certificate, policy, now)
+            expires = min(expires, token_expires)
         elif certificate is None:
             wanted = "a client certificate or an access token" if self._tokens else "a client certificate"
             raise Unauthenticated("identity.missing", f"this node needs {wanted}")
@@ -80,19 +85,11 @@ class Authenticator:
             principal = policy.principal(self._name_in(certificate))
         if principal.name in self._proxies:
             raise Unauthenticated("proxy.not-a-caller", "a proxy passes calls on, and cannot make its own")
-        return Caller(_unrevoked(principal, roster), proxies)
+        return Caller(_unrevoked(principal, roster), proxies, expires)
 
     async def close(self) -> None:
         if self._tokens:
             await self._tokens.close()
-
-    @staticmethod
-    def _check(certificate: bytes, roster: Roster, now: float) -> None:
-        leaf = tls.read_leaf(certificate)
-        if not leaf.starts <= now <= leaf.ends:
-            raise Unauthenticated("certificate.expired", "the certificate has expired, or is not valid yet")
-        if roster.is_revoked_certificate(leaf.serial):
-            raise Unauthenticated("certificate.revoked", "the certificate is revoked")
 
     def _holder_of(self, certificate: bytes) -> str | None:
         """A certificate that only binds a token need not name a principal."""
@@ -104,6 +101,15 @@ class Authenticator:
     def _proxy_in(self, certificate: bytes) -> str | None:
         name = self._holder_of(certificate)
         return name if name in self._proxies else None
+
+
+def _checked_expiry(certificate: bytes, roster: Roster, now: float) -> float:
+    leaf = tls.read_leaf(certificate)
+    if not leaf.starts <= now <= leaf.ends:
+        raise Unauthenticated("certificate.expired", "the certificate has expired, or is not valid yet")
+    if roster.is_revoked_certificate(leaf.serial):
+        raise Unauthenticated("certificate.revoked", "the certificate is revoked")
+    return leaf.ends
 
 
 def _unrevoked(principal: Principal, roster: Roster) -> Principal:

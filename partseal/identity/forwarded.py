@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from cryptography import x509
@@ -26,27 +27,32 @@ _PAIR = re.compile(r'([A-Za-z]+)=(?:"((?:[^"\\]|\\.)*)"|([^",;]*))(?:;|\Z)')
 _PEM = re.compile(rb"(?:-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\r\n]+-----END CERTIFICATE-----\s*)+")
 
 
+class Verified(NamedTuple):
+    leaf: bytes  # in DER
+    expires: float  # when the first certificate of its chain does
+
+
 class Forwarded:
     def __init__(self, ca: Path) -> None:
         self._ca = ca
         self._stamp: object = None
         self._looked_at = 0.0
         self._roots: verification.Store | None = None
-        self._verified: dict[tuple[str, str], tuple[bytes, float]] = {}  # to the leaf, and when its chain expires
+        self._verified: dict[tuple[str, str], Verified] = {}
 
-    def certificate(self, proxy: Proxy, headers: Mapping[str, str], now: float) -> bytes | None:
-        """Return the DER of the verified certificate that the proxy passed on, or None if it passed none."""
+    def certificate(self, proxy: Proxy, headers: Mapping[str, str], now: float) -> Verified | None:
+        """Return the verified certificate that the proxy passed on, or None if it passed none."""
         value = headers.get(proxy.header or _HEADERS[proxy.format])
         if not value:
             return None
         roots = self._current_roots(now)
         found = self._verified.get((proxy.format, value))
-        if found is None or now > found[1]:
+        if found is None or now > found.expires:
             found = _verify(_read_chain(proxy.format, value), roots, now)
             if len(self._verified) >= _MAX_REMEMBERED:
                 self._verified.clear()
             self._verified[proxy.format, value] = found
-        return found[0]
+        return found
 
     def _current_roots(self, now: float) -> verification.Store:
         if self._roots is None or abs(now - self._looked_at) > 1:
@@ -101,7 +107,7 @@ def _for_clients(_policy: object, _leaf: object, uses: x509.ExtendedKeyUsage | N
         raise ValueError("not for clients")
 
 
-def _verify(chain: list[x509.Certificate], roots: verification.Store, now: float) -> tuple[bytes, float]:
+def _verify(chain: list[x509.Certificate], roots: verification.Store, now: float) -> Verified:
     # The web's profile asks more of a leaf than TLS does here, such as a key identifier.
     leaf_policy = verification.ExtensionPolicy.permit_all().may_be_present(
         x509.ExtendedKeyUsage, verification.Criticality.AGNOSTIC, _for_clients
@@ -118,4 +124,4 @@ def _verify(chain: list[x509.Certificate], roots: verification.Store, now: float
     except (verification.VerificationError, ValueError, x509.UnsupportedGeneralNameType):
         cause = "the certificate that the proxy passed on is not a current client certificate from this node's CA"
         raise Unauthenticated("certificate.untrusted", cause) from None
-    return chain[0].public_bytes(Encoding.DER), min(each.not_valid_after_utc.timestamp() for each in path)
+    return Verified(chain[0].public_bytes(Encoding.DER), min(each.not_valid_after_utc.timestamp() for each in path))

@@ -64,8 +64,8 @@ class Tokens:
 
     async def principal(
         self, method: str, url: str, headers: Mapping[str, str], certificate: bytes | None, policy: Policy, now: float
-    ) -> Principal:
-        """Return the token's principal, with the attributes of the policy and the issuer, or raise Unauthenticated."""
+    ) -> tuple[Principal, float]:
+        """Return the token's principal, with the policy's and the issuer's attributes, and when the token expires."""
         scheme, _, text = headers["authorization"].partition(" ")
         scheme, text = scheme.lower(), text.strip(" ")
         if scheme not in ("bearer", "dpop") or not text.isascii():
@@ -84,8 +84,8 @@ class Tokens:
             raise Unauthenticated("token.unbound", "the token must be bound to a certificate or a DPoP key")
         listed = policy.principal(token.principal.name)
         if not token.principal.known:
-            return listed
-        return listed._replace(attributes=listed.attributes | token.principal.attributes, known=True)
+            return listed, token.expires
+        return listed._replace(attributes=listed.attributes | token.principal.attributes, known=True), token.expires
 
     async def close(self) -> None:
         for keys in self._keys.values():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -19,8 +20,8 @@ from partseal.identity import tls
 from partseal.keys.home import Folder
 from partseal.model.errors import BadUpstream, InputError, Unauthenticated
 from partseal.model.part import EXTENSION
-from partseal.node.deadlines import Deadline
 from partseal.node.exchange import CALLER_HEADER, FRAMES, LARGE, Answer, Broken, Unreachable, plain_headers
+from partseal.node.upstream_key import UpstreamKey
 from partseal.protocols.messages import Headers, HttpRequest
 from partseal.settings.config import Config, Peer
 
@@ -41,6 +42,7 @@ class Links(Mapping[str, "Link"]):
 
     def __init__(self, config: Config, folder: Folder, roster: Callable[[], Roster]) -> None:
         self.config, self.folder, self.roster = config, folder, roster
+        self.upstream_key = UpstreamKey(config)
         self._links = {name: Link(self, name, peer) for name, peer in config.peers.items()}
         self._down: dict[str, float] = {}
         self._stamp: object = None
@@ -91,6 +93,9 @@ class Links(Mapping[str, "Link"]):
 
     async def upstream(self, request: HttpRequest, caller: str) -> Answer:
         """The gateway's agent."""
+        return await self.upstream_key.ask(self._upstream, request, caller)
+
+    async def _upstream(self, request: HttpRequest, caller: str) -> Answer:
         request.headers[CALLER_HEADER] = _header_text(caller)
         url = _url(self.config.upstream or "", request.target)
         return await self.send(request.method, url, request.headers, request.body, self._agent_tls)
@@ -145,7 +150,7 @@ class Link:
         if self.proxy is None and time.monotonic() >= self._agreed_until:
             asking = {"a2a-extensions": EXTENSION}
             try:
-                with Deadline(min(2 * CONNECT_TIMEOUT, self._links.config.limits.agent_timeout)):
+                async with asyncio.timeout(min(2 * CONNECT_TIMEOUT, self._links.config.limits.agent_timeout)):
                     answer = await self._links.send("OPTIONS", self._url, asking, b"", self.context)
             except (BadUpstream, TimeoutError):
                 return True

@@ -137,6 +137,8 @@ class _ConfigFile(_Section):
     name: Name | None = None
     listen: kinds.Address | None = None
     upstream: kinds.HttpUrl | None = None
+    upstream_key_file: File | None = None
+    upstream_key_header: kinds.HeaderName = "authorization"
     ext_proc: bool = False
     upstream_dialect: Literal["a2a", "multimodal", "legacy"] = "a2a"
     public_url: kinds.HttpUrl | None = None
@@ -174,6 +176,13 @@ class _ConfigFile(_Section):
     identity: Identity = Identity()
     limits: Limits = Limits()
 
+    @field_validator("upstream_key_header")
+    @classmethod
+    def _check_unused(cls, header: str) -> str:
+        if header.startswith(("partseal-", "a2a-", "content-")) or header in ("host", "transfer-encoding"):
+            raise ValueError("this header has another use")
+        return header
+
     @field_validator("push_listen")
     @classmethod
     def _check_loopback(cls, address: str | None) -> str | None:
@@ -196,6 +205,8 @@ class Config(_ConfigFile):
             raise ValueError('"identity.cert" and "identity.key" go together: set both or neither')
         if self.identity.allow_bearer and not self.identity.issuers:
             raise ValueError('"identity.allow-bearer" needs at least one of "identity.issuers"')
+        if self.upstream_key_header != "authorization" and not self.upstream_key_file:
+            raise ValueError('"upstream-key-header" needs "upstream-key-file"')
         if self.ext_proc and self.upstream:
             raise ValueError('with "ext-proc" it is Envoy that calls the agent, so leave "upstream" out')
         if self.ext_proc and not any(proxy.format == "envoy" for proxy in self.identity.proxies.values()):

@@ -27,7 +27,7 @@ def root(tmp_path):
 
 async def test_a_certificate_gives_the_policys_principal_and_a_strangers_gives_nothing(home):
     door = Door(home)
-    assert await door.knock(der_of(home, "alice")) == (door.policy.principals["alice"], ())
+    assert (await door.knock(der_of(home, "alice")))[:2] == (door.policy.principals["alice"], ())
     assert (await door.knock(Certificate("spiffe://partseal.local/Mallory").der)).principal[:3] == (
         "mallory",
         frozenset(),
@@ -123,8 +123,8 @@ each_proxy = pytest.mark.parametrize(("form", "header"), [("nginx", as_nginx), (
 async def test_only_a_configured_proxy_can_pass_on_a_caller(home, form, header):
     door, passed = Door(home, proxies={"front": form}), header(pem_of(home, "alice"))
     principals = door.policy.principals
-    assert await door.knock(der_of(home, "front"), **passed) == (principals["alice"], (principals["front"],))
-    assert await door.knock(der_of(home, "bob"), **passed) == (principals["bob"], ())
+    assert (await door.knock(der_of(home, "front"), **passed))[:2] == (principals["alice"], (principals["front"],))
+    assert (await door.knock(der_of(home, "bob"), **passed))[:2] == (principals["bob"], ())
     with refused("identity.missing"):
         await door.knock(None, **passed)
 
@@ -184,6 +184,18 @@ async def test_envoy_may_pass_a_chain_which_lasts_as_long_as_its_shortest_link(h
     forged = Certificate(ALICE, issuer=leaf).pem + leaf.pem
     with refused("certificate.untrusted"):
         await door.knock(front, **{"x-forwarded-client-cert": f'Chain="{quote(forged)}"'})
+
+
+@pytest.mark.parametrize("first", ["proxy", "middle", "leaf"])
+async def test_a_caller_expires_with_the_first_certificate_that_it_rests_on(home, root, first):
+    life = {"proxy": 900, "middle": 900, "leaf": 900, first: 300}
+    middle = Certificate(issuer=root, ca=True, life=life["middle"])
+    leaf = Certificate(ALICE, issuer=middle, life=life["leaf"])
+    front = Certificate("spiffe://partseal.local/front", life=life["proxy"])
+    door = Door(home, ca=root.file, proxies={"front": "envoy"})
+    caller = await door.knock(front.der, **{"x-forwarded-client-cert": f'Chain="{quote(leaf.pem + middle.pem)}"'})
+    assert caller.expires == pytest.approx(time.time() + 300, abs=100)
+    assert (await door.knock(leaf.der)).expires == tls.read_leaf(leaf.der).ends
 
 
 async def test_a_passed_certificate_stops_counting_when_its_ca_is_withdrawn(home, root):

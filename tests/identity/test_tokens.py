@@ -200,6 +200,13 @@ async def test_a_token_that_was_accepted_expires_after_the_clock_skew(door, issu
         await node.knock(now=now + 135, **headers)
 
 
+async def test_a_caller_expires_with_its_token_or_certificate_whichever_is_first(door, issuer):
+    node, now, certificate = door(), int(time.time()), Certificate(life=1000).der
+    for shown in (None, certificate):
+        assert (await node.knock(shown, **issuer.bearer(exp=now + 100))).expires == now + 130
+    assert (await node.knock(certificate, **issuer.bearer())).expires == pytest.approx(now + 1000, abs=100)
+
+
 async def test_only_the_listed_algorithms_count(door, issuer):
     issuer.keys = [RSAKey.generate_key(2048, auto_kid=True), OKPKey.generate_key("Ed25519", auto_kid=True)]
     rsa, edwards = (

@@ -8,6 +8,7 @@ agent only in the place of a caller's request, so it can neither register the ag
 """
 
 import asyncio
+from functools import partial
 
 import structlog
 from envoy_data_plane.envoy.extensions.filters.http.ext_proc.v3 import ProcessingModeBodySendMode as BodyMode
@@ -51,7 +52,8 @@ class ExternalProcessor(Gateway):
             proxy = self._proxy(certificate)
             first = await call.begin()
             self._check_modes(first)
-            await serve_call(self.node, call.ask_agent, call.scope(proxy), call.receive, call.send)
+            agent = partial(self.node.links.upstream_key.ask, call.ask_agent) if self.node else None
+            await serve_call(self.node, agent, call.scope(proxy), call.receive, call.send)
         except Refused as error:
             metrics.count_refusal(error.rule)
             if self.node is not None:

@@ -101,7 +101,7 @@ async def _authenticate(call: Call, own: bool) -> None:
     )
     if call.sealer.keyring.roster.is_revoked(node.name):
         raise Unauthenticated("principal.revoked", "this node has been revoked")
-    call.peer, call.proxies = caller
+    call.peer, call.proxies = caller.principal, caller.proxies
     limits = node.config.limits
     if limits.rate is not None:
         key = b"rate\0" + call.peer.name.encode()
