@@ -1,13 +1,11 @@
 """`partseal audit`: verify, search, trace, prove, export and prune the nodes' logs."""
 
-import os
 import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Annotated
 
 import typer
@@ -38,6 +36,7 @@ from partseal.cli.audit_options import (
 )
 from partseal.cli.audit_views import say, show_entries, show_journey, show_reports
 from partseal.cli.options import JsonOption
+from partseal.keys.atomic import atomic_write
 from partseal.model.errors import InputError, NotFound
 
 app = typer.Typer(no_args_is_help=True, help="Verify, search, trace, prove and export the audit logs.")
@@ -254,10 +253,5 @@ def _write(lines: Iterable[str], out: Path | None = None) -> None:
         with out.open("rb") as present:
             if present.read(16) == b"SQLite format 3\0":
                 raise InputError(f"{out}: this is a database, and is not overwritten")
-    with NamedTemporaryFile(dir=out.parent, prefix=".partseal-", delete=False) as file:
-        try:
-            file.writelines(line.encode() for line in lines)
-            file.flush()
-            os.replace(file.name, out)
-        finally:
-            Path(file.name).unlink(missing_ok=True)
+    with atomic_write(out, 0o600) as file:
+        file.writelines(line.encode() for line in lines)

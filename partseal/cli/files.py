@@ -115,7 +115,7 @@ def _out(out: str) -> Place:
 
 @contextmanager
 def _working() -> Iterator[Progress | None]:
-    """Show progress on a terminal, and turn a request to stop into an exit, so that unfinished output is removed."""
+    """Show progress on a terminal. A request to stop becomes an exit, so that the audit log is signed and closed."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGHUP):

@@ -12,7 +12,7 @@ from typing import BinaryIO, TypeAlias
 from partseal.crypto import envelope
 from partseal.crypto.envelope import Envelope
 from partseal.crypto.verification import check_body, tampered
-from partseal.keys.keyfiles import sync_folder
+from partseal.keys.atomic import atomic_write
 from partseal.model.errors import InputError
 
 Place: TypeAlias = str | os.PathLike[str] | BinaryIO
@@ -114,22 +114,12 @@ def writing(place: Place, source: Source, *, private: bool) -> Iterator[Callable
         with open(place, "wb") as device:
             yield _writer(device)
         return
-    path = Path(os.path.realpath(place))
-    temporary = path.with_name(f".partseal-{os.urandom(8).hex()}")
-    try:
-        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666)
-    except OSError as error:
-        raise InputError(f"{place}: cannot write there: {error.strerror}") from None
-    try:
-        with open(descriptor, "wb") as file:
-            yield _writer(file)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
-    with suppress(OSError):  # a folder may be writable and yet not readable
-        sync_folder(path.parent)
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(atomic_write(Path(os.path.realpath(place)), 0o600 if private else 0o666))
+        except OSError as error:
+            raise InputError(f"{place}: cannot write there: {error.strerror}") from None
+        yield _writer(file)
 
 
 def _writer(file: BinaryIO) -> Callable[[bytes | memoryview], None]:

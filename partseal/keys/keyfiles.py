@@ -4,13 +4,14 @@ import codecs
 import fcntl
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from partseal.crypto.records import MAX_SIZE
+from partseal.keys.atomic import atomic_write, removed_afterwards
+from partseal.keys.atomic import sync_folder as sync_folder
 from partseal.model.errors import InputError, PartsealError
 
 T = TypeVar("T")
@@ -37,23 +38,15 @@ def text_of(data: bytes) -> str:
 
 
 def write_file(path: Path, data: bytes, *, private: bool = False) -> None:
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with open(descriptor, "wb") as file:
-            os.fchmod(descriptor, 0o600 if private else 0o644)
-            if os.geteuid() == 0:
-                # Root often runs these commands for a node that has an account of its own, and must still read them.
-                owner = path.parent.stat()
-                with suppress(PermissionError):
-                    os.fchown(descriptor, owner.st_uid, owner.st_gid)
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(temporary, path)
-    except BaseException:
-        Path(temporary).unlink(missing_ok=True)
-        raise
-    sync_folder(path.parent)
+    mode = 0o600 if private else 0o644
+    with atomic_write(path, mode) as file:
+        os.fchmod(file.fileno(), mode)  # whatever the umask is
+        if os.geteuid() == 0:
+            # Root often runs these commands for a node that has an account of its own, and must still read them.
+            owner = path.parent.stat()
+            with suppress(PermissionError):
+                os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
+        file.write(data)
 
 
 def update_file(path: Path, data: bytes) -> None:
@@ -79,14 +72,6 @@ def share_file(source: Path, path: Path) -> None:
             sync_folder(path.parent)
             return
     update_file(path, source.read_bytes())
-
-
-def sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def stamp(path: Path) -> Stamp:
@@ -130,19 +115,19 @@ def new_folder(path: Path) -> Iterator[Path]:
                 raise FileExistsError(0, "something else has just been put there")
         except OSError as error:
             raise InputError(f"{path}: it cannot be made: {error.strerror}") from None
-        yield scratch
-        if exists:
-            for entry in list(scratch.iterdir()):
-                made.append(entry.rename(path / entry.name))
-            scratch.rmdir()
-        else:
-            try:
-                scratch.rename(path)
-            except OSError as error:
-                raise InputError(f"{path}: it cannot be made: {error.strerror}") from None
+        with removed_afterwards(scratch):
+            yield scratch
+            if exists:
+                for entry in list(scratch.iterdir()):
+                    made.append(entry.rename(path / entry.name))
+            else:
+                try:
+                    scratch.rename(path)
+                except OSError as error:
+                    raise InputError(f"{path}: it cannot be made: {error.strerror}") from None
     except BaseException:
         with suppress(OSError):
-            for entry in made:
+            for entry in filter(Path.exists, made):
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
             for parent in missing:
                 parent.rmdir()

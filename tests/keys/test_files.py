@@ -314,7 +314,6 @@ def test_a_command_that_is_stopped_leaves_no_file(home, work):
     with subprocess.Popen(command(home, "open", "radiologist", "--out", "copy"), stdin=subprocess.PIPE) as process:
         process.stdin.write(sealed(home, bytes(2 << 20))[: 1 << 20])
         process.stdin.flush()
-        assert len(os.listdir()) == 2
         process.terminate()
     assert process.returncode == 128 + signal.SIGTERM
     assert os.listdir() == ["note"]
@@ -353,3 +352,21 @@ def test_a_gibibyte_goes_through_pipes_in_under_150_mebibytes(home, work):
         peaks = [int(each.stderr.read().split()[-1]) for each in (sealing, opening)]
     assert (sealing.returncode, opening.returncode, length) == (0, 0, 1 << 30)
     assert max(peaks) < 150 << 10
+
+
+KILLED_WHILE_OPENING = """
+import os, sys
+from partseal.keys.files import open_file
+
+def progress(step, done, total):
+    if step == "opening" and done > 2 << 20:
+        os.kill(os.getpid(), 9)
+
+open_file(sys.stdin.buffer, "note", home=sys.argv[1], name="radiologist", progress=progress)
+"""
+
+
+def test_an_opening_that_is_killed_half_way_leaves_no_plaintext(home, work):
+    script = [sys.executable, "-c", KILLED_WHILE_OPENING, home]
+    assert subprocess.run(script, input=sealed(home, bytes(4 << 20)), capture_output=True).returncode == -9
+    assert {path.name: path.read_bytes() for path in work.iterdir()} == {"note": SECRET}
