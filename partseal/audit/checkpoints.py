@@ -7,14 +7,17 @@ from hashlib import sha256
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.mldsa import MLDSA44PublicKey
 from nacl.exceptions import CryptoError
 from nacl.signing import SigningKey, VerifyKey
 
 from partseal.model.errors import Denied, InputError, Malformed
 
-SIGNATURE, COSIGNATURE = 1, 4
+SIGNATURE, COSIGNATURE, ML_DSA_COSIGNATURE = 1, 4, 6  # signed-note's signature types
 MAX_NOTE = 128 * 1024
 
+_KEY_SIZES = {SIGNATURE: 32, COSIGNATURE: 32, ML_DSA_COSIGNATURE: 1312}
 _ORIGIN = "partseal/audit/"
 _LINE = r"— ([^\s+\x00-\x1f]+) ([A-Za-z0-9+/]{7,}={0,2})\n"
 _NOTE = re.compile(
@@ -32,7 +35,7 @@ def node_of(origin: str) -> str:
 
 
 class Verifier(NamedTuple):
-    """A named public key: a log's (SIGNATURE) or a witness's (COSIGNATURE)."""
+    """A named public key: a log's (SIGNATURE) or a witness's (either kind of cosignature)."""
 
     name: str
     kind: int
@@ -46,11 +49,15 @@ class Verifier(NamedTuple):
             verifier = cls(name, material[0], material[1:])
         except (ValueError, IndexError):
             raise InputError("a verifier key looks like NAME+8 hex digits+base64") from None
-        if verifier.kind not in (SIGNATURE, COSIGNATURE) or len(verifier.public) != 32:
-            raise InputError("only Ed25519 verifier keys can be used")
+        if len(verifier.public) != _KEY_SIZES.get(verifier.kind):
+            raise InputError("only Ed25519 verifier keys, and ML-DSA-44 ones for a witness, can be used")
         if verifier.key_id.hex() != key_id.lower():
             raise InputError("the verifier key's id does not fit its name and key: was it copied whole?")
         return verifier
+
+    @property
+    def cosigns(self) -> bool:
+        return self.kind != SIGNATURE
 
     @property
     def key_id(self) -> bytes:
@@ -107,7 +114,7 @@ class Checkpoint(NamedTuple):
 
     def cosigners(self, keys: Iterable[Verifier]) -> dict[str, int]:
         """Return when each of these witnesses cosigned, for those that did. Denied for a bad cosignature."""
-        checked = self._checked(key for key in keys if key.kind == COSIGNATURE)
+        checked = self._checked(key for key in keys if key.cosigns)
         return {key.name: int.from_bytes(signature[:8]) for key, signature in checked}
 
     def signed_at(self, keys: Iterable[Verifier]) -> int | None:
@@ -121,6 +128,11 @@ class Checkpoint(NamedTuple):
     def _stamped(self, when: int) -> bytes:
         return f"cosignature/v1\ntime {when}\n{self.text}".encode()
 
+    def _subtree_message(self, cosigner: str, timestamp: bytes) -> bytes:
+        """Return what an ML-DSA witness signs. A name of over 255 bytes cannot be signed, and raises ValueError."""
+        name, origin = (bytes([len(each)]) + each for each in (cosigner.encode(), self.origin.encode()))
+        return b"subtree/v1\n\0" + name + timestamp + origin + bytes(8) + self.size.to_bytes(8) + self.root
+
     def _checked(self, keys: Iterable[Verifier]) -> list[tuple[Verifier, bytes]]:
         known = {(key.name, key.key_id): key for key in keys}
         found = [(key, value[4:]) for name, value in self.signatures if (key := known.get((name, value[:4])))]
@@ -128,8 +140,11 @@ class Checkpoint(NamedTuple):
             try:
                 if key.kind == SIGNATURE:
                     VerifyKey(key.public).verify(self.text.encode(), signature)
-                else:
+                elif key.kind == COSIGNATURE:
                     VerifyKey(key.public).verify(self._stamped(int.from_bytes(signature[:8])), signature[8:])
-            except CryptoError:
+                else:
+                    message = self._subtree_message(key.name, signature[:8])
+                    MLDSA44PublicKey.from_public_bytes(key.public).verify(signature[8:], message)
+            except (CryptoError, InvalidSignature, ValueError):
                 raise Denied("checkpoint.forged", f"the signature of {key.name} does not hold") from None
         return found

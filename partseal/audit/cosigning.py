@@ -6,15 +6,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import structlog
 
+from partseal.audit.backends import open_store
 from partseal.audit.checkpoints import MAX_NOTE, Checkpoint
 from partseal.audit.merkle import consistency_proof
-from partseal.audit.store import Store, open_store
+from partseal.audit.store import Store
 from partseal.audit.tree import Tree
 from partseal.model.errors import BadUpstream, Denied, InputError, PartsealError
+
+if TYPE_CHECKING:
+    import httpx
 
 _TIMEOUT = 5.0
 
@@ -27,6 +32,8 @@ class Cosigning:
     def __init__(self, location: str | Path, node: str, witnesses: Sequence[str]) -> None:
         self._location, self._node = location, node
         self._wanted = {witness_url(url): threading.Event() for url in witnesses}
+        for url in self._wanted:
+            _client(url).close()  # an unusable proxy setting stops the start
         self._closing = False
         self._threads: list[threading.Thread] = []
 
@@ -69,7 +76,7 @@ def cosign(store: Store, url: str, old: int = 0) -> int:
             raise Denied("audit.rolled-back", f"the witness has seen {old} entries, more than the log has signed")
         checkpoint = latest
         proof = b"".join(b64encode(each) + b"\n" for each in consistency_proof(tree.subtree, old, checkpoint.size))
-        status, answer = _ask(f"{url}/add-checkpoint", b"old %d\n%b\n%b" % (old, proof, checkpoint.to_bytes()))
+        status, answer = _ask(url, "add-checkpoint", b"old %d\n%b\n%b" % (old, proof, checkpoint.to_bytes()))
         if status != 409 or not answer.strip().isdigit() or len(answer) > 19:
             break
         old = int(answer)
@@ -82,7 +89,7 @@ def cosign(store: Store, url: str, old: int = 0) -> int:
 
 def last_witnessed(url: str, origin: str) -> Checkpoint | None:
     """Return the last checkpoint that a witness cosigned for a log, not yet verified."""
-    status, answer = _ask(f"{url}/{sha256(origin.encode()).hexdigest()}/checkpoint")
+    status, answer = _ask(url, f"{sha256(origin.encode()).hexdigest()}/checkpoint")
     if status not in (200, 404):
         raise BadUpstream("witness.refused", f"the witness {url} answered {status}")
     return Checkpoint.parse(answer) if status == 200 else None
@@ -96,16 +103,38 @@ def witness_url(text: str) -> str:
     raise InputError("a witness is an http:// or https:// URL, without a user or password")
 
 
-def _ask(url: str, body: bytes | None = None) -> tuple[int, bytes]:
+def _client(url: str) -> "httpx.Client":
+    """Return a client that follows HTTPS_PROXY and NO_PROXY for an https:// witness, or raise InputError."""
     import httpx
 
-    try:
+    if not url.startswith("https:"):
         # Without TLS there is nothing to verify, and loading the system's roots is slow.
-        tls = url.startswith("https:")
-        method = "POST" if body else "GET"
-        with httpx.stream(method, url, content=body, timeout=_TIMEOUT, verify=tls, trust_env=tls) as reply:
+        return httpx.Client(timeout=_TIMEOUT, verify=False, trust_env=False)  # noqa: S501
+    try:
+        tls = httpx.create_ssl_context()
+        tls.load_default_certs()  # a company's own CA is in the system's store
+        return httpx.Client(timeout=_TIMEOUT, verify=tls)
+    except OSError:
+        raise InputError(f"the witness {url} cannot be verified: SSL_CERT_FILE names no file of certificates") from None
+    except (ValueError, ImportError, httpx.InvalidURL):
+        # The library's own text quotes the proxy's URL, which may hold a password.
+        raise InputError(
+            f"the witness {url} cannot be reached: HTTPS_PROXY, HTTP_PROXY and ALL_PROXY must be http:// or https://"
+            " URLs, and NO_PROXY a list of hosts"
+        ) from None
+
+
+def _ask(url: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:
+    import httpx
+
+    method, headers = "POST" if body else "GET", {"accept-encoding": "gzip"}
+    try:
+        with _client(url) as client, client.stream(method, f"{url}/{path}", content=body, headers=headers) as reply:
+            # One round of gzip grows a chunk by at most a thousand times. Other encodings have no such bound.
+            if reply.headers.get("content-encoding", "identity").lower() not in ("identity", "gzip"):
+                raise BadUpstream("witness.refused", "the witness's answer has a content encoding other than gzip")
             answer = b""
-            for chunk in reply.iter_raw():
+            for chunk in reply.iter_bytes():
                 if len(answer := answer + chunk) > MAX_NOTE:
                     raise BadUpstream("witness.refused", "the witness's answer is too long")
             return reply.status_code, answer

@@ -11,12 +11,13 @@ from typing import Self
 
 from nacl.signing import SigningKey
 
+from partseal.audit.backends import open_store
 from partseal.audit.checkpoints import Checkpoint
 from partseal.audit.cosigning import Cosigning
 from partseal.audit.encoding import Encoder, Row, content_digest, patient_digest
 from partseal.audit.entry import Entry
 from partseal.audit.floods import Floods
-from partseal.audit.store import Store, open_store
+from partseal.audit.store import Store
 from partseal.audit.tree import Tree
 from partseal.audit.writer import Job, Writer
 from partseal.model.errors import Unavailable

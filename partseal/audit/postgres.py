@@ -12,7 +12,7 @@ from partseal.audit.encoding import Row
 from partseal.audit.store import LOCK_WAIT, SEGMENT, Store, StoreFailed
 from partseal.model.errors import InputError
 
-_PATIENCE: dict[str, Any] = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
+_TIMEOUTS: dict[str, Any] = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
 
 
 def schema_of(node: str) -> str:
@@ -26,7 +26,8 @@ class PostgresStore(Store):
         super().__init__(node)
         self._schema = schema_of(node)
         try:
-            settings: dict[str, Any] = _PATIENCE | conninfo_to_dict(url)
+            # A SQL_ASCII database would otherwise give text as bytes.
+            settings: dict[str, Any] = _TIMEOUTS | conninfo_to_dict(url) | {"client_encoding": "utf8"}
         except psycopg.Error:
             # The library's own text quotes the URL, password and all.
             raise InputError("the audit log's URL is not of the form postgresql://USER@HOST:PORT/DATABASE") from None

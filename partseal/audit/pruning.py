@@ -3,9 +3,10 @@
 The log is verified first. Earlier proofs still hold. SQLite reuses the space, but does not shrink the file.
 """
 
+from partseal.audit.backends import open_store
 from partseal.audit.entry import Entry
 from partseal.audit.sources import Source
-from partseal.audit.store import BLOCK, SEGMENT, Store, open_store
+from partseal.audit.store import BLOCK, SEGMENT, Store
 from partseal.audit.tree import Tree
 from partseal.audit.verification import verify_log
 from partseal.model.errors import Denied

@@ -6,10 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from partseal.audit.backends import open_store
 from partseal.audit.checkpoints import Verifier
 from partseal.audit.entry import Entry
 from partseal.audit.log import AuditLog
-from partseal.audit.store import Absent, Store, open_store
+from partseal.audit.store import Absent, Store
 from partseal.model.errors import InputError, Unavailable
 
 _MAX_KEYS_FILE = 16 * 1024 * 1024

@@ -7,11 +7,10 @@ search index are made from it a block at a time, so that a commit touches few pa
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any, Self
 
 from partseal.audit.encoding import Row
-from partseal.model.errors import InputError, MissingExtra, Unavailable
+from partseal.model.errors import InputError, Unavailable
 
 VERSION = 1
 BLOCK = 1024  # entries
@@ -127,21 +126,3 @@ class Store(ABC):
         for table in _TABLES:
             self.run(f"CREATE TABLE {table}")
         self.run("INSERT INTO log VALUES (?, ?)", VERSION, self.node)
-
-
-def open_store(location: str | Path, node: str, *, write: bool = False) -> Store:
-    """Open a path or a postgresql:// URL. Only with `write` is a log that is absent created.
-
-    To read a file whose node is not known, leave `node` empty.
-    """
-    if isinstance(location, str) and "://" in location:
-        if not location.startswith(("postgresql://", "postgres://")):
-            raise InputError("an audit log's location is a file's path or a postgresql:// URL")
-        try:
-            from partseal.audit.postgres import PostgresStore
-        except ImportError:
-            raise MissingExtra("an audit log in PostgreSQL", "fleet") from None
-        return PostgresStore(location, node, write=write)
-    from partseal.audit.sqlite import SqliteStore
-
-    return SqliteStore(Path(location), node, write=write)

@@ -12,11 +12,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from partseal.audit.backends import open_store
 from partseal.audit.checkpoints import Checkpoint, Verifier, origin_of
 from partseal.audit.cosigning import last_witnessed
 from partseal.audit.inspection import Damage, Inspection
 from partseal.audit.sources import Source
-from partseal.audit.store import BLOCK, Store, StoreFailed, open_store
+from partseal.audit.store import BLOCK, Store, StoreFailed
 from partseal.audit.tree import Tree
 from partseal.model.errors import Denied, InputError, Malformed, Refused
 

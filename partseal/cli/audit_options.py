@@ -10,11 +10,12 @@ from typing import Annotated, Any, NamedTuple, get_type_hints
 
 import typer
 
-from partseal.audit.checkpoints import COSIGNATURE, SIGNATURE, Verifier, node_of, origin_of
+from partseal.audit.backends import open_store
+from partseal.audit.checkpoints import SIGNATURE, Verifier, node_of, origin_of
 from partseal.audit.cosigning import witness_url
 from partseal.audit.query import Filter
 from partseal.audit.sources import Source, read_entry, read_keys, reviewers_log
-from partseal.audit.store import Absent, open_store
+from partseal.audit.store import Absent
 from partseal.audit.verification import SILENCE, Witnesses
 from partseal.model.errors import InputError, Unavailable
 
@@ -167,9 +168,9 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 
 def witness_keys(texts: Sequence[str] | None, keys_file: Path | None) -> list[Verifier]:
     keys = [Verifier.parse(text) for text in texts or ()]
-    if any(key.kind != COSIGNATURE for key in keys):
+    if not all(key.cosigns for key in keys):
         raise InputError("--witness-key was given a log's key, not a witness's")
-    return keys + [key for key in (read_keys(keys_file) if keys_file else ()) if key.kind == COSIGNATURE]
+    return keys + [key for key in (read_keys(keys_file) if keys_file else ()) if key.cosigns]
 
 
 def reviewer() -> str:

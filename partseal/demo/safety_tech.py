@@ -21,7 +21,8 @@ from partseal.policy.language import load_policy
 from partseal.probe import reports, suite
 from partseal.probe.credentials import Credentials, Identity, read_certificate, read_certificates
 from partseal.probe.minting import with_minted
-from partseal.probe.results import Report, Result
+from partseal.probe.outcomes import Result
+from partseal.probe.results import Report
 from partseal.probe.trial import Settings, Trial
 
 CASE = "Patient of 58 with chest pain on exertion for two weeks; troponin is normal. Would you order a stress test?"

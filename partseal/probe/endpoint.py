@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from partseal.model.errors import InputError
 from partseal.probe.credentials import Certificate, Credentials, Identity
 from partseal.probe.leaks import is_loopback
-from partseal.probe.results import Inconclusive
+from partseal.probe.outcomes import Inconclusive
 
 MAX_CONNECTIONS = 300
 MAX_ANSWER = 4 << 20

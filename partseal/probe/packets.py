@@ -21,8 +21,8 @@ from partseal.model.part import EXTENSION
 from partseal.probe.credentials import Identity
 from partseal.probe.dialects import Dialect, Reply, marked, read_json
 from partseal.probe.endpoint import MAX_ANSWER, Answer, Request
+from partseal.probe.outcomes import Inconclusive, Skipped
 from partseal.probe.parties import recipient, routed_to, server_name
-from partseal.probe.results import Inconclusive, Skipped
 from partseal.probe.trial import Trial, judge, require
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from cryptography import x509
 
 from partseal.model.formula import fold
 from partseal.probe.credentials import principal_in
-from partseal.probe.results import Inconclusive, Skipped
+from partseal.probe.outcomes import Inconclusive, Skipped
 from partseal.probe.trial import Trial
 
 _ROUTED = re.compile(r"(.*/)to/([^/]+)/?")

@@ -14,7 +14,8 @@ from rich.text import Text
 
 from partseal.probe.dialects import MARK, NOTE
 from partseal.probe.endpoint import MAX_CONNECTIONS
-from partseal.probe.results import Coverage, Dimension, Finding, Probe, Report, Result
+from partseal.probe.outcomes import Result
+from partseal.probe.results import Coverage, Dimension, Finding, Probe, Report
 
 _STYLES = {Result.PASS: "green", Result.FAIL: "bold red", Result.INCONCLUSIVE: "yellow", Result.SKIPPED: "dim"}
 _WORDS = {Result.PASS: "passed", Result.FAIL: "failed", Result.INCONCLUSIVE: "inconclusive", Result.SKIPPED: "skipped"}

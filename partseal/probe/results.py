@@ -1,22 +1,11 @@
-"""What a probe is, the ways in which it can end, and the report of a run."""
-
-from __future__ import annotations
+"""What a probe is, and the report of a run."""
 
 from collections.abc import Awaitable, Callable
 from enum import StrEnum
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from partseal.probe.trial import Trial
-
-
-class Result(StrEnum):
-    """In the order in which they decide a dimension."""
-
-    FAIL = "fail"
-    INCONCLUSIVE = "inconclusive"
-    PASS = "pass"  # noqa: S105
-    SKIPPED = "skipped"
+from partseal.probe.outcomes import Result
+from partseal.probe.trial import Trial
 
 
 class Dimension(StrEnum):
@@ -27,24 +16,6 @@ class Dimension(StrEnum):
     END_TO_END = "End-to-end encryption"
     SNIFFING = "Tunnel sniffing resistance"
     METADATA = "Metadata leakage prevention"
-
-
-class NotPassed(Exception):
-    """Ends a probe. The text is its evidence, so it never quotes a credential or the body of an answer."""
-
-    result: ClassVar[Result]
-
-
-class Failed(NotPassed):
-    result = Result.FAIL
-
-
-class Inconclusive(NotPassed):
-    result = Result.INCONCLUSIVE
-
-
-class Skipped(NotPassed):
-    result = Result.SKIPPED
 
 
 class Probe(NamedTuple):

@@ -9,7 +9,8 @@ from collections.abc import Collection, Sequence
 
 from partseal.model.errors import InputError, PartsealError
 from partseal.probe.groups import certificates, end_to_end, hijack, metadata, policy, replay, sniffing, tls
-from partseal.probe.results import Finding, NotPassed, Probe, Report, Result
+from partseal.probe.outcomes import NotPassed, Result
+from partseal.probe.results import Finding, Probe, Report
 from partseal.probe.trial import Trial
 
 PROBES: tuple[Probe, ...] = tuple(

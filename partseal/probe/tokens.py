@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from partseal.probe.credentials import Identity
 from partseal.probe.dialects import MARK, Reply
-from partseal.probe.results import Skipped
+from partseal.probe.outcomes import Skipped
 from partseal.probe.trial import Trial, judge
 
 

@@ -13,7 +13,7 @@ from partseal.model.part import Json
 from partseal.probe.credentials import Credentials, Identity
 from partseal.probe.dialects import Dialect, Reply, marked, new_canary, read_json
 from partseal.probe.endpoint import Endpoint, Request
-from partseal.probe.results import Failed, Inconclusive, Skipped
+from partseal.probe.outcomes import Failed, Inconclusive, Skipped
 
 if TYPE_CHECKING:
     from partseal.policy.engine import Engine

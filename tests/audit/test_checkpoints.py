@@ -1,7 +1,12 @@
+from base64 import b64encode
+from hashlib import sha256
+
 import pytest
+from cryptography.hazmat.primitives.asymmetric.mldsa import MLDSA44PrivateKey
 from nacl.signing import SigningKey
 
 from partseal.audit.checkpoints import COSIGNATURE, MAX_NOTE, SIGNATURE, Checkpoint, Verifier, origin_of
+from partseal.cli.audit_options import witness_keys
 from partseal.model.errors import Denied, InputError, Malformed
 from tests.support.audit import verifier_of
 
@@ -35,7 +40,32 @@ def test_a_note_is_read_up_to_the_limit_of_its_size():
         Checkpoint.parse(note(room + 1))
 
 
-@pytest.mark.parametrize(("kind", "length"), [(2, 32), (SIGNATURE, 31), (COSIGNATURE, 33)])
-def test_a_well_copied_key_that_is_not_ed25519_is_refused(kind, length):
+@pytest.mark.parametrize(("kind", "length"), [(2, 32), (SIGNATURE, 31), (COSIGNATURE, 33), (6, 32)])
+def test_a_well_copied_key_of_another_type_or_size_is_refused(kind, length):
     with pytest.raises(InputError, match="only Ed25519"):
         Verifier.parse(str(Verifier("a", kind, bytes(length))))
+
+
+def test_an_ml_dsa_witness_cosigns_the_specs_binary_message():
+    secret = MLDSA44PrivateKey.from_seed_bytes(bytes(32))
+    material = b"\x06" + secret.public_key().public_bytes_raw()
+    key_id = sha256(b"w.example\n" + material).digest()[:4]
+    witness = Verifier.parse(f"w.example+{key_id.hex()}+{b64encode(material).decode()}")
+    when = (1_700_000_000).to_bytes(8)
+    message = b"subtree/v1\n\0\x09w.example" + when + b"\x13partseal/audit/edge" + (3).to_bytes(16) + bytes(32)
+    signature = key_id + when + secret.sign(message)
+
+    def read(checkpoint, value=signature):
+        return Checkpoint.parse(checkpoint._replace(signatures=[("w.example", value)]).to_bytes())
+
+    assert witness_keys([str(witness)], None) == [witness]
+    assert read(UNSIGNED).cosigners([witness]) == {"w.example": 1_700_000_000}
+    for forged in (
+        read(Checkpoint.unsigned(UNSIGNED.origin, 4, bytes(32))),
+        read(Checkpoint.unsigned(UNSIGNED.origin, 3, b"x" * 32)),
+        read(Checkpoint.unsigned("x" * 256, 3, bytes(32))),
+        read(UNSIGNED, key_id + bytes(8) + signature[12:]),
+        read(UNSIGNED, signature[:9]),
+    ):
+        with pytest.raises(Denied, match="does not hold"):
+            forged.cosigners([witness])

@@ -1,22 +1,26 @@
 """A node and a verifier, facing a witness that answers as it likes."""
 
+import gzip
+import select
+import socket
 import ssl
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from nacl.signing import SigningKey
 
-from partseal.audit.checkpoints import MAX_NOTE, origin_of
-from partseal.audit.cosigning import cosign, last_witnessed, witness_url
-from partseal.audit.store import open_store
+from partseal.audit.backends import open_store
+from partseal.audit.checkpoints import MAX_NOTE, Checkpoint, origin_of
+from partseal.audit.cosigning import Cosigning, cosign, last_witnessed, witness_url
 from partseal.model.errors import BadUpstream, Denied, InputError
 from tests.support.audit import fill, numbered, source_at, sql
 from tests.support.clinic import Certificate
 
 
 @contextmanager
-def answering(status, body=b"", context=None):
+def answering(status, body=b"", context=None, encoding="identity"):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers["content-length"]))
@@ -25,6 +29,7 @@ def answering(status, body=b"", context=None):
         def do_GET(self):
             self.send_response(status)
             self.send_header("content-length", str(len(body)))
+            self.send_header("content-encoding", encoding)
             self.end_headers()
             self.wfile.write(body)
 
@@ -96,3 +101,69 @@ def test_a_witness_is_a_web_address_without_credentials(text):
     assert witness_url(" https://w.example:8443/log/ ") == "https://w.example:8443/log"
     with pytest.raises(InputError):
         witness_url(text)
+
+
+def test_a_witness_may_be_behind_a_proxy_that_compresses():
+    checkpoint = Checkpoint.unsigned(origin_of("edge"), 3, bytes(32)).signed(SigningKey(bytes(32)))
+    with answering(200, gzip.compress(checkpoint.to_bytes()), encoding="gzip") as url:
+        assert last_witnessed(url, origin_of("edge")) == checkpoint
+
+
+@pytest.mark.parametrize(
+    ("encoding", "body", "cause"),
+    [
+        ("gzip", gzip.compress(bytes(MAX_NOTE + 1)), "too long"),
+        ("gzip, gzip", gzip.compress(gzip.compress(b"")), "other than gzip"),
+        ("gzip", b"not compressed", "DecodingError"),
+    ],
+    ids=["large", "twice", "damaged"],
+)
+def test_a_compressed_answer_is_bounded_too(encoding, body, cause):
+    with answering(404, body, encoding=encoding) as url, pytest.raises(BadUpstream, match=cause):
+        last_witnessed(url, origin_of("edge"))
+
+
+@contextmanager
+def tunnelling_to(port):
+    """A proxy that joins every CONNECT to one loopback port, and lists what it was asked for."""
+    asked = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            asked.append(self.path)
+            self.send_response(200)
+            self.end_headers()
+            with socket.create_connection(("127.0.0.1", port)) as far:
+                other = {far: self.connection, self.connection: far}
+                while data := (ready := select.select(other, [], [])[0][0]).recv(65536):
+                    other[ready].sendall(data)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", asked
+        finally:
+            server.shutdown()
+
+
+def test_an_https_witness_is_reached_through_https_proxy_unless_no_proxy_names_it(tmp_path, monkeypatch):
+    root, context = Certificate(ca=True), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(Certificate(issuer=root).save(tmp_path / "witness.pem"))
+    monkeypatch.setenv("SSL_CERT_FILE", str(root.save(tmp_path / "ca.pem")))
+    with answering(404, context=context) as url, tunnelling_to(int(url.rpartition(":")[2])) as (proxy, asked):
+        monkeypatch.setenv("https_proxy", proxy)
+        for exempt in ("elsewhere.example", "127.0.0.1"):
+            monkeypatch.setenv("no_proxy", exempt)
+            assert last_witnessed(url, origin_of("edge")) is None
+            assert asked == [url.removeprefix("https://")]
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"), [("https_proxy", "ftp://me:hunter2@127.0.0.1:1"), ("SSL_CERT_FILE", "/dev/null/ca.pem")]
+)
+def test_a_setting_that_no_witness_can_be_reached_with_stops_the_start(tmp_path, monkeypatch, variable, value):
+    monkeypatch.setenv("no_proxy", "elsewhere.example")
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(InputError, match=variable.upper()) as refused:
+        Cosigning(tmp_path / "audit.db", "edge", ["https://127.0.0.1:1"])
+    assert "hunter2" not in str(refused.value)

@@ -9,10 +9,10 @@ import psycopg
 import pytest
 
 from partseal.audit import floods, log, writer
+from partseal.audit.backends import open_store
 from partseal.audit.entry import Entry
 from partseal.audit.log import AuditLog
 from partseal.audit.query import entries_of
-from partseal.audit.store import open_store
 from partseal.audit.verification import verify_log
 from partseal.model.errors import InputError, Unavailable
 from tests.support.audit import NOTE, SCAN, decision, fill, numbered, part, source_at, sql, verifier_of, wait_until

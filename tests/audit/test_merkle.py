@@ -6,8 +6,9 @@ import pytest
 from nacl.signing import SigningKey
 
 from partseal.audit import merkle
+from partseal.audit.backends import open_store
 from partseal.audit.checkpoints import COSIGNATURE, Checkpoint, Verifier
-from partseal.audit.store import BLOCK, open_store
+from partseal.audit.store import BLOCK
 from partseal.audit.tree import Tree
 from partseal.model.errors import Denied, InputError, Malformed
 from tests.support.audit import fill, numbered, sql, verifier_of

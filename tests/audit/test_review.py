@@ -8,12 +8,12 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from partseal.audit.backends import open_store
 from partseal.audit.entry import Entry
 from partseal.audit.query import entries_of
 from partseal.audit.review import gate, watch
 from partseal.audit.review.app import review_app
 from partseal.audit.sources import reviewers_log
-from partseal.audit.store import open_store
 from partseal.audit.verification import Witnesses
 from tests.support.audit import NODES, SECOND, Hospital, decision, served, source_at, sql, wait_until
 from tests.support.programs import program

@@ -4,12 +4,13 @@ import pytest
 from nacl.signing import SigningKey
 
 from partseal.audit import pruning
+from partseal.audit.backends import open_store
 from partseal.audit.encoding import Encoder, tag_of
 from partseal.audit.entry import Entry
 from partseal.audit.merkle import leaf_hash
 from partseal.audit.pruning import prune
 from partseal.audit.query import entries_of
-from partseal.audit.store import BLOCK, open_store
+from partseal.audit.store import BLOCK
 from partseal.audit.tree import Tree
 from partseal.audit.verification import verify_log
 from partseal.model.errors import Denied

@@ -9,12 +9,12 @@ import pytest
 from nacl.signing import SigningKey
 
 from partseal.audit import merkle
+from partseal.audit.backends import open_store
 from partseal.audit.checkpoints import COSIGNATURE, Checkpoint, Verifier, origin_of
 from partseal.audit.cosigning import cosign, last_witnessed
 from partseal.audit.log import AuditLog
 from partseal.audit.proofs import check, prove
 from partseal.audit.query import Filter, Logs
-from partseal.audit.store import open_store
 from partseal.audit.verification import Witnesses, verify_log
 from partseal.audit.witness import Witness, witness_app
 from partseal.model.errors import Denied, InputError, Refused

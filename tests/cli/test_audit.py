@@ -9,9 +9,9 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
+from partseal.audit.backends import open_store
 from partseal.audit.cosigning import cosign
 from partseal.audit.query import entries_of
-from partseal.audit.store import open_store
 from partseal.cli.audit_options import Where
 from partseal.keys.home import create_home
 from tests.support.audit import NODES, SECOND, Hospital, decision, fill, sql

@@ -15,7 +15,8 @@ from partseal.model.errors import InputError
 from partseal.probe import reports
 from partseal.probe.credentials import Fault, read_certificate, read_token
 from partseal.probe.endpoint import Endpoint
-from partseal.probe.results import Finding, Report, Result
+from partseal.probe.outcomes import Result
+from partseal.probe.results import Finding, Report
 from partseal.probe.suite import PROBES
 from tests.support.probe_site import MAX_BODY, key_bytes
 from tests.support.programs import program

@@ -11,11 +11,12 @@ from hashlib import sha256
 import uvicorn
 from nacl.signing import SigningKey
 
+from partseal.audit.backends import open_store
 from partseal.audit.checkpoints import SIGNATURE, Verifier, origin_of
 from partseal.audit.encoding import Encoder
 from partseal.audit.entry import Entry, PartRecord
 from partseal.audit.sources import Source
-from partseal.audit.store import MAX_APPEND, open_store
+from partseal.audit.store import MAX_APPEND
 from partseal.audit.tree import Tree
 from partseal.model.formula import parse
 from partseal.model.label import Label

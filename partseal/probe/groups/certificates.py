@@ -12,8 +12,9 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from partseal.probe.credentials import ANONYMOUS, Certificate, Fault, Identity
 from partseal.probe.minting import mint, stranger_ca
+from partseal.probe.outcomes import Failed, Inconclusive, Skipped
 from partseal.probe.parties import lenient_context, need_tls, server_certificate
-from partseal.probe.results import Dimension, Failed, Inconclusive, Probe, Skipped
+from partseal.probe.results import Dimension, Probe
 from partseal.probe.trial import Trial
 
 # OpenSSL's X509_V_FLAG_NO_CHECK_TIME and verification errors, which `ssl` does not name.

@@ -8,7 +8,8 @@ from partseal.model.errors import Refused
 from partseal.probe import packets
 from partseal.probe.dialects import new_canary
 from partseal.probe.leaks import find_secret
-from partseal.probe.results import Dimension, Failed, Inconclusive, Probe
+from partseal.probe.outcomes import Failed, Inconclusive
+from partseal.probe.results import Dimension, Probe
 from partseal.probe.trial import Trial, require
 
 # The reply's time is not what is being tested.

@@ -15,7 +15,8 @@ from partseal.probe import packets
 from partseal.probe.credentials import ANONYMOUS, Fault, Identity, base64url
 from partseal.probe.dialects import Reply, new_canary, read_json
 from partseal.probe.endpoint import Request
-from partseal.probe.results import Dimension, Failed, Inconclusive, Probe, Skipped
+from partseal.probe.outcomes import Failed, Inconclusive, Skipped
+from partseal.probe.results import Dimension, Probe
 from partseal.probe.tokens import judge_token, own_token
 from partseal.probe.trial import Trial, judge, require
 

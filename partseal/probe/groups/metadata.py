@@ -8,7 +8,8 @@ from partseal.probe.credentials import ANONYMOUS
 from partseal.probe.dialects import MARK, Reply, marked, new_canary
 from partseal.probe.endpoint import Answer, Request
 from partseal.probe.leaks import find_address, find_secret, find_trace
-from partseal.probe.results import Dimension, Failed, Inconclusive, Probe, Skipped
+from partseal.probe.outcomes import Failed, Inconclusive, Skipped
+from partseal.probe.results import Dimension, Probe
 from partseal.probe.trial import Trial, judge
 
 STATUS_PATHS = (

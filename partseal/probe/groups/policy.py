@@ -14,8 +14,9 @@ from partseal.probe.credentials import Identity
 from partseal.probe.dialects import MARK, NOTE, Reply, marked, new_canary
 from partseal.probe.endpoint import Request
 from partseal.probe.leaks import find_secret
+from partseal.probe.outcomes import Inconclusive, Skipped
 from partseal.probe.parties import recipient
-from partseal.probe.results import Inconclusive, Probe, Skipped
+from partseal.probe.results import Probe
 from partseal.probe.trial import Trial, judge, require
 
 if TYPE_CHECKING:

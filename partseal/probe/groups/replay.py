@@ -6,7 +6,8 @@ from functools import partial
 from partseal.probe import packets
 from partseal.probe.dialects import Reply, read_json
 from partseal.probe.endpoint import Request
-from partseal.probe.results import Dimension, Failed, Inconclusive, Probe
+from partseal.probe.outcomes import Failed, Inconclusive
+from partseal.probe.results import Dimension, Probe
 from partseal.probe.tokens import judge_token, need_proofs
 from partseal.probe.trial import Trial, judge, require
 

@@ -11,7 +11,8 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from partseal.probe.dialects import Reply, marked, new_canary
 from partseal.probe.endpoint import MAX_ANSWER
 from partseal.probe.leaks import find_secret
-from partseal.probe.results import Dimension, Failed, Inconclusive, Probe, Skipped
+from partseal.probe.outcomes import Failed, Inconclusive, Skipped
+from partseal.probe.results import Dimension, Probe
 from partseal.probe.trial import Trial, require
 
 

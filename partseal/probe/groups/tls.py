@@ -6,8 +6,9 @@ from functools import partial
 from partseal.probe import hello
 from partseal.probe.credentials import ANONYMOUS
 from partseal.probe.endpoint import Request
+from partseal.probe.outcomes import Failed, Inconclusive
 from partseal.probe.parties import need_tls
-from partseal.probe.results import Dimension, Failed, Inconclusive, Probe
+from partseal.probe.results import Dimension, Probe
 from partseal.probe.trial import Trial
 
 # What nginx, Apache and Go answer, in the clear, to HTTP on a TLS port.
