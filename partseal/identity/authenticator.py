@@ -74,9 +74,11 @@ class Authenticator:
                     certificate = passed.leaf
                     expires = min(expires, passed.expires, _checked_expiry(certificate, roster, now))
         if self._tokens and "authorization" in headers:
-            if certificate is not None and (holder := self._holder_of(certificate)):
+            if holder := None if certificate is None else self._holder_of(certificate):
                 _unrevoked(policy.principal(holder), roster)
-            principal, token_expires = await self._tokens.principal(method, url, headers, certificate, policy, now)
+            principal, token_expires = await self._tokens.principal(
+                method, url, headers, certificate, holder, policy, roster, now
+            )
             expires = min(expires, token_expires)
         elif certificate is None:
             wanted = "a client certificate or an access token" if self._tokens else "a client certificate"

@@ -6,18 +6,17 @@ certificate's key is the one thing taken on the proxy's word.
 
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
+from cachetools import LRUCache
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
-from cryptography.x509 import verification
-from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from partseal.identity.chains import verified_until
 from partseal.identity.tls import file_stamp
-from partseal.model.errors import Unauthenticated, Unavailable
+from partseal.model.errors import Unauthenticated
 from partseal.settings.config import Proxy
 
 _HEADERS = {"nginx": "x-client-cert", "envoy": "x-forwarded-client-cert"}
@@ -35,35 +34,20 @@ class Verified(NamedTuple):
 class Forwarded:
     def __init__(self, ca: Path) -> None:
         self._ca = ca
-        self._stamp: object = None
-        self._looked_at = 0.0
-        self._roots: verification.Store | None = None
-        self._verified: dict[tuple[str, str], Verified] = {}
+        self._verified: LRUCache[object, Verified] = LRUCache(_MAX_REMEMBERED)
 
     def certificate(self, proxy: Proxy, headers: Mapping[str, str], now: float) -> Verified | None:
         """Return the verified certificate that the proxy passed on, or None if it passed none."""
         value = headers.get(proxy.header or _HEADERS[proxy.format])
         if not value:
             return None
-        roots = self._current_roots(now)
-        found = self._verified.get((proxy.format, value))
+        key = (file_stamp(self._ca), proxy.format, value)
+        found = self._verified.get(key)
         if found is None or now > found.expires:
-            found = _verify(_read_chain(proxy.format, value), roots, now)
-            if len(self._verified) >= _MAX_REMEMBERED:
-                self._verified.clear()
-            self._verified[proxy.format, value] = found
+            chain = _read_chain(proxy.format, value)
+            expires = verified_until(chain, self._ca, now)
+            found = self._verified[key] = Verified(chain[0].public_bytes(Encoding.DER), expires)
         return found
-
-    def _current_roots(self, now: float) -> verification.Store:
-        if self._roots is None or abs(now - self._looked_at) > 1:
-            self._looked_at, stamp = now, file_stamp(self._ca)
-            if self._roots is None or stamp != self._stamp:
-                self._roots, self._stamp, self._verified = None, stamp, {}
-                try:
-                    self._roots = verification.Store(x509.load_pem_x509_certificates(self._ca.read_bytes()))
-                except (OSError, ValueError):
-                    raise Unavailable("certificate.unverifiable", "this node cannot read its CA file") from None
-        return self._roots
 
 
 def _read_chain(form: str, value: str) -> list[x509.Certificate]:
@@ -100,28 +84,3 @@ def _certificates(escaped: str, *, only_one: bool) -> list[x509.Certificate]:
     if not _PEM.fullmatch(pem) or (only_one and pem.count(b"-----BEGIN") > 1):
         raise ValueError
     return x509.load_pem_x509_certificates(pem)
-
-
-def _for_clients(_policy: object, _leaf: object, uses: x509.ExtendedKeyUsage | None) -> None:
-    if uses is not None and ExtendedKeyUsageOID.CLIENT_AUTH not in uses:
-        raise ValueError("not for clients")
-
-
-def _verify(chain: list[x509.Certificate], roots: verification.Store, now: float) -> Verified:
-    # The web's profile asks more of a leaf than TLS does here, such as a key identifier.
-    leaf_policy = verification.ExtensionPolicy.permit_all().may_be_present(
-        x509.ExtendedKeyUsage, verification.Criticality.AGNOSTIC, _for_clients
-    )
-    verifier = (
-        verification.PolicyBuilder()
-        .store(roots)
-        .time(datetime.fromtimestamp(now, UTC))
-        .extension_policies(ca_policy=verification.ExtensionPolicy.webpki_defaults_ca(), ee_policy=leaf_policy)
-        .build_client_verifier()
-    )
-    try:
-        path = verifier.verify(chain[0], chain[1:]).chain
-    except (verification.VerificationError, ValueError, x509.UnsupportedGeneralNameType):
-        cause = "the certificate that the proxy passed on is not a current client certificate from this node's CA"
-        raise Unauthenticated("certificate.untrusted", cause) from None
-    return Verified(chain[0].public_bytes(Encoding.DER), min(each.not_valid_after_utc.timestamp() for each in path))

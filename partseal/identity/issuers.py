@@ -14,9 +14,11 @@ import aiohttp
 import structlog
 from joserfc.errors import JoseError
 from joserfc.jwk import Key, import_key
+from yarl import URL
 
 from partseal.model.errors import InputError, Unavailable
 from partseal.settings.config import Issuer
+from partseal.settings.egress import proxy_for
 from partseal.settings.values import is_url
 
 REFRESH_AFTER = 300
@@ -29,8 +31,9 @@ _log = structlog.get_logger()
 
 
 class IssuerKeys:
-    def __init__(self, issuer: Issuer, context: Callable[[], ssl.SSLContext]) -> None:
-        self._issuer = issuer
+    def __init__(self, issuer: Issuer, context: Callable[[], ssl.SSLContext], *, direct: bool) -> None:
+        """`direct` is for the authority, which like any peer is reached without HTTPS_PROXY."""
+        self._issuer, self._direct = issuer, direct
         self._keys: list[Key] = []
         self._document: Any = None
         self._fetched_at = self._tried_at = -math.inf
@@ -42,6 +45,8 @@ class IssuerKeys:
                 _public_keys(_read_file(self._file))
             except (OSError, ValueError, RecursionError):
                 raise InputError(f'{self._file}: expected a JSON key set, {{"keys": [...]}}, of public keys') from None
+        elif not direct:
+            proxy_for(URL(issuer.keys or issuer.url))  # a proxy that cannot be used should stop the start
 
     async def current(self, key_id: str | None, now: float) -> list[Key]:
         """Return the keys, or raise Unavailable. It is the same list for as long as they do not change."""
@@ -85,7 +90,8 @@ class IssuerKeys:
             return await self._get(session, url)
 
     async def _get(self, session: aiohttp.ClientSession, url: str) -> dict[str, Any]:
-        async with session.get(url, allow_redirects=False) as reply:
+        proxy = None if self._direct else proxy_for(URL(url))
+        async with session.get(url, proxy=proxy, allow_redirects=False) as reply:
             if reply.status != 200:
                 raise ValueError(f"it answered {reply.status}")
             body = bytearray()

@@ -29,6 +29,8 @@ class Signed:
         # Issuers add headers of their own, and a proof's header holds a whole key.
         self._registry = jws.JWSRegistry(algorithms=list(algorithms), strict_check_header=False)
         self._registry.max_header_length = MAX_LENGTH
+        # Keycloak and many clients still say "EdDSA", which RFC 9864 renamed. Both names mean Ed25519 here.
+        self._registry.algorithms = {**self._registry.algorithms, "EdDSA": self._registry.algorithms["Ed25519"]}
         self._parsed = jws.extract_compact(text.encode("ascii"), registry=self._registry)
         self.header: dict[str, Any] = self._parsed.headers()
         self.claims: dict[str, Any] = jiter.from_json(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import re
 import ssl
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from authlib.oauth2.claims import JWTClaims
 from authlib.oauth2.rfc9068.claims import JWTAccessTokenClaims
+from cachetools import LRUCache
 from joserfc.errors import ExpiredTokenError
 from joserfc.jwk import Key
 
@@ -18,18 +20,29 @@ from partseal.identity import tls
 from partseal.identity.issuers import IssuerKeys, discovery_url
 from partseal.identity.proofs import UNREADABLE, Proofs, Signed, digest
 from partseal.model.errors import InputError, Unauthenticated
+from partseal.model.formula import fold
 from partseal.model.part import Json
 from partseal.model.principal import Principal
 from partseal.policy.attributes import principal_from
 from partseal.settings.config import ALGORITHMS, Config, Issuer
 
 if TYPE_CHECKING:
+    from partseal.crypto.roster import Roster
     from partseal.keys.home import Folder
     from partseal.policy.language import Policy
     from partseal.state import Store
 
 _MAX_REMEMBERED = 4096
-_ESSENTIAL = {"rfc9068": ("exp", "sub", "client_id", "iat", "jti"), "jwt": ("exp",)}
+_ESSENTIAL = {
+    "rfc9068": ("exp", "sub", "client_id", "iat", "jti"),
+    "keycloak": ("exp", "azp", "iat", "jti"),
+    "jwt": ("exp",),
+}
+# Keycloak says what a token is for in the claim "typ", and by default not in the header.
+_KEYCLOAK_ACCESS = ("Bearer", "DPoP")
+_KEYCLOAK_OTHER = ("ID", "Refresh", "Offline", "Logout")
+# What a principal's name cannot hold, and a percent sign that could be taken for the escape of one.
+_ESCAPED = re.compile(r"[/\\]|^\.|%(?=2[5ef]|5c)")
 _TYPES = ("jwt", "at+jwt", "application/jwt", "application/at+jwt")
 
 
@@ -48,11 +61,15 @@ class _Token(NamedTuple):
 class Tokens:
     def __init__(self, config: Config, folder: Folder, store: Store) -> None:
         self._issuers = {issuer.url: issuer for issuer in config.identity.issuers}
-        self._keys = {url: IssuerKeys(each, _reaching(each, config, folder)) for url, each in self._issuers.items()}
+        self._config = config
+        self._keys = {
+            url: IssuerKeys(each, _reaching(each, config, folder), direct=config.is_authority(each))
+            for url, each in self._issuers.items()
+        }
         self._allow_bearer = config.identity.allow_bearer
         self._skew = config.limits.clock_skew
         self._proofs = Proofs(store, config.limits)
-        self._verified: dict[bytes, _Token] = {}
+        self._verified: LRUCache[bytes, _Token] = LRUCache(_MAX_REMEMBERED)
         self.challenge = f'DPoP algs="{" ".join(ALGORITHMS)}", Bearer realm="partseal"'
         bound = "An access token" + ("." if self._allow_bearer else ", bound to a certificate or a DPoP key.")
         self.schemes: dict[str, Json] = {
@@ -63,9 +80,20 @@ class Tokens:
         }
 
     async def principal(
-        self, method: str, url: str, headers: Mapping[str, str], certificate: bytes | None, policy: Policy, now: float
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        certificate: bytes | None,
+        holder: str | None,
+        policy: Policy,
+        roster: Roster,
+        now: float,
     ) -> tuple[Principal, float]:
-        """Return the token's principal, with the policy's and the issuer's attributes, and when the token expires."""
+        """Return the token's principal, with the policy's and the issuer's attributes, and when the token expires.
+
+        `holder` is the principal that `certificate` names, if any. Raises Unauthenticated.
+        """
         scheme, _, text = headers["authorization"].partition(" ")
         scheme, text = scheme.lower(), text.strip(" ")
         if scheme not in ("bearer", "dpop") or not text.isascii():
@@ -82,6 +110,9 @@ class Tokens:
             await self._proofs.spend(proof, token=text, key_digest=token.key_digest, method=method, url=url, now=now)
         elif not (token.certificate_digest or self._allow_bearer):
             raise Unauthenticated("token.unbound", "the token must be bound to a certificate or a DPoP key")
+        # A caller whose own certificate has the name gets only attributes from the issuer.
+        if token.principal.name != holder:
+            self._check_name(token.principal.name, self._issuers[token.issuer], policy, roster)
         listed = policy.principal(token.principal.name)
         if not token.principal.known:
             return listed, token.expires
@@ -91,6 +122,20 @@ class Tokens:
         for keys in self._keys.values():
             await keys.close()
 
+    def _check_name(self, name: str, issuer: Issuer, policy: Policy, roster: Roster) -> None:
+        """Whoever can choose a name at an issuer must not thereby become somebody else here."""
+        if name in issuer.principals or self._config.is_authority(issuer):
+            return
+        longer = (fold(each.name_prefix) for each in self._issuers.values())
+        if (
+            policy.principal(name).known
+            or name in roster.members
+            or name in self._config.identity.spiffe_ids.values()
+            or any(name.startswith(prefix) and len(prefix) > len(fold(issuer.name_prefix)) for prefix in longer)
+        ):
+            cause = 'its name belongs to a principal or another issuer, and is not among its own issuer\'s "principals"'
+            raise Unauthenticated("token.name-taken", f"the token does not hold: {cause}")
+
     async def _token(self, text: str, now: float) -> _Token:
         place = hashlib.sha256(text.encode()).digest()
         token = self._verified.get(place)
@@ -99,10 +144,7 @@ class Tokens:
             or now > token.expires
             or await self._keys[token.issuer].current(token.key_id, now) is not token.keys
         ):
-            token = await self._verify(text, now)
-            if len(self._verified) >= _MAX_REMEMBERED:
-                self._verified.clear()
-            self._verified[place] = token
+            token = self._verified[place] = await self._verify(text, now)
         return token
 
     async def _verify(self, text: str, now: float) -> _Token:
@@ -124,10 +166,13 @@ class Tokens:
         return _Token(issuer.url, key_id, keys, expires, _subject(signed.claims, issuer), *_binding(signed.claims))
 
     def _check_claims(self, signed: Signed, issuer: Issuer, now: float) -> None:
-        options = {name: {"essential": True} for name in _ESSENTIAL[issuer.profile]}
+        profile: str = issuer.profile
+        if profile == "rfc9068" and signed.claims.get("typ") in _KEYCLOAK_ACCESS:
+            profile = "keycloak"
+        options = {name: {"essential": True} for name in _ESSENTIAL[profile]}
         options["aud"] = {"essential": True, "value": issuer.audience}  # type: ignore[dict-item]
-        kind = JWTAccessTokenClaims if issuer.profile == "rfc9068" else JWTClaims
-        if str(signed.header.get("typ", "jwt")).lower() not in _TYPES:
+        kind = JWTAccessTokenClaims if profile == "rfc9068" else JWTClaims
+        if str(signed.header.get("typ", "jwt")).lower() not in _TYPES or signed.claims.get("typ") in _KEYCLOAK_OTHER:
             raise _invalid("it is not an access token")
         try:
             kind(signed.claims, signed.header, options).validate(int(now), int(self._skew))
@@ -142,7 +187,7 @@ class Tokens:
 
 def _reaching(issuer: Issuer, config: Config, folder: Folder) -> Callable[[], ssl.SSLContext]:
     """An issuer under a private CA, as the authority is, may ask for the node's certificate. A public one gets none."""
-    ca = issuer.ca or (folder.ca if issuer.url.rstrip("/") == config.authority else None)
+    ca = issuer.ca or (folder.ca if config.is_authority(issuer) else None)
     if ca is None:
         return ssl.create_default_context
     context = partial(tls.context_of, ssl.PROTOCOL_TLS_CLIENT, tls.files_of(config, folder)._replace(ca=ca))
@@ -162,8 +207,9 @@ def _subject(claims: dict[str, Any], issuer: Issuer) -> Principal:
             value = value.split()
         if value not in (None, "", []):
             attributes[attribute] = value
+    name = _ESCAPED.sub(lambda found: f"%{ord(found[0]):x}", fold(issuer.name_prefix + name))
     try:
-        return principal_from(issuer.name_prefix + name, attributes)._replace(known=bool(attributes))
+        return principal_from(name, attributes)._replace(known=bool(attributes))
     except InputError:
         raise _invalid("its name, or a claim that gives an attribute, is not one that a policy could hold") from None
 
@@ -182,6 +228,8 @@ def _binding(claims: dict[str, Any]) -> tuple[str | None, str | None]:
     if "cnf" not in claims:
         return None, None
     bound = claims["cnf"]
+    if isinstance(bound, dict) and "jkt" in bound and bound.get("kc-jkt-type") == "DPoP":
+        bound = {name: value for name, value in bound.items() if name != "kc-jkt-type"}  # Keycloak's note on "jkt"
     # A binding that is not understood must not turn the token into a bearer's.
     if not isinstance(bound, dict) or not bound or not bound.keys() <= {"x5t#S256", "jkt"}:
         raise _invalid('its "cnf" must hold "x5t#S256" or "jkt", and nothing else')

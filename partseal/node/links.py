@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import aiohttp
+from cachetools import LRUCache, TTLCache
 from yarl import URL
 
 from partseal.crypto.frames import UnknownEncapsulation, encapsulation_ids, encode_head, encode_packet
@@ -24,6 +26,7 @@ from partseal.node.exchange import CALLER_HEADER, FRAMES, LARGE, Answer, Broken,
 from partseal.node.upstream_key import UpstreamKey
 from partseal.protocols.messages import Headers, HttpRequest
 from partseal.settings.config import Config, Peer
+from partseal.settings.egress import https_proxy, proxy_for
 
 if TYPE_CHECKING:
     from partseal.node.pipeline.inflow import Bodies
@@ -44,7 +47,7 @@ class Links(Mapping[str, "Link"]):
         self.config, self.folder, self.roster = config, folder, roster
         self.upstream_key = UpstreamKey(config)
         self._links = {name: Link(self, name, peer) for name, peer in config.peers.items()}
-        self._down: dict[str, float] = {}
+        self._down: TTLCache[str, None] = TTLCache(math.inf, _AVOID_SECONDS)
         self._stamp: object = None
         self._agent_tls: ssl.SSLContext | None = None
         self._webhook_tls: ssl.SSLContext | None = None
@@ -78,6 +81,7 @@ class Links(Mapping[str, "Link"]):
             self._agent_tls = tls.client_context(self.config, self.folder)
             self._agent_tls.load_default_certs()
         if self.config.webhook_hosts and self._webhook_tls is None:
+            https_proxy()  # a proxy that cannot be used should stop the start
             try:
                 self._webhook_tls = ssl.create_default_context(cafile=self.config.webhook_ca)
             except OSError:
@@ -85,11 +89,10 @@ class Links(Mapping[str, "Link"]):
         self._stamp = stamp
 
     def mark_down(self, name: str) -> None:
-        self._down[name] = time.monotonic() + _AVOID_SECONDS
+        self._down[name] = None
 
     def lately_down(self) -> set[str]:
-        now = time.monotonic()
-        return {name for name, until in self._down.items() if now < until}
+        return set(self._down)
 
     async def upstream(self, request: HttpRequest, caller: str) -> Answer:
         """The gateway's agent."""
@@ -101,7 +104,9 @@ class Links(Mapping[str, "Link"]):
         return await self.send(request.method, url, request.headers, request.body, self._agent_tls)
 
     async def post_to_webhook(self, url: URL, headers: Headers, body: bytes) -> int:
-        answer = await self.send("POST", url, headers, body, self._webhook_tls, timeout=_WEBHOOK_TIMEOUT)
+        answer = await self.send(
+            "POST", url, headers, body, self._webhook_tls, timeout=_WEBHOOK_TIMEOUT, proxy=proxy_for(url)
+        )
         answer.close()
         return answer.status
 
@@ -116,6 +121,8 @@ class Links(Mapping[str, "Link"]):
             )
         except aiohttp.ClientSSLError:
             raise Unreachable("the next hop did not prove in TLS that it is the expected principal") from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise Unreachable(f"the proxy in HTTPS_PROXY answered {error.status}") from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
             raise Unreachable("the agent or next node took no connection") from None
         except (aiohttp.ClientError, OSError):
@@ -142,7 +149,7 @@ class Link:
         self._links, self._base = links, peer.url
         self.name, self.proxy = name, peer.proxy
         self._url = URL(peer.url + "/")
-        self._known: dict[bytes, None] = {}
+        self._known: LRUCache[bytes, None] = LRUCache(_KNOWN_ENCAPSULATIONS)
         self._agreed, self._agreed_until = True, 0.0
 
     async def has_extension(self) -> bool:
@@ -184,8 +191,6 @@ class Link:
             if bodies is not None and bodies.failure is not None:
                 raise bodies.failure from None
             raise error if isinstance(error, Unreachable) else Broken(error.reason) from None
-        if len(self._known) > _KNOWN_ENCAPSULATIONS:
-            self._known.clear()
         self._known.update(dict.fromkeys(encapsulation_ids(packet)))
         return answer
 

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -17,7 +16,7 @@ from partseal.settings.values import ByName, Count, File, Listed, Name, Seconds,
 
 _M = TypeVar("_M", bound=BaseModel)
 
-Algorithm = Literal["ES256", "ES384", "ES512", "PS256", "PS384", "PS512", "RS256", "RS384", "RS512", "Ed25519"]
+Algorithm = Literal["ES256", "ES384", "ES512", "PS256", "PS384", "PS512", "RS256", "RS384", "RS512", "Ed25519", "EdDSA"]
 ALGORITHMS: tuple[Algorithm, ...] = get_args(Algorithm)
 
 
@@ -59,7 +58,10 @@ class Proxy(_Section):
 
 
 class Issuer(_Section):
-    """An issuer of access tokens. `attributes` maps an attribute's name to the claim that gives its values."""
+    """An issuer of access tokens. `attributes` maps an attribute's name to the claim that gives its values.
+
+    `principals` are those of the policy and the roster whose names its tokens may take.
+    """
 
     url: kinds.IssuerUrl
     audience: str = Field(min_length=1)
@@ -69,6 +71,7 @@ class Issuer(_Section):
     profile: Literal["rfc9068", "jwt"] = "rfc9068"
     name_claim: str = "sub"
     name_prefix: str = ""
+    principals: Listed[Name] = []
     attributes: dict[str, str] = {}
 
     @field_validator("attributes")
@@ -186,7 +189,7 @@ class _ConfigFile(_Section):
     @field_validator("push_listen")
     @classmethod
     def _check_loopback(cls, address: str | None) -> str | None:
-        if address is not None and not _is_loopback(kinds.split_address(address)[0]):
+        if address is not None and not kinds.is_loopback(kinds.split_address(address)[0]):
             raise ValueError("this listener has no TLS, so its host must be a loopback address such as 127.0.0.1")
         return address
 
@@ -197,8 +200,17 @@ class Config(_ConfigFile):
     home: File
     name: Name
 
+    def is_authority(self, issuer: Issuer) -> bool:
+        return issuer.url.rstrip("/") == self.authority
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
+        unprefixed = [each for each in self.identity.issuers if not each.name_prefix and not self.is_authority(each)]
+        if len(unprefixed) > 1 and any("name_prefix" not in each.model_fields_set for each in unprefixed):
+            raise ValueError(
+                'two issuers could name the same caller: give them each a "name-prefix", '
+                'or name-prefix: "" if their users are the same'
+            )
         if (self.engine == "opa") != (self.opa_url is not None):
             raise ValueError('"engine: opa" and "opa-url" go together: set both or neither')
         if (self.identity.cert is None) != (self.identity.key is None):
@@ -304,10 +316,3 @@ def _explain(problem: Any) -> str:
         return f'unknown setting "{setting}"' + "".join(f'\n  did you mean "{each}"?' for each in close)
     cause: str = problem["msg"].removeprefix("Value error, ")
     return f"{setting}: {cause}" if setting else cause
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -2,6 +2,7 @@
 
 import math
 import re
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
@@ -34,6 +35,13 @@ def split_address(address: str) -> tuple[str, int]:
 
 def is_url(location: str) -> bool:
     return "://" in location
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _address(value: object) -> str:

@@ -17,9 +17,12 @@ from joserfc.jwk import ECKey, OctKey, OKPKey, RSAKey
 from partseal.identity import issuers, tokens
 from partseal.identity.proofs import MAX_LENGTH
 from partseal.model.errors import InputError, Unauthenticated
+from partseal.policy.language import load_policy
+from partseal.settings.config import load_config
 from partseal.state import open_store
-from tests.support.clinic import Certificate, Door, der_of, make_home, pem_of, refused
-from tests.support.programs import free_port
+from tests.support.clinic import POLICY, Certificate, Door, der_of, make_home, pem_of, refused
+from tests.support.manual import blocks
+from tests.support.programs import ROOT, free_port
 
 HOLDER = ECKey.generate_key("P-256")
 PUBLIC = HOLDER.as_dict(private=False)
@@ -119,7 +122,7 @@ async def door(home, issuer, store):
     doors = []
 
     def make(allow_bearer=True, proxies=None, **settings):
-        trusted = {"url": issuer.url, "audience": "node", "ca": issuer.ca} | settings
+        trusted = {"url": issuer.url, "audience": "node", "ca": issuer.ca, "principals": ["alice", "bob"]} | settings
         doors.append(Door(home, store, issuers=[trusted], allow_bearer=allow_bearer, proxies=proxies))
         return doors[-1]
 
@@ -155,6 +158,7 @@ async def test_a_bare_bearer_token_needs_the_opt_in(door, issuer, home):
         {"cnf": {"jwk": {}}},
         {"cnf": {"jkt": ""}},
         {"cnf": {"kid": "a"}},
+        {"cnf": {"kc-jkt-type": "DPoP"}},
         {"cnf": {"x5t#S256": ""}},
         {"cnf": {"x5t#S256": 0}},
         {"padding": "a" * MAX_LENGTH},
@@ -221,7 +225,7 @@ async def test_only_the_listed_algorithms_count(door, issuer):
 async def test_the_jwt_profile_takes_plain_jwts_but_no_other_kind(door, issuer):
     node = door(profile="jwt")
     assert await node.knock(**issuer.bearer(header={"typ": "JWT"}, client_id=None, jti=None))
-    for changes in ({"header": {"typ": "logout+jwt"}}, {"exp": None}, {"aud": None}):
+    for changes in ({"header": {"typ": "logout+jwt"}}, {"typ": "ID"}, {"exp": None}, {"aud": None}):
         with refused("token.invalid"):
             await node.knock(**issuer.bearer(**changes))
 
@@ -250,6 +254,75 @@ async def test_a_listed_principal_keeps_the_policys_attributes_and_can_be_revoke
         await node.knock(**headers)
     with refused("principal.revoked"):
         await node.knock(Certificate("spiffe://partseal.local/alice").der, **issuer.bearer(sub="bob"))
+
+
+@pytest.mark.parametrize(("prefix", "name"), [("", "alice"), ("", "ALICE"), ("", "node"), ("al", "ice")])
+async def test_an_issuer_cannot_take_a_principals_name_unless_it_is_listed(door, issuer, home, prefix, name):
+    node = door(principals="Bob", name_prefix=prefix)
+    for certificate in (None, der_of(home, "bob")):
+        with refused("token.name-taken", "principals"):
+            await node.knock(certificate, **issuer.bearer(sub=name))
+    assert (await door(principals="Bob").knock(**issuer.bearer(sub="bob"))).principal.known
+
+
+async def test_a_name_is_taken_by_the_policy_the_roster_or_a_spiffe_id_alone(door, issuer, home, tmp_path):
+    trusted = {"url": issuer.url, "audience": "node", "ca": issuer.ca}
+    node = Door(home, issuers=[trusted], allow_bearer=True, spiffe_ids={"spiffe://a.example/b": "dave"})
+    assert await node.knock(**issuer.bearer(sub="carol"))
+    (tmp_path / "policy.yaml").write_text(POLICY.replace("alice", "carol"))
+    node.policy = load_policy(tmp_path / "policy.yaml")
+    for name in ("alice", "carol", "dave"):
+        with refused("token.name-taken"):
+            await node.knock(**issuer.bearer(sub=name))
+
+
+async def test_an_issuer_may_add_attributes_to_the_holder_of_a_certificate(door, issuer, home):
+    node = door(principals=[], attributes={"role": "roles"})
+    caller = await node.knock(der_of(home, "alice"), **issuer.bearer(roles=["nurse"]))
+    assert caller.principal.attributes >= {"id:alice", "role:intake", "role:nurse"}
+
+
+async def test_an_issuer_cannot_take_the_name_of_another_issuers_user(home, issuer):
+    first = {"url": issuer.url, "audience": "node", "ca": issuer.ca}
+    second = {"url": "https://127.0.0.1:1", "audience": "node"}
+    with pytest.raises(InputError, match="name-prefix"):
+        Door(home, issuers=[first, second])
+    shared = Door(home, issuers=[each | {"name-prefix": ""} for each in (first, second)], allow_bearer=True)
+    assert await shared.knock(**issuer.bearer(sub="lab-carol"))
+    with refused("token.name-taken"):
+        node = Door(home, issuers=[first, second | {"name-prefix": "Lab-"}], allow_bearer=True)
+        await node.knock(**issuer.bearer(sub="lab-carol"))
+
+
+async def test_a_slash_in_a_name_is_escaped_and_no_two_names_become_one(door, issuer):
+    node, subjects = door(), ["f:ldap/carol", "f:ldap%2Fcarol", "CORP\\carol", "../a", "100%"]
+    names = [(await node.knock(**issuer.bearer(sub=each))).principal.name for each in subjects]
+    assert names == ["f:ldap%2fcarol", "f:ldap%252fcarol", "corp%5ccarol", "%2e.%2fa", "100%"]
+
+
+@pytest.mark.filterwarnings("ignore:EdDSA is deprecated")
+async def test_the_manuals_example_takes_keycloaks_access_tokens_and_not_its_id_tokens(home, issuer, store, tmp_path):
+    (example,) = [each.text for each in blocks(ROOT / "docs/identity.md", "yaml") if "realm_access" in each.text]
+    (tmp_path / "node.yaml").write_text(example)
+    (trusted,) = load_config(tmp_path / "node.yaml", home=home, name="node").identity.issuers
+    node = Door(home, store, issuers=[trusted.model_copy(update={"url": issuer.url, "ca": issuer.ca})])
+    issuer.keys, holder = [RSAKey.generate_key(2048, auto_kid=True)], OKPKey.generate_key("Ed25519")
+    claims = {
+        "typ": "DPoP", "sub": "f:7c1e:ward/carol", "azp": "intake-app", "client_id": None,
+        "aud": ["radiology", "account"], "realm_access": {"roles": ["offline_access", "nurse"]}, "org": "mercy",
+        "cnf": {"jkt": holder.thumbprint(), "kc-jkt-type": "DPoP"},
+    }
+
+    def knock(key=holder, **changes):
+        token = issuer.token(header={"typ": "JWT", "alg": "RS256"}, **claims | changes)
+        return node.knock(authorization=f"DPoP {token}", dpop=proof(token, key, {"alg": "EdDSA"}))
+
+    assert (await knock()).principal.attributes >= {"role:nurse", "org:mercy"}
+    for changes in ({"typ": "ID"}, {"typ": None}, {"cnf": claims["cnf"] | {"kc-jkt-type": "other"}}):
+        with refused("token.invalid"):
+            await knock(**changes)
+    with refused("proof.invalid"):
+        await knock(OKPKey.generate_key("Ed25519"))
 
 
 async def test_a_token_bound_to_a_certificate_works_only_with_it(door, issuer, home):

@@ -58,11 +58,15 @@ def calling_as(home, name):
 class Certificate:
     """Self-signed without an issuer."""
 
-    def __init__(self, *uris, issuer=None, ca=False, life=86400, uses=BOTH_USES):
+    def __init__(self, *uris, issuer=None, ca=False, life=86400, uses=BOTH_USES, hosts=()):
         self.key = new_key()
         self.name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"test {x509.random_serial_number()}")])
         signer, now = issuer or self, time.time()
-        names = [*map(x509.UniformResourceIdentifier, uris), x509.IPAddress(ip_address("127.0.0.1"))]
+        names = [
+            *map(x509.UniformResourceIdentifier, uris),
+            x509.IPAddress(ip_address("127.0.0.1")),
+            *map(x509.DNSName, hosts),
+        ]
         builder = (
             x509.CertificateBuilder(signer.name, self.name, self.key.public_key(), x509.random_serial_number())
             .not_valid_before(datetime.fromtimestamp(now - 60, UTC))
