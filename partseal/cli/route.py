@@ -25,6 +25,7 @@ _MEANINGS = {
     "route.max-height": "takes nothing so high",
     "route.max-seconds": "takes nothing so long",
     "route.max-characters": "takes nothing so long",
+    "category.undeclared": "the policy does not declare that category for the part's type",
     "link.encrypted": "the link is not encrypted",
     "link.authenticated": "the link's ends are not authenticated",
     "link.intact": "the link does not keep seals and signatures intact",

@@ -8,7 +8,7 @@ and has its index, is nothing more.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -48,6 +48,7 @@ _ALIASES = {
     }.items()
     for alias in aliases.split()
 }
+_BASES = {"json": ("application/json",), "xml": ("application/xml", "text/xml")}
 _TEXTUAL = re.compile(r"text/.+|application/(?:.+\+)?(?:json|xml|yaml|x-ndjson|jsonl|toml|x-www-form-urlencoded)")
 _OFFICE = re.compile(r"application/(?:vnd\.(?:openxmlformats-|oasis\.opendocument\.|ms-).+|epub\+zip|msword)")
 
@@ -170,6 +171,12 @@ def media_matches(pattern: str, media_type: str) -> bool:
     """Whether the type is the one that `pattern` names, or falls under its `type/*` or `*/*`."""
     pattern, media_type = canonical(pattern), canonical(media_type)
     return pattern in (media_type, "*/*", media_type.partition("/")[0] + "/*")
+
+
+def falls_under(media_type: str, patterns: Iterable[str]) -> bool:
+    """Whether a declaration of these patterns is about the type. A +json or +xml type is also its base type."""
+    bases = _BASES.get(media_type.rpartition("+")[2], ())
+    return any(pattern in bases or media_matches(pattern, media_type) for pattern in patterns)
 
 
 def is_textual(media_type: str) -> bool:

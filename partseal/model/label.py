@@ -10,13 +10,14 @@ from partseal.model.principal import LEVELS, Principal
 Outcome: TypeAlias = Literal["readable", "sealed", "transform", "denied"]
 
 UNSTATED = "application/octet-stream"  # the stated type that says nothing
+STRAY_CATEGORY = "category"  # in `Label.undeclared`: the policy does not know a category that the part states
 
 
 class Label(NamedTuple):
     """What a part needs. Every tuple is sorted and has no repeats; a tuple of formulas means that all must hold."""
 
     declarations: tuple[str, ...] = ()
-    undeclared: tuple[str, ...] = ()  # the part's types that no declaration matches
+    undeclared: tuple[str, ...] = ()  # the part's types that no declaration matches, and STRAY_CATEGORY
     confidentiality: str = "public"
     compliance: tuple[str, ...] = ()
     no_cache: bool = False

@@ -16,7 +16,7 @@ from typing import Any
 
 from partseal.model.formula import Formula
 from partseal.model.label import Label
-from partseal.policy.grammar import Declaration, Security, Transformer
+from partseal.policy.grammar import Conditions, Declaration, Security, Transformer
 from partseal.policy.team_rego import TeamModule
 
 INDEX = "partseal/index/data.json"
@@ -28,6 +28,7 @@ _LONGEST_FILE = 450
 
 def compile_policy(
     declarations: Mapping[str, Declaration],
+    free_categories: Mapping[str, tuple[str, ...]],
     transformers: Mapping[str, Transformer],
     urgent_senders: Formula | None,
     team_modules: Iterable[TeamModule],
@@ -43,7 +44,12 @@ def compile_policy(
         for pattern in declarations[name].match.media:
             for category in declarations[name].match.category or ("",):
                 by_media[pattern][category].append(rule)
-    index = {"declarations": by_media, "transformers": {f"id:{name}": rule for name, rule in permitted.items()}}
+    index = {
+        "declarations": by_media,
+        "categories": free_categories,
+        "uses_categories": bool(free_categories) or any(each.match.category for each in declarations.values()),
+        "transformers": {f"id:{name}": rule for name, rule in permitted.items()},
+    }
     modules = {
         **{f"partseal/teams/{module.team}/{module.team}.rego": module.text for module in teams},
         **_package(
@@ -134,8 +140,11 @@ def _formulas(stated: object) -> tuple[Formula, ...]:
 
 
 def _declared(name: str, declaration: Declaration) -> dict[str, Any]:
-    match = {key: value for key, value in dict(declaration.match).items() if value}
-    return {"match": match, **says(name, declaration).as_dict()}
+    return {"match": _conditions(declaration.match), **says(name, declaration).as_dict()}
+
+
+def _conditions(given: Conditions) -> dict[str, Any]:
+    return {key: _conditions(value) if isinstance(value, Conditions) else value for key, value in given if value}
 
 
 def _permitted(transformer: Transformer, declarations: Mapping[str, Declaration]) -> dict[str, Any]:

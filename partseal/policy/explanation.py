@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from partseal.model.formula import all_of
-from partseal.model.label import Decision, Facts, Label, PartPath
+from partseal.model.label import STRAY_CATEGORY, Decision, Facts, Label, PartPath
 from partseal.model.part import Part
 from partseal.model.principal import Principal
 from partseal.policy.document import shown
@@ -75,7 +75,7 @@ async def explain(engine: Engine, facts: Facts, path: PartPath, size: int, part:
     decision = await engine.decide(label, path, size, blocked, took=facts.types)
     lines = tuple(_lines(engine.policy, label))
     reasons = [
-        Reason(rule, await _why(engine, rule, label, path, size), _places(engine.policy, rule, lines, path))
+        Reason(rule, await _why(engine, rule, label, facts, path, size), _places(engine.policy, rule, lines, path))
         for rule in decision.rules
     ]
     return Explanation(facts, size, label, lines, decision, tuple(reasons), redactions, filtered)
@@ -109,14 +109,16 @@ def _spelt(value: Any) -> str:
         # A filter's words may themselves be secret, so they are counted and not shown.
         value = {key: len(each) if key in ("words", "patterns") else each for key, each in value if each}
     if isinstance(value, dict):
-        return "; ".join(f"{key} {_spelt(each)}" for key, each in value.items())
+        return "; ".join(
+            f"{key} ({_spelt(each)})" if key == "unless" else f"{key} {_spelt(each)}" for key, each in value.items()
+        )
     return ", ".join(value) if type(value) is tuple else str(value)
 
 
 def _places(policy: Policy, rule: str, lines: tuple[Line, ...], path: PartPath) -> tuple[str, ...]:
     if rule == "transform.not-permitted":
         return (policy.source.place("transformers", path.recipient.name),) if policy.transformers else ()
-    if rule not in (*_CAUSES, "part.undeclared", "principal.unknown"):
+    if rule not in (*_CAUSES, "part.undeclared", "category.undeclared", "principal.unknown"):
         return (policy.source.place("rego"),)
     causes = _CAUSES.get(rule, ())
     return tuple(
@@ -124,7 +126,7 @@ def _places(policy: Policy, rule: str, lines: tuple[Line, ...], path: PartPath) 
     )
 
 
-async def _why(engine: Engine, rule: str, label: Label, path: PartPath, size: int) -> str:
+async def _why(engine: Engine, rule: str, label: Label, facts: Facts, path: PartPath, size: int) -> str:
     if rule.startswith("node.") and rule in _CAUSES:
         bare = Principal("")
         alone = [(node, await engine.decide(label, PartPath(bare, (node,), bare))) for node in path.nodes]
@@ -137,7 +139,10 @@ async def _why(engine: Engine, rule: str, label: Label, path: PartPath, size: in
         return f"{', '.join(who)} {'caches, and the part is no-cache' if rule == 'node.caches' else lacks}"
     match rule:
         case "part.undeclared":
-            return f"no declaration matches {', '.join(label.undeclared)}"
+            return f"no declaration matches {', '.join(each for each in label.undeclared if each != STRAY_CATEGORY)}"
+        case "category.undeclared":
+            cause = "its category is not named by a declaration that matches it, nor listed under `categories`"
+            return "; ".join(filter(None, (cause, engine.policy.denial_reason(label, facts, (rule,)))))
         case "principal.unknown":
             strangers = (f'"{each.name}"' for each in (path.sender, *path.nodes, path.recipient) if not each.known)
             return f"the policy has no principal {', '.join(dict.fromkeys(strangers))}"

@@ -153,8 +153,8 @@ class Section(BaseModel):
         return value
 
 
-class Match(Section):
-    """Which parts a declaration is about. Every key that is given must hold."""
+class Conditions(Section):
+    """A kind of part. Every key that is given must hold."""
 
     media: MediaList = Field(("*/*",), description="Media types, or patterns such as image/*.")
     category: Words = Field((), description="The part's content_category must be one of these.")
@@ -164,9 +164,15 @@ class Match(Section):
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
-        if not self.model_fields_set:
+        if not self.model_fields_set - {"unless"}:
             raise BadValue('give media, category or detects; media: "*/*" matches everything')
         return self
+
+
+class Match(Conditions):
+    """Which parts a declaration is about. Every key that is given must hold."""
+
+    unless: Conditions | None = Field(None, description="A part that fits this does not match.")
 
 
 class Filter(Section):
@@ -235,6 +241,7 @@ class PolicyFile(Section):
     version: Literal[1] = Field(1, description="The version of the policy language.")
     principals: dict[str, dict[str, list[str]] | None] = Field({}, description="Each name, with its attributes.")
     modalities: dict[str, Declaration] = Field(description="Each declaration, by name.")
+    categories: Words = Field((), description="Categories that a part may state, and that need nothing of their own.")
     transformers: dict[str, Transformer] = Field({}, description="What each transformer may do, by principal.")
     denied_parts: Literal["refuse", "withhold"] = Field(
         "refuse", description="A denied part refuses its message, or leaves a notice in its place."

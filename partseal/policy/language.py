@@ -13,8 +13,9 @@ from typing import Any
 from partseal.content.rules import ContentRules, FilterRule
 from partseal.model.errors import InputError
 from partseal.model.formula import Formula, fold
+from partseal.model.label import Facts, Label
 from partseal.model.principal import Principal
-from partseal.policy import grammar
+from partseal.policy import categories, grammar
 from partseal.policy.attributes import FIXED, BadAttributes, principal_from
 from partseal.policy.compiler import compile_policy
 from partseal.policy.document import shown
@@ -47,7 +48,12 @@ class Policy:
             for name, declaration in self.declarations.items()
             if (rule := declaration.filter)
         }
-        detects = {detector for each in self.declarations.values() for detector in each.match.detects}
+        # Every `match`, and every `unless`.
+        matches = [each.match for each in self.declarations.values()]
+        self.conditions = [*matches, *(match.unless for match in matches if match.unless)]
+        self.free_categories = categories.free(matches, file.categories)
+        self.categories = frozenset(self.free_categories).union(*(match.category for match in matches))
+        detects = {detector for each in self.conditions for detector in each.detects}
         self.content = ContentRules(self.filters, sorted(detects), self._vocabulary())
 
     def principal(self, name: str) -> Principal:
@@ -56,6 +62,12 @@ class Policy:
             return found
         name = fold(name)
         return self.principals.get(name) or Principal(name, known=False)
+
+    def denial_reason(self, label: Label, facts: Facts, rules: tuple[str, ...]) -> str:
+        """Return words to add to a refusal, or "". They hold the policy's own spellings, and never the sender's."""
+        if "category.undeclared" not in rules:
+            return ""
+        return categories.hint((each.match for each in self.declarations.values()), self.free_categories, facts)
 
     def without_team_rego(self) -> Policy:
         return Policy(self.source, self._file, self.principals, {}) if self.team_modules else self
@@ -74,7 +86,7 @@ class Policy:
         return ((keys, each) for keys, each in stated if isinstance(each, Formula))
 
     def _vocabulary(self) -> set[str]:
-        words = {word for each in self.declarations.values() for word in (*each.match.category, *each.regions)}
+        words = {*self.categories, *(kind for each in self.declarations.values() for kind in each.regions)}
         return words.union(
             *(each.leaves() for _, each in self.formulas()), *(each.attributes for each in self.principals.values())
         )
@@ -82,7 +94,9 @@ class Policy:
     @cached_property
     def rego(self) -> Mapping[str, str]:
         """The compiled policy: each file's text, by its path in a bundle."""
-        return compile_policy(self.declarations, self.transformers, self.urgent_senders, self.team_modules.values())
+        return compile_policy(
+            self.declarations, self.free_categories, self.transformers, self.urgent_senders, self.team_modules.values()
+        )
 
     @cached_property
     def digest(self) -> str:

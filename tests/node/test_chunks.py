@@ -68,7 +68,7 @@ async def test_shadow_mode_records_each_denied_event_and_lets_it_through(net):
 @pytest.mark.parametrize(
     "chunks",
     [
-        [text("SSN 123-45-", content_category="note"), text("6789", content_category="note")],
+        [text("SSN 123-45-", content_category="conversation"), text("6789", content_category="conversation")],
         [text("SSN 123") | {"mediaType": "text/csv"}, text("-45-"), text("6789") | {"mediaType": "text/csv"}],
         [raw(b"SSN 123-45-", "application/json"), raw(b"6789", "application/json")],
     ],

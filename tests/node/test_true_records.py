@@ -195,10 +195,10 @@ async def test_shadow_mode_keeps_a_filtered_id_out_of_the_log(net):
     assert entries[0]["shadow"] and "123-45-6789" not in json.dumps(entries)
 
 
-async def test_a_routing_node_does_not_see_what_was_filtered_from_a_category(net):
+async def test_a_routing_node_does_not_see_a_category_that_the_policy_does_not_know(net):
     agent = await net.edge("billing")
     await net.gateway("core-gateway", "billing")
     part = text("12.00", content_category=["financial", "ssn 123-45-6789"])
-    task_of(await net.sealing("intake", "billing", "core-gateway").post("/", json=message(part)))
-    assert b"123-45-6789" not in net.seen["core-gateway"][0]
-    assert agent.parts == [text("12.00", content_category=["financial", "ssn [REDACTED]"])]
+    response = await net.sealing("intake", "billing", "core-gateway").post("/", json=message(part))
+    assert (response.status_code, "123-45-6789" in response.text) == (403, False)
+    assert not (net.seen["core-gateway"] or agent.messages)

@@ -127,7 +127,7 @@ async def test_the_engines_agree_on_over_2000_decisions_and_on_their_labels():
     # Agreement means little unless the inputs reach every rule.
     reached = """readable sealed transform denied part.undeclared principal.unknown sender.not-allowed urgent
         node.not-allowed node.not-certified node.caches reader.not-allowed content.blocked part.too-large
-        purpose.not-allowed
+        purpose.not-allowed category.undeclared
         transform.not-permitted team.other-org team.high team.text team.arithmetic team.types cut-regions retain-none"""
     assert [each for each in reached.split() if not seen[each]] == []
     assert seen["decide has no answer"] > 200

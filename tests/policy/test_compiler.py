@@ -47,7 +47,7 @@ async def test_no_name_or_value_changes_the_meaning(value):
     async with engine_of(document) as engine:
         label = await engine.label(Facts("a/b", (), (value,)))
         assert label.declarations == (value,)
-        assert (await engine.label(Facts("a/b", (), (value[:-1],)))).undeclared == ("a/b",)
+        assert (await engine.label(Facts("a/b", (), (value[:-1],)))).undeclared == ("a/b", "category")
         assert (await engine.decide(label, path_in(engine.policy, "out", "in", purpose=value))).outcome == "readable"
         denied = await engine.decide(label, path_in(engine.policy, "in", "out", purpose=f"{value}\0"))
         assert denied.rules == ("purpose.not-allowed", "reader.not-allowed")

@@ -19,7 +19,8 @@ HEALTH_CARE = HOSPITAL.read_text()
 # Text that would end a string, a comment or a rule if it reached the Rego unescaped.
 AWKWARD = ['q"} x := {"', "back\\slash", "a#b`c", "医生", "é\ufeff\u202e😀", '"quoted"', "data.partseal.x", "$\\u0041"]
 VALUES = ["a", "b", *AWKWARD]
-TYPES = ["text/plain", "text/csv", "image/png", "audio/wav", "application/dicom", "application/octet-stream"]
+TYPES = ["text/plain", "text/csv", "image/png", "audio/wav", "application/dicom", "application/json"]
+TYPES += ["application/fhir+json", "application/octet-stream"]
 
 
 def policy_of(document, **rego):
@@ -82,6 +83,8 @@ class Generator:
 
     def declaration(self):
         narrowed = {"category": self.some(self.values, 1), "detects": self.some(["us-ssn", "email"], 1)}
+        unless = {"media": self.some([*TYPES, "text/*"], 1), **narrowed, "category": self.some(self.values, 1)}
+        narrowed["unless"] = dict(self.some(unless.items(), 1))
         needs = {
             "confidentiality": self.random.choice(LEVELS),
             "cache": "no-cache",
@@ -105,11 +108,13 @@ class Generator:
     def policy(self):
         modalities = {name: self.declaration() for name in self.some(VALUES, 3, 5)}
         principals = {name: self.principal() for name in VALUES if "\\" not in name}
-        extras = {"produces": ["text/*"], "retain": "none", "requires": self.formula(1)}
+        extras = {"produces": ["text/*"], "requires": self.formula(1)}
         transformer = {"may": self.values[:2], "takes": list(modalities)[1:], **self.sometimes(0.5, extras)}
+        transformer |= self.sometimes(0.8, {"retain": "none", "takes": list(modalities)})
         return {
             "principals": principals,
             "modalities": modalities,
+            "categories": self.some(self.values, 2, 3),
             "transformers": {self.random.choice(list(principals)): transformer},
             "urgent-senders": self.formula(1),
         }

@@ -29,7 +29,12 @@ _outcome := "readable" if _reader
 
 # Denials
 
-_deny contains "part.undeclared" if count(input.label.undeclared) > 0
+_deny contains "part.undeclared" if {
+	some undeclared in input.label.undeclared
+	undeclared != "category"
+}
+
+_deny contains "category.undeclared" if "category" in input.label.undeclared
 
 _deny contains "principal.unknown" if {
 	some principal in array.concat([input.sender, input.recipient], input.nodes)

@@ -17,7 +17,7 @@ _fingerprint := data.partseal.index.fingerprint # regal ignore:unresolved-refere
 
 _label := {
 	"declarations": _all("declarations"),
-	"undeclared": _all("undeclared") | _unmatched,
+	"undeclared": _undeclared | _stray_category,
 	"confidentiality": _level,
 	"compliance": _compliance,
 	"no_cache": true in {_level == "high", _any("no_cache")},
@@ -48,7 +48,8 @@ _states_nothing if {
 	count(input.sniffed) > 0
 }
 
-_matches contains {"type": type, "rule": rule} if {
+# The declarations that are about one of the part's types and, if they name categories, one of its categories.
+_candidates contains {"type": type, "rule": rule, "match": match} if {
 	some type in _types
 	some pattern in media.patterns(type)
 
@@ -58,18 +59,61 @@ _matches contains {"type": type, "rule": rule} if {
 	match := data.partseal.declarations[rule].match # regal ignore:unresolved-reference
 	pattern in match.media
 	_found(object.get(match, "category", []), input.categories)
-	_found(object.get(match, "detects", []), input.detected)
+	not _excepted(match, type)
+}
+
+_matches contains candidate if {
+	some candidate in _candidates
+	_holds(candidate.match)
+}
+
+# An exception is tried on each type by itself, and without base types, so that it frees only the type that it names.
+_excepted(match, type) if {
+	_holds(match.unless)
+	some pattern in media.own_patterns(type)
+	pattern in match.unless.media
+}
+
+# The keys of `match` and of `unless`, other than `media`.
+_holds(conditions) if {
+	_found(object.get(conditions, "category", []), input.categories)
+	_found(object.get(conditions, "detects", []), input.detected)
 }
 
 _matched contains match.type if some match in _matches
 
 _unmatched := _types - _matched
 
+_undeclared := _all("undeclared") | _unmatched
+
 _found(wanted, _) if count(wanted) == 0
 
 _found(wanted, present) if {
 	some value in wanted
 	value in present
+}
+
+# A category that no declaration takes up may be a misspelling of one that would have protected the part. The label
+# gets a fixed word, since the sender's own text must not reach a log.
+
+default _stray_category := set()
+
+_stray_category := {"category"} if {
+	data.partseal.index.uses_categories # regal ignore:unresolved-reference
+	some category in input.categories
+	not category in _known_categories
+}
+
+# A declaration's `detects` need not have found anything for its category to be spelt right.
+_known_categories contains category if {
+	some candidate in _candidates
+	some category in object.get(candidate.match, "category", [])
+}
+
+_known_categories contains category if {
+	some category in input.categories
+	some type in _types
+	media.matches(data.partseal.index.categories[category], type) # regal ignore:unresolved-reference
 }
 
 # The join

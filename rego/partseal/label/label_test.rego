@@ -31,6 +31,12 @@ test_octet_stream_states_nothing_only_when_something_was_sniffed if {
 	count(labelled({"stated": "application/octet-stream"}).undeclared) == 1
 }
 
+test_a_category_must_be_known if {
+	labelled({"categories": ["finance"]}).undeclared == {"category"}
+	labelled({"stated": "application/dicom", "categories": ["financial"]}).undeclared == {"category"}
+	count(labelled({"categories": ["financial", "memo"]}).undeclared) == 0
+}
+
 test_a_detector_raises_the_label if {
 	labelled({"detected": ["credit-card"]}).signed
 	not labelled({"detected": ["email"]}).signed
