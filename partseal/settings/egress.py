@@ -19,7 +19,7 @@ def proxy_for(url: URL) -> URL | None:
 
 
 def https_proxy() -> URL | None:
-    """Return the proxy in HTTPS_PROXY, or raise InputError. The error leaves out the value, which may hold a password."""
+    """Return the proxy in HTTPS_PROXY, or raise InputError. No error repeats the value, which may hold a password."""
     text = getproxies().get("https", "").strip()
     if not text:
         return None

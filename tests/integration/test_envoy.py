@@ -2,14 +2,17 @@
 
 import asyncio
 import json
+import re
 import ssl
 import sys
 
 import httpx
 import pytest
+import uvicorn
 from grpclib import GRPCError
 from structlog.testing import capture_logs
 
+from partseal.settings.config import Limits
 from tests.support.network import (
     Agent,
     answer_of,
@@ -22,7 +25,7 @@ from tests.support.network import (
     task_of,
     text,
 )
-from tests.support.proxies import behind_envoy, port_of
+from tests.support.proxies import EXAMPLES, behind_envoy, port_of
 from tests.support.stock_agent import StockAgent, until
 
 SSN = "SSN 123-45-6789"
@@ -93,7 +96,7 @@ async def test_credentials_that_envoy_hides_from_the_processor_are_removed_too(n
 @pytest.mark.parametrize(
     ("options", "rule"),
     [
-        ({"changes": [("principals/core-gateway", "principals/intake")]}, "proxy.unknown"),
+        ({"principal": "intake"}, "proxy.unknown"),
         ({"identity": {"proxies": {"core-gateway": "nginx", "public-edge": "envoy"}}}, "proxy.unknown"),
         ({"changes": [("SANITIZE_SET", "SANITIZE")]}, "identity.missing"),
     ],
@@ -216,6 +219,26 @@ async def test_a_path_prefix_is_taken_off_for_the_agent_and_shown_once_in_the_ca
     assert answer_of(await intake.post(url + "/", json=message(text("hello"))))[0] == text("hello")
 
 
+@pytest.mark.parametrize("body", [None, b"{}"])
+async def test_a_rest_call_passes_with_or_without_a_body(net, body):
+    await behind_envoy(net, StockAgent().app)
+    intake = net.plain("intake", at="proxy")
+    task = task_of(await intake.post("/", json=message(text("ask"))))
+    response = await intake.post(f"/rest/tasks/{task['id']}:cancel", content=body)
+    assert response.status_code == 200 and response.json()["id"] == task["id"], response.text
+
+
+def test_the_recipes_time_outs_leave_it_to_partseal_to_end_a_call_or_a_connection():
+    def seconds(setting):
+        return int(re.search(rf"\b{setting}: (\d+)s", (EXAMPLES / "envoy.yaml").read_text())[1])
+
+    ours = Limits()
+    longest = 2 * ours.caller_timeout + max(ours.agent_timeout, ours.stream_idle_timeout)
+    assert min(seconds("stream_idle_timeout"), seconds("message_timeout")) > longest
+    assert seconds("max_connection_duration") < ours.idle_timeout
+    assert seconds("idle_timeout") < uvicorn.Config(None, log_config=None).timeout_keep_alive
+
+
 async def test_trailers_are_dropped_in_both_directions(net):
     heard = []
 
@@ -232,7 +255,8 @@ async def test_trailers_are_dropped_in_both_directions(net):
     async with await asyncio.start_server(agent, "127.0.0.1") as server:
         changes = [
             ("use_remote_address: true", trailers),
-            ("    - name: agent\n      load", f"    - name: agent\n      {trailers}\n      load"),
+            ("allow_content_length_header: true", ""),  # only a chunked body can have trailers
+            ("http_protocol_options: {}", trailers),
             ("port_value: 9000", f"port_value: {server.sockets[0].getsockname()[1]}"),
         ]
         await behind_envoy(net, changes=changes)

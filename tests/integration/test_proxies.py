@@ -1,9 +1,13 @@
 """Real nginx and real Envoy end TLS in front of an edge."""
 
 import asyncio
+import json
+import time
 from urllib.parse import quote
 
 import pytest
+from joserfc import jwt
+from joserfc.jwk import ECKey
 
 from partseal.keys.authority.operations import Office
 from tests.support.network import (
@@ -122,6 +126,53 @@ async def test_the_card_has_the_prefix_once_whether_or_not_nginx_takes_it_off(ne
     (interface,) = (await intake.get(url + "/.well-known/agent-card.json")).json()["supportedInterfaces"]
     assert interface["url"] == url + "/"
     assert answer_of(await intake.post(interface["url"], json=message(text("hello")))) == [text("noted")]
+
+
+@PROXIES
+async def test_a_chunked_body_passes(net, proxy):
+    async def in_chunks(body):
+        for start in range(0, len(body), 5000):
+            yield body[start : start + 5000]
+
+    agent, url = await start(net, proxy)
+    body, headers = in_chunks(json.dumps(message(scan())).encode()), {"content-type": "application/json"}
+    assert answer_of(await net.plain("intake").post(url, content=body, headers=headers)) == [text("noted")]
+    assert content_of(agent.parts[0]) == SCAN
+    # Many agents' servers, such as WSGI's, cannot read a chunked request.
+    assert "content-length" in agent.headers[0] and "transfer-encoding" not in agent.headers[0]
+
+
+@PROXIES
+async def test_the_callers_host_header_does_not_reach_the_agent(net, proxy):
+    agent, url = await start(net, proxy)
+    assert answer_of(await net.plain("intake").post(url, json=message(text("hi")), headers={"host": "secret.test"}))
+    assert "secret" not in str(agent.headers)
+
+
+@PROXIES
+async def test_a_token_of_the_greatest_size_passes(net, proxy, tmp_path):
+    key, issuer = ECKey.generate_key("P-256"), "https://issuer.test"
+    (tmp_path / "keys.json").write_text(json.dumps({"keys": [key.as_dict(private=False)]}))
+    trusted = {"url": issuer, "audience": "a", "keys": tmp_path / "keys.json", "profile": "jwt"}
+    identity = {"proxies": {"core-gateway": proxy}, "issuers": [trusted], "allow_bearer": True}
+    _, url = await start(net, proxy, identity=identity)
+    claims = {"iss": issuer, "aud": "a", "sub": "intake", "exp": time.time() + 600, "groups": "g" * 12000}
+    headers = {"authorization": "Bearer " + jwt.encode({"alg": "ES256"}, claims, key)}
+    assert answer_of(await net.plain("intake").post(url, json=message(text("hello")), headers=headers))
+
+
+@PROXIES
+async def test_a_proxy_takes_up_its_new_certificate_on_both_sides(net, proxy):
+    lasting = {"nginx": ("keepalive_time 30s", "keepalive_time 1s"), "envoy": ("duration: 30s", "duration: 1s")}
+    _, url = await start(net, proxy, changes=[lasting[proxy]])
+    assert answer_of(await net.plain("intake").post(url, json=message(text("hello"))))
+    with Office(net.home) as office:
+        office.add("core-gateway", replace=True)  # which revokes the old certificate
+    await net.node("radiologist").catch_up()
+    async with asyncio.timeout(20):
+        while (await net.plain("intake").post(url, json=message(text("hello")))).status_code != 200:
+            await asyncio.sleep(0.1)
+    assert answer_of(await sealing(net, url).post("/", json=message(text("hello"))))
 
 
 async def test_a_stream_is_not_held_back_by_an_nginx_that_buffers_by_default(net):

@@ -19,7 +19,7 @@ def port_of(url):
 
 def copy_example(name, folder, ports, changes=()):
     """Copy an example into `folder` with other ports, and with each (old, new) of `changes`."""
-    content = (EXAMPLES / name).read_text()
+    content = (EXAMPLES / name).read_text().replace("examples/", "./")
     for old, new in changes:
         assert old in content
         content = content.replace(old, new)
@@ -64,7 +64,7 @@ async def behind_nginx(net, agent=None, *, changes=(), **settings):
     return agent
 
 
-async def behind_envoy(net, agent=None, *, changes=(), listeners=None, **settings):
+async def behind_envoy(net, agent=None, *, changes=(), listeners=None, principal="core-gateway", **settings):
     """Start the radiologist's agent, Envoy and its external processor. Callers go to `net.url("proxy")`."""
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # from Envoy's generated models
         from partseal.adapters.envoy.listener import GrpcListener
@@ -84,6 +84,7 @@ async def behind_envoy(net, agent=None, *, changes=(), listeners=None, **setting
         return made
 
     await net.serve("radiologist", processor, net.server_tls("radiologist"), listener)
+    copy_example("envoy.secret.yaml", net.home.parent, {}, [("core-gateway", principal)])
     await _start_proxy(net, envoy_command, "envoy.yaml", changes)
     return agent
 

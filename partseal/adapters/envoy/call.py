@@ -49,8 +49,9 @@ class _Side:
 
 
 class EnvoyCall:
-    def __init__(self, messages: Messages, patience: float) -> None:
-        self._messages, self._patience = messages, patience
+    def __init__(self, messages: Messages, patience: float, host: str) -> None:
+        """The agent gets `host` in the place of the caller's Host header, which nothing has inspected."""
+        self._messages, self._patience, self._host = messages, patience, host
         self._request: _Side | None = None
         self._reply: _Side | None = None
         self._received = self._asked = self._streaming = False
@@ -99,6 +100,9 @@ class EnvoyCall:
             raise BadUpstream("upstream.failed", "through Envoy the agent gets one call, in the place of the caller's")
         self._asked = True
         headers = {**request.headers, CALLER_HEADER: quote(caller, "@:"), ":path": request.target}
+        headers[":authority"] = self._host
+        if not side.bodiless:
+            headers["content-length"] = str(len(request.body))
         if request.method != side.headers.get(":method"):
             headers[":method"] = request.method
         change = proc.CommonResponse(header_mutation=_replacing((*side.headers, *_CREDENTIALS), headers))

@@ -2,7 +2,6 @@
 
 import asyncio
 import ssl
-from collections.abc import Callable
 from typing import Any
 
 from envoy_data_plane.envoy.service.ext_proc.v3 import ProcessingRequest, ProcessingResponse
@@ -11,6 +10,7 @@ from grpclib.const import Cardinality, Handler
 from grpclib.protocol import H2Protocol
 from grpclib.server import Server
 from hyperframe.frame import GoAwayFrame
+from uvicorn.server import ServerState
 
 from partseal.adapters.envoy.call import Messages
 from partseal.adapters.envoy.processor import ExternalProcessor
@@ -29,7 +29,24 @@ class GrpcListener(Listener):
     ) -> None:
         super().__init__(app, limits, context, state)
         self._processor = app
-        self._grpc = Server([self], config=_WINDOWS)
+
+    def _connection(self, transport: asyncio.Transport) -> asyncio.Protocol:
+        if self.context is not None:
+            self.context.set_alpn_protocols(["h2"])
+        return _Connection(self._processor, self._state, transport, self._limits.idle_timeout)
+
+
+class _Connection(H2Protocol):
+    """One HTTP/2 connection and its gRPC service, with the methods by which a Listener watches and ends it."""
+
+    def __init__(self, app: ExternalProcessor, state: ServerState, socket: asyncio.Transport, idle: float) -> None:
+        # grpclib has no public way to serve a connection that somebody else accepted.
+        made = Server([self], config=_WINDOWS)._protocol_factory()
+        super().__init__(made.handler, made.config, made.h2_config)
+        self._app, self._tasks, self._socket, self._idle = app, state.tasks, socket, idle
+        self._known: set[Any] = state.connections
+        self._used_at = asyncio.get_running_loop().time()
+        self._leaving = False
 
     def __mapping__(self) -> dict[str, Handler]:
         return {_METHOD: Handler(self._process, Cardinality.STREAM_STREAM, ProcessingRequest, ProcessingResponse)}
@@ -37,27 +54,10 @@ class GrpcListener(Listener):
     async def _process(self, messages: Messages) -> None:
         task = asyncio.current_task()
         assert task is not None
-        self._state.tasks.add(task)
-        task.add_done_callback(self._state.tasks.discard)
-        # grpclib's own `peer.cert()` gives only some fields of the certificate.
-        session = messages.peer._transport.get_extra_info("ssl_object")
-        await self._processor.process(messages, session and session.getpeercert(binary_form=True))
-
-    def _connection(self, transport: asyncio.Transport) -> asyncio.Protocol:
-        if self.context is not None:
-            self.context.set_alpn_protocols(["h2"])
-        return _Connection(self._grpc._protocol_factory, self._state.connections, transport, self._limits.idle_timeout)
-
-
-class _Connection(H2Protocol):
-    """One HTTP/2 connection, with the methods by which a Listener watches and ends its connections."""
-
-    def __init__(self, make: Callable[[], H2Protocol], known: set[Any], socket: asyncio.Transport, idle: float) -> None:
-        made = make()
-        super().__init__(made.handler, made.config, made.h2_config)
-        self._known, self._socket, self._idle = known, socket, idle
-        self._used_at = asyncio.get_running_loop().time()
-        self._leaving = False
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        session = self._tls.get_extra_info("ssl_object")
+        await self._app.process(messages, session and session.getpeercert(binary_form=True))
 
     def connection_made(self, transport: Any) -> None:
         self._tls = transport

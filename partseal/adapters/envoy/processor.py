@@ -14,6 +14,7 @@ import structlog
 from envoy_data_plane.envoy.extensions.filters.http.ext_proc.v3 import ProcessingModeBodySendMode as BodyMode
 from envoy_data_plane.envoy.service.ext_proc.v3 import ProcessingRequest
 from grpclib import GRPCError, Status
+from yarl import URL
 
 from partseal.adapters.edge import serve_call
 from partseal.adapters.envoy.call import EnvoyCall, Messages
@@ -32,11 +33,12 @@ class ExternalProcessor(Gateway):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self._agent = _out_of_reach
+        self._host = URL(config.public_url or "").host_port_subcomponent or "localhost"
         self._reported: set[str] = set()
 
     async def process(self, messages: Messages, certificate: bytes | None) -> None:
         """Judge one HTTP call. `certificate` is that of the gRPC client."""
-        call = EnvoyCall(messages, self._config.limits.caller_timeout)
+        call = EnvoyCall(messages, self._config.limits.caller_timeout, self._host)
         # Shielded, since the pipeline records how a call ended even when Envoy has dropped it.
         judging = asyncio.create_task(self._judge(call, certificate))
         try:

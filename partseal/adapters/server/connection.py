@@ -73,10 +73,11 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self.flow.resume_reading()
-        if not self.pipeline:
+        if self.pipeline:
+            super().on_response_complete()
+        else:
+            # uvicorn's own idle timer would be reset by any stray byte, and `watch` needs none.
             self._expires = self.loop.time() + self._limits.idle_timeout
-        elif not self.transport.is_closing():
-            self._start_asgi_task(*self.pipeline.pop())
 
     def send_400_response(self, msg: str) -> None:
         self._refuse(*self._refusal)

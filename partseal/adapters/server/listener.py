@@ -117,6 +117,7 @@ class Listener:
             handshake.add_done_callback(self._end_handshake)
             self._handshakes[handshake] = transport
             # uvloop starts reading as soon as this returns, so `loop.start_tls` would miss the client's hello.
+            # The other public calls hide the transport under TLS, which `Connection.watch` needs.
             protocol = SSLProtocol(
                 loop,
                 connection,
