@@ -1,4 +1,4 @@
-"""How this node presents the cards of the agents behind it."""
+"""How this node presents the cards of the agents behind it, and what it learns from how they are served."""
 
 import hashlib
 from urllib.parse import urlsplit
@@ -7,11 +7,19 @@ import orjson
 from joserfc.errors import JoseError
 
 from partseal.crypto.keyring import Keyring
-from partseal.model.errors import InputError
+from partseal.model.errors import BadUpstream, InputError
 from partseal.model.part import Json
+from partseal.node.deadlines import Deadline
+from partseal.node.exchange import Agent
 from partseal.protocols.a2a.cards import CardSigner, KeySet, rewrite_card
 from partseal.protocols.a2a.codec import Routes
+from partseal.protocols.a2a.document import Dialect, Request
+from partseal.protocols.a2a.files_03 import Base64, base64_of
+from partseal.protocols.messages import HttpRequest
 from partseal.settings.config import Config
+
+_CARD_PATH = "/.well-known/agent-card.json"
+_CARD_SECONDS = 5
 
 
 class Cards:
@@ -35,6 +43,25 @@ class Cards:
             push=bool(self._config.webhook_hosts) or not own,
             agent_root=urlsplit(self._config.upstream or "").path if own else "",
         )
+
+    async def agent_base64(self, request: Request, agent: Agent, name: str) -> Base64 | None:
+        """Return how the agent `name` reads and writes files in 0.3 REST, where this call needs it known."""
+        config = self._config
+        if request.dialect is not Dialect.REST_03:
+            return None
+        if name == config.name and config.upstream is None:
+            # Middleware runs inside a Python agent. Behind Envoy, this node cannot ask the agent anything.
+            return None if config.ext_proc else Base64.TWICE
+        # A whole reply comes with headers of its own.
+        if not request.streams and not any(part.kind == "raw" for slot in request.slots for part in slot.parts):
+            return None
+        try:
+            with Deadline(_CARD_SECONDS):
+                answer = await agent(HttpRequest("GET", _CARD_PATH, {}, b""), config.name)
+        except (TimeoutError, BadUpstream):
+            return None
+        answer.close()
+        return base64_of(answer.headers)
 
 
 def _read_keys(config: Config) -> KeySet | None:

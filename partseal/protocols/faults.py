@@ -1,8 +1,12 @@
-"""What is wrong with a document, and where. A fault names fields of the protocol, never the document's own text."""
+"""What is wrong with a document, and where. A fault names fields, and never quotes a value."""
 
-from partseal.model.errors import BadUpstream, Malformed, Refused, TooLarge
+import re
+
+from partseal.model.errors import BadUpstream, Malformed, Refused, TooLarge, UnsupportedType
 
 AMBIGUOUS = "request.ambiguous"
+
+_PLAIN_NAME = re.compile(r"[A-Za-z_$@][A-Za-z_.\[\]-]{0,39}[0-9]{0,3}")
 
 
 class Fault(Exception):
@@ -36,3 +40,20 @@ class PastLimit(Fault):
 
     def of_agent(self) -> Refused:
         return BadUpstream("reply.too-large", str(self))
+
+
+class WrongType(Fault):
+    def of_caller(self) -> Refused:
+        return UnsupportedType("request.content-type", str(self))
+
+
+class UnknownField(Fault):
+    """A field that cannot be passed on. Its name may be content, so only its own sender is told it."""
+
+    def __init__(self, name: str, cause: str, *, rule: str = "field.unknown") -> None:
+        super().__init__(f"a field {cause}", rule=rule)
+        self._named = f'the field "{name}" {cause}' if _PLAIN_NAME.fullmatch(name) else self.cause
+
+    def of_caller(self) -> Refused:
+        self.cause = self._named
+        return super().of_caller()

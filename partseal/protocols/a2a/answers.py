@@ -5,15 +5,26 @@ from collections.abc import Sequence
 from partseal.model.part import Json, Part
 from partseal.protocols.a2a import shapes as s
 from partseal.protocols.a2a.calls import extension_headers
-from partseal.protocols.a2a.dialect import CARDS, REST_ERROR, RPC_ERROR, Grammar, Operation
+from partseal.protocols.a2a.dialect import (
+    BESIDE_ANSWER,
+    CARDS,
+    REST_ERROR,
+    RPC_ERROR,
+    Dialect,
+    Grammar,
+    Operation,
+    closed,
+)
 from partseal.protocols.a2a.document import Reply, ReplyKind, Request
+from partseal.protocols.a2a.files_03 import read_files
 from partseal.protocols.a2a.slots import Node
 from partseal.protocols.faults import Fault
 from partseal.protocols.messages import Headers, Limits
 
 _PARTS_FACTOR = 16
-# Every member of these results is optional, so an object of quite another kind would pass for an empty one.
-_MAY_BE_EMPTY = frozenset({Operation.LIST_TASKS, Operation.PUSH_LIST})
+_RPC_NAMES = ("jsonrpc", "id", "result", "error")
+_LISTS = frozenset({Operation.LIST_TASKS, Operation.PUSH_LIST})
+_BESIDE_LIST = closed({})
 
 
 def read_answer(
@@ -30,8 +41,11 @@ def read_answer(
     scan = s.Scan(limits, limits.parts * _PARTS_FACTOR, "counted" if counted else "read")
     kept = extension_headers(headers, scan) if headers else {}
     operation = Operation.STREAM if request is None else request.operation
+    beside: Node = {}
     if grammar.jsonrpc and request is not None:
         is_error = _is_rpc_error(tree)
+        beside = {key: value for key, value in tree.items() if key not in _RPC_NAMES}
+        s.check(_BESIDE_LIST if operation in _LISTS and not is_error else BESIDE_ANSWER, scan, beside)
         key = "error" if is_error else "result"
         try:
             payload = s.check(RPC_ERROR, scan, tree[key]) if is_error else _result(grammar, operation, tree[key], scan)
@@ -45,7 +59,10 @@ def read_answer(
     wait = headers.get("retry-after", "") if is_error else ""
     if type(wait) is str and wait.isascii() and wait.isdigit() and len(wait) < 7:
         kept["retry-after"] = wait
-    return Reply(grammar, scan, kept, request, kind, status if is_error else 200, payload, is_error)
+    reply = Reply(grammar, scan, kept, request, kind, status if is_error else 200, payload, is_error, beside)
+    if grammar.dialect is Dialect.REST_03:
+        reply.base64 = read_files(scan, headers, request.agent_base64 if request else None)
+    return reply
 
 
 def make_answer(request: Request, kind: ReplyKind, result: Node, parts: Sequence[Part], limits: Limits) -> Reply:
@@ -54,6 +71,8 @@ def make_answer(request: Request, kind: ReplyKind, result: Node, parts: Sequence
     reply = read_answer(request.grammar, request, kind, 200, {}, tree, limits, counted=True)
     for slot, part in zip(reply.slots, parts, strict=True):
         slot.hold(part)
+    if request.dialect is Dialect.REST_03:
+        reply.base64 = request.base64
     return reply
 
 
@@ -78,8 +97,4 @@ def _result(grammar: Grammar, operation: Operation, result: Json, scan: s.Scan) 
         return result
     if operation is Operation.PUSH_DELETE and result is None:
         return None if grammar.jsonrpc else {}
-    had_members = bool(result)
-    s.check(grammar.results[operation], scan, result)
-    if had_members and not result and operation in _MAY_BE_EMPTY:
-        raise Fault("expected a list of tasks or of push settings")
-    return result
+    return s.check(grammar.results[operation], scan, result)

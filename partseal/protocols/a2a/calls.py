@@ -5,11 +5,11 @@ import re
 from partseal.model.part import Json
 from partseal.protocols.a2a import shapes as s
 from partseal.protocols.a2a import v03_jsonrpc, v03_rest, v1
-from partseal.protocols.a2a.dialect import Dialect, Grammar, Operation
+from partseal.protocols.a2a.dialect import CALL_NAMES, NOTHING, Dialect, Grammar, Operation
 from partseal.protocols.a2a.document import Request
 from partseal.protocols.a2a.routes import RestRoute
 from partseal.protocols.a2a.slots import Node
-from partseal.protocols.faults import AMBIGUOUS, Fault
+from partseal.protocols.faults import AMBIGUOUS, Fault, UnknownField
 from partseal.protocols.messages import Headers
 
 GRAMMARS = {each.dialect: each for each in (v1.JSONRPC, v1.REST, v03_jsonrpc.GRAMMAR, v03_rest.GRAMMAR)}
@@ -22,6 +22,8 @@ METHODS = {
 _VERSION = re.compile(r"[01](\.[0-9]{1,3}){0,2}")
 _SENDING = frozenset({Operation.SEND, Operation.STREAM})
 _PUSH = frozenset({Operation.PUSH_CREATE, Operation.PUSH_GET, Operation.PUSH_LIST, Operation.PUSH_DELETE})
+_RPC_NAMES = ("jsonrpc", "method", "params", "id")
+_BESIDE_CALL = s.shape({}, foreign=(*CALL_NAMES, "data"))
 _TASKLESS = frozenset({Operation.LIST_TASKS, Operation.EXTENDED_CARD})
 
 
@@ -37,14 +39,16 @@ def extension_headers(headers: Headers, scan: s.Scan) -> Headers:
 
 
 def call_headers(headers: Headers, query: Node, scan: s.Scan) -> Headers:
-    """Return the headers that belong to A2A. The specification lets the version stand in the query too."""
+    """Return the headers that belong to A2A. The specification lets the version stand in the query too.
+
+    It is taken out of `query` then.
+    """
     kept = extension_headers(headers, scan)
     version = headers.get("a2a-version")
-    for name in query:
-        if name.lower() == "a2a-version":
-            if version and version != query[name]:
-                raise Fault("differs between the header and the query", "A2A-Version", rule=AMBIGUOUS)
-            version = query[name]
+    for name in [name for name in query if name.lower() == "a2a-version"]:
+        if version and version != query[name]:
+            raise Fault("differs between the header and the query", "A2A-Version", rule=AMBIGUOUS)
+        version = query.pop(name)
     if version:
         if version != "1.0" and not (type(version) is str and _VERSION.fullmatch(version)):
             raise Fault("expected 1.0 or 0.3", "A2A-Version", rule="version.unsupported")
@@ -52,7 +56,7 @@ def call_headers(headers: Headers, query: Node, scan: s.Scan) -> Headers:
     return kept
 
 
-def read_jsonrpc(path: str, headers: Headers, tree: Json, scan: s.Scan) -> Request:
+def read_jsonrpc(path: str, headers: Headers, tree: Json, scan: s.Scan, query: Node | None = None) -> Request:
     if type(tree) is not dict:
         raise Fault("expected one JSON-RPC request" + ("; A2A has no batches" if type(tree) is list else ""))
     if tree.get("jsonrpc") != "2.0":
@@ -63,7 +67,8 @@ def read_jsonrpc(path: str, headers: Headers, tree: Json, scan: s.Scan) -> Reque
     grammar, operation = METHODS[method]
     _check_version(grammar, headers)
     params = tree.get("params")
-    body = {"jsonrpc": "2.0", "method": method, "params": {} if params is None else params}
+    body = s.check(_BESIDE_CALL, scan, {key: value for key, value in tree.items() if key not in _RPC_NAMES})
+    body |= {"jsonrpc": "2.0", "method": method, "params": {} if params is None else params}
     if "id" in tree:
         body["id"] = rpc_id(tree["id"], scan)
     try:
@@ -71,7 +76,9 @@ def read_jsonrpc(path: str, headers: Headers, tree: Json, scan: s.Scan) -> Reque
         task_id = _task_id(grammar, operation, params, scan)
     except Fault as fault:
         raise fault.within("params") from None
-    return Request(grammar, scan, headers, operation, ("POST", path), body, params, task_id)
+    return Request(
+        grammar, scan, headers, operation, ("POST", path), body, params, task_id, _beside(query, params, scan)
+    )
 
 
 def read_rest(method: str, route: RestRoute, headers: Headers, query: Node, tree: Json, scan: s.Scan) -> Request:
@@ -83,14 +90,18 @@ def read_rest(method: str, route: RestRoute, headers: Headers, query: Node, tree
             s.check(s.identifier, scan, name)
     except Fault as fault:
         raise fault.within("the path") from None
-    body = tree if method == "POST" else None
-    params = s.check(grammar.requests[operation], scan, query if method != "POST" else {} if body is None else body)
+    if method != "POST" and tree:
+        raise Fault(f"a {method} has no body: put its parameters in the query")
+    in_query = method != "POST" or (tree is None and operation in (Operation.CANCEL_TASK, Operation.SUBSCRIBE))
+    body = None if in_query else {} if tree is None else tree
+    params = s.check(grammar.requests[operation], scan, query if in_query else body)
     if route.task_id is None:
         task_id = _task_id(grammar, operation, params, scan) if operation in _SENDING else None
     else:
         task_id = route.task_id
         _check_agreement(route, params)
-    return Request(grammar, scan, headers, operation, (method, route.path), body, params, task_id)
+    query = params if in_query else _beside(query, params, scan)
+    return Request(grammar, scan, headers, operation, (method, route.path), body, params, task_id, query)
 
 
 def rpc_id(value: Json, scan: s.Scan) -> Json:
@@ -102,6 +113,20 @@ def rpc_id(value: Json, scan: s.Scan) -> Json:
     elif value is not None and (type(value) is not int or not -(2**63) <= value < 2**63):
         raise Fault("expected a string or a whole number", "id")
     return value
+
+
+def _beside(query: Node | None, params: Node, scan: s.Scan) -> Node:
+    """Return the query of a call whose parameters are in its body."""
+    if not query:
+        return {}
+    try:
+        in_body = set(map(s.loosely, params))
+        for name in s.check(NOTHING, scan, query):
+            if s.loosely(name) in in_body:
+                raise UnknownField(name, "is in the body too, and agents differ in which they take", rule=AMBIGUOUS)
+    except Fault as fault:
+        raise fault.within("the query") from None
+    return query
 
 
 def _check_version(grammar: Grammar, headers: Headers) -> None:

@@ -1,6 +1,7 @@
 """The fields of an agent card, and its two spellings: A2A 1.0's and 0.3's. One card may hold both."""
 
 from copy import deepcopy
+from functools import partial
 
 from partseal.model.part import Json
 from partseal.protocols.a2a import shapes as s
@@ -17,6 +18,7 @@ SCHEME_TYPES = {
 }
 
 _MOST_ENTRIES = 4096
+_shape = partial(s.shape, unknown="dropped")
 _STRINGS = s.list_of(s.string)
 _SECURITY = {"securityRequirements": s.list_of(s.struct), "security": s.list_of(s.struct)}
 
@@ -25,31 +27,31 @@ def _strings(*names: str) -> dict[str, s.Rule]:
     return dict.fromkeys(names, s.string)
 
 
-_EXTENSION = s.shape({**_strings("uri", "description"), "required": s.boolean, "params": s.struct})
-_CAPABILITIES = s.shape(
+_EXTENSION = _shape({**_strings("uri", "description"), "required": s.boolean, "params": s.struct})
+_CAPABILITIES = _shape(
     dict.fromkeys(("streaming", "pushNotifications", "extendedAgentCard", "stateTransitionHistory"), s.boolean)
     | {"extensions": s.list_of(_EXTENSION)}
 )
-_SKILL = s.shape(
+_SKILL = _shape(
     _strings("id", "name", "description")
     | dict.fromkeys(("tags", "examples", "inputModes", "outputModes"), _STRINGS)
     | _SECURITY
 )
-_CARD = s.shape(
+_CARD = _shape(
     {
         **_strings("name", "description", "version", "documentationUrl", "iconUrl"),
         **_strings("url", "preferredTransport", "protocolVersion"),
-        "supportedInterfaces": s.list_of(s.shape(_strings("url", "protocolBinding", "protocolVersion", "tenant"))),
-        "additionalInterfaces": s.list_of(s.shape(_strings("url", "transport"))),
+        "supportedInterfaces": s.list_of(_shape(_strings("url", "protocolBinding", "protocolVersion", "tenant"))),
+        "additionalInterfaces": s.list_of(_shape(_strings("url", "transport"))),
         "supportsAuthenticatedExtendedCard": s.boolean,
-        "provider": s.shape(_strings("url", "organization")),
+        "provider": _shape(_strings("url", "organization")),
         "capabilities": _CAPABILITIES,
         "securitySchemes": s.struct,
         **_SECURITY,
         "defaultInputModes": _STRINGS,
         "defaultOutputModes": _STRINGS,
         "skills": s.list_of(_SKILL),
-        "signatures": s.list_of(s.shape({**_strings("protected", "signature"), "header": s.struct}), 16),
+        "signatures": s.list_of(_shape({**_strings("protected", "signature"), "header": s.struct}), 16),
     },
     required=["name"],
 )
@@ -66,6 +68,21 @@ def old_interfaces(card: Node) -> list[Node]:
     """Return a 0.3 card's interfaces, the preferred one first."""
     preferred = [{"url": card["url"], "transport": card.get("preferredTransport", "JSONRPC")}] if "url" in card else []
     return [*preferred, *card.get("additionalInterfaces", ())]
+
+
+def complete_old(card: Node) -> None:
+    """Add the fields that a 0.3 client requires, and that 1.0 leaves out when they are empty or spells otherwise."""
+    card.setdefault("protocolVersion", "0.3.0")
+    if card.get("capabilities", {}).get("extendedAgentCard"):
+        card["supportsAuthenticatedExtendedCard"] = True
+    for name in ("description", "version"):
+        card.setdefault(name, "")
+    for name in ("defaultInputModes", "defaultOutputModes", "skills"):
+        card.setdefault(name, [])
+    for skill in card["skills"]:
+        skill |= {"id": "", "name": "", "description": "", "tags": []} | skill
+    if "provider" in card:
+        card["provider"] = {"url": "", "organization": ""} | card["provider"]
 
 
 def old_scheme(scheme: Node) -> Node:

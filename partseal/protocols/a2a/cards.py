@@ -9,7 +9,7 @@ from joserfc.jwk import KeySet
 
 from partseal.model.errors import BadUpstream
 from partseal.model.part import EXTENSION, Json
-from partseal.protocols.a2a.card_forms import known_fields, old_interfaces, old_scheme
+from partseal.protocols.a2a.card_forms import complete_old, known_fields, old_interfaces, old_scheme
 from partseal.protocols.a2a.card_signatures import CardSigner, is_signed_by
 from partseal.protocols.a2a.routes import Routes
 from partseal.protocols.a2a.slots import Node
@@ -94,6 +94,12 @@ def _point_interfaces(card: Node, address: _Address) -> None:
         for each in old_interfaces(card)
         if (url := address.of(each.get("url", ""), each.get("transport", "")))
     ]
+    # A 0.3 client looks for `url` alone, and has no way to name a tenant.
+    old = old or [
+        {"url": each["url"], "transport": each["protocolBinding"]}
+        for each in new
+        if each.get("protocolVersion", "").startswith("0.3") and not each.get("tenant")
+    ]
     if not new and not old:
         cause = "the card has no JSON-RPC or REST interface at a known path: add it to jsonrpc-paths or rest-paths"
         raise BadUpstream("card.no-interface", cause)
@@ -103,6 +109,7 @@ def _point_interfaces(card: Node, address: _Address) -> None:
         card["supportedInterfaces"] = new
     if old:
         card["url"], card["preferredTransport"] = old[0]["url"], old[0]["transport"]
+        complete_old(card)
     if old[1:]:
         card["additionalInterfaces"] = old[1:]
 

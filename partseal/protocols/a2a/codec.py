@@ -13,11 +13,12 @@ from partseal.protocols.a2a.calls import GRAMMARS, call_headers, read_jsonrpc, r
 from partseal.protocols.a2a.dialect import Dialect
 from partseal.protocols.a2a.document import SKELETON_VERSION, Reply, Request
 from partseal.protocols.a2a.envelopes import CBOR, Envelope, Sniffer, envelope_of, parse_cbor, read_envelope
+from partseal.protocols.a2a.files_03 import read_files
 from partseal.protocols.a2a.routes import MAX_TARGET, RestRoute, Routes, read_query, rest_route
 from partseal.protocols.a2a.shapes import Scan, check, media_type
 from partseal.protocols.a2a.slots import Node, Slot
 from partseal.protocols.events import Event
-from partseal.protocols.faults import Fault, PastLimit
+from partseal.protocols.faults import Fault, PastLimit, WrongType
 from partseal.protocols.messages import Headers, HttpReply, HttpRequest, Limits, content_type, plain_body, too_large
 from partseal.protocols.values import parse_json
 
@@ -51,12 +52,12 @@ def decode_request(
         path, query, headers, route = _locate(request.method, request.target, request.headers, routes, scan)
         tree, in_cbor = _request_tree(request.body, request.headers, limits)
         if route is None and (envelope := envelope_of(tree, in_cbor)):
-            return _from_envelope(envelope, path, tree, limits, sniff)
+            return _from_envelope(envelope, path, query, tree, limits, sniff)
         if in_cbor:
-            raise Fault("only the multimodal envelope may be CBOR", "Content-Type")
+            raise WrongType("only the multimodal envelope may be CBOR", "Content-Type")
         if route is None:
-            return read_jsonrpc(path, headers, tree, scan)
-        return read_rest(request.method, route, headers, query, tree, scan)
+            return read_jsonrpc(path, headers, tree, scan, query)
+        return _with_files(read_rest(request.method, route, headers, query, tree, scan), scan, request.headers)
     except Fault as fault:
         raise fault.of_caller() from None
 
@@ -99,9 +100,10 @@ def decode_notification(body: bytes, headers: Headers, limits: Limits) -> Reply:
         try:
             tree, in_cbor = _request_tree(body, headers, limits)
             if in_cbor:
-                raise Fault("expected application/json", "Content-Type")
+                raise WrongType("expected application/json", "Content-Type")
             bare = type(tree) is dict and not tree.keys().isdisjoint(("kind", "id", "status"))
-            return read_answer(GRAMMARS[Dialect.JSONRPC_03 if bare else dialect], None, "push", 200, {}, tree, limits)
+            grammar, sender = GRAMMARS[Dialect.JSONRPC_03 if bare else dialect], headers.get("user-agent", "")
+            return read_answer(grammar, None, "push", 200, {"user-agent": sender}, tree, limits)
         except PastLimit as fault:
             raise fault.of_caller() from None
         except Fault as fault:
@@ -113,13 +115,13 @@ def restore_request(skeleton: bytes, limits: Limits, routes: Routes = _USUAL_ROU
     """Undo `Request.skeleton`, checking as strictly as the first time. Each slot holds an empty part until `put`."""
     scan = Scan(limits, limits.parts, "counted")
     try:
-        kind, method, target, headers, tree = _bones(skeleton, limits, str)
+        kind, method, target, stated, tree = _bones(skeleton, limits, str)
         if kind != "request":
             raise _not_a_skeleton()
-        path, query, headers, route = _locate(method, target, headers, routes, scan)
+        path, query, headers, route = _locate(method, target, stated, routes, scan)
         if route is None:
-            return read_jsonrpc(path, headers, tree, scan)
-        return read_rest(method, route, headers, query, tree, scan)
+            return read_jsonrpc(path, headers, tree, scan, query)
+        return _with_files(read_rest(method, route, headers, query, tree, scan), scan, stated)
     except Fault as fault:
         raise fault.of_caller() from None
 
@@ -165,10 +167,12 @@ def chunk_event(like: Reply, slot: Slot, part: Part) -> Reply:
     update = {"taskId": slot.task_id, "contextId": slot.context_id, "artifact": artifact, "append": True}
     result = like.grammar.wrap("artifactUpdate", update)
     if like.request is not None:
-        return make_answer(like.request, "event", result, [part], _USUAL_LIMITS)
-    notification = read_answer(like.grammar, None, "push", 200, {}, result, _USUAL_LIMITS, counted=True)
-    notification.slots[0].hold(part)
-    return notification
+        event = make_answer(like.request, "event", result, [part], _USUAL_LIMITS)
+    else:
+        event = read_answer(like.grammar, None, "push", 200, {}, result, _USUAL_LIMITS, counted=True)
+        event.slots[0].hold(part)
+    event.base64 = like.base64
+    return event
 
 
 def _locate(
@@ -186,6 +190,12 @@ def _locate(
     return path, query, call_headers(headers, query, scan), route
 
 
+def _with_files(request: Request, scan: Scan, headers: Headers) -> Request:
+    if request.dialect is Dialect.REST_03:
+        request.base64 = read_files(scan, headers)
+    return request
+
+
 def _request_tree(body: bytes, headers: Headers, limits: Limits) -> tuple[Json, bool]:
     body = plain_body(body, headers, limits)
     if not body:
@@ -194,7 +204,7 @@ def _request_tree(body: bytes, headers: Headers, limits: Limits) -> tuple[Json, 
     if stated == CBOR:
         return parse_cbor(body, limits), True
     if stated not in _JSON_TYPES:
-        raise Fault("expected application/json", "Content-Type")
+        raise WrongType("expected application/json", "Content-Type")
     if charset not in _UTF_8:
         raise Fault("agents differ on a charset other than UTF-8", "Content-Type", rule="request.ambiguous")
     return parse_json(body, limits), False
@@ -216,9 +226,11 @@ def _reply_tree(reply: HttpReply, limits: Limits, *, cbor: bool) -> tuple[Json, 
     return parse_json(body, limits) if body else None, False
 
 
-def _from_envelope(envelope: Envelope, path: str, tree: Node, limits: Limits, sniff: Sniffer | None) -> Request:
+def _from_envelope(
+    envelope: Envelope, path: str, query: Node, tree: Node, limits: Limits, sniff: Sniffer | None
+) -> Request:
     parts, fields = read_envelope(envelope, tree, limits, sniff)
-    request = _send(path, {"messageId": str(uuid4()), **fields}, parts, limits)
+    request = _send(path, {"messageId": str(uuid4()), **fields}, parts, limits, query)
     request.envelope = envelope
     return request
 
@@ -230,11 +242,11 @@ def _reply_from_envelope(request: Request, envelope: Envelope, tree: Node, limit
     return make_answer(request, "reply", grammar.wrap("message", message), parts, limits)
 
 
-def _send(path: str, fields: Node, parts: Sequence[Part], limits: Limits) -> Request:
+def _send(path: str, fields: Node, parts: Sequence[Part], limits: Limits, query: Node | None = None) -> Request:
     message = {**fields, "role": "ROLE_USER", "parts": len(parts)}
     tree = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
     scan = Scan(limits, limits.parts, "counted")
-    request = read_jsonrpc(path, {"a2a-version": "1.0"}, tree, scan)
+    request = read_jsonrpc(path, {"a2a-version": "1.0"}, tree, scan, query)
     for slot, part in zip(request.slots, parts, strict=True):
         slot.hold(part)
         check(media_type, scan, part.media_type or "")

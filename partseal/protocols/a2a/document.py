@@ -1,5 +1,6 @@
 """Checked A2A documents. Each encodes to our own serialisation, so its reader sees exactly what was inspected."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 from urllib.parse import urlencode
@@ -9,9 +10,11 @@ import orjson
 from partseal.model.errors import Malformed, NotFound
 from partseal.model.part import Json
 from partseal.protocols.a2a.dialect import CARDS, SETTLED, STREAMING, Dialect, Grammar, Operation
-from partseal.protocols.a2a.envelopes import Contents, Envelope, write_envelope
+from partseal.protocols.a2a.envelopes import Contents, Envelope, flatten, write_envelope
+from partseal.protocols.a2a.files_03 import SKELETON_HEADER, Base64, file_writer
 from partseal.protocols.a2a.shapes import Scan, check
 from partseal.protocols.a2a.slots import Node, Slot, task_of
+from partseal.protocols.faults import Fault
 from partseal.protocols.messages import Headers, HttpReply, HttpRequest
 
 __all__ = ["Dialect", "Document", "Envelope", "Operation", "Reply", "Request", "Slot", "Webhook"]
@@ -50,12 +53,13 @@ class Webhook(NamedTuple):
 
 
 class Document:
-    __slots__ = ("_scan", "grammar", "headers", "slots")
+    __slots__ = ("_scan", "base64", "grammar", "headers", "slots")
 
     def __init__(self, grammar: Grammar, scan: Scan, headers: Headers) -> None:
         self.grammar = grammar
         self.headers = headers  # only the version and extension headers, and a reply's Retry-After
         self.slots = scan.slots
+        self.base64: Base64 | None = None  # how its sender writes files in 0.3 REST, if that can be told
         self._scan = scan
 
     @property
@@ -87,15 +91,33 @@ class Document:
     def _bones(self) -> tuple[Json, ...]:
         raise NotImplementedError
 
-    def _fill(self) -> None:
+    def _stated_headers(self) -> Headers:
+        return self.headers if self.base64 is None else {**self.headers, SKELETON_HEADER: self.base64}
+
+    def _fill(self, receiver: Base64 | None) -> None:
+        write = self.grammar.write_part
+        if self.dialect is Dialect.REST_03:
+            write = file_writer(write, self.base64, receiver)
         for holder in self._scan.holders:
-            holder.fill(self.grammar.write_part)
+            holder.fill(write)
 
 
 class Request(Document):
     """`body` is the whole JSON body, if there is one, and `params` the call's parameters, in it or in the query."""
 
-    __slots__ = ("_body", "_message", "_method", "_params", "_path", "envelope", "operation", "sent_as", "task_id")
+    __slots__ = (
+        "_body",
+        "_message",
+        "_method",
+        "_params",
+        "_path",
+        "_query",
+        "agent_base64",
+        "envelope",
+        "operation",
+        "sent_as",
+        "task_id",
+    )
 
     def __init__(
         self,
@@ -107,13 +129,16 @@ class Request(Document):
         body: Node | None,
         params: Node,
         task_id: str | None,
+        query: Node,
     ) -> None:
         super().__init__(grammar, scan, headers)
         self.operation = operation
         self.task_id = task_id
         self.envelope: Envelope | None = None  # what the caller spoke, if not A2A
         self.sent_as: Envelope | None = None  # what the agent was spoken to in, if not A2A
+        self.agent_base64: Base64 | None = None  # how the agent reads and writes files in 0.3 REST, if that is known
         self._method, self._path = line
+        self._query = query
         self._body = body
         self._params = params
         self._message: Node = params.get("message") or {}
@@ -177,33 +202,35 @@ class Request(Document):
         headers = {**self.headers, "accept": accept, "accept-encoding": "identity"}
         if self._body is None:
             return HttpRequest(self._method, self._target(), headers, b"")
-        self._fill()
+        self._fill(self.agent_base64)
         headers["content-type"] = "application/json"
-        return HttpRequest(self._method, self._path, headers, orjson.dumps(self._body))
+        return HttpRequest(self._method, self._target(), headers, orjson.dumps(self._body))
 
     def _encode_envelope(self, envelope: Envelope) -> HttpRequest:
         if not self._message or self._scan.webhooks:
             raise Malformed("operation.unsupported", f"this agent speaks {envelope}, which has no tasks or webhooks")
         self.sent_as = envelope
         parts = [part for slot in self.slots for part in slot.parts]
-        media_type, body = write_envelope(envelope, Contents(parts, self._message))
+        try:
+            unknown = flatten(each for each in self._scan.unknown if each[0] is not self._query)
+        except Fault as fault:
+            raise fault.of_caller() from None
+        media_type, body = write_envelope(envelope, Contents(parts, self._message), unknown)
         headers = {"content-type": media_type, "accept": media_type, "accept-encoding": "identity"}
-        return HttpRequest("POST", self._path if self.grammar.jsonrpc else "/", headers, body)
+        return HttpRequest("POST", self._target(None if self.grammar.jsonrpc else "/"), headers, body)
 
-    def _target(self) -> str:
-        if self._body is not None or not self._params:
-            return self._path
-        query = {name: str(value).lower() if type(value) is bool else value for name, value in self._params.items()}
-        return f"{self._path}?{urlencode(query)}"
+    def _target(self, path: str | None = None) -> str:
+        query = {name: str(value).lower() if type(value) is bool else value for name, value in self._query.items()}
+        return (path or self._path) + (f"?{urlencode(query)}" if query else "")
 
     def _bones(self) -> tuple[Json, ...]:
-        return "request", self._method, self._target(), self.headers, self._body
+        return "request", self._method, self._target(), self._stated_headers(), self._body
 
 
 class Reply(Document):
     """A reply, a stream event or a push notification. `payload` is its result, or its error."""
 
-    __slots__ = ("_kind", "_payload", "_request", "is_error", "status")
+    __slots__ = ("_beside", "_kind", "_payload", "_request", "is_error", "status")
 
     def __init__(
         self,
@@ -215,12 +242,14 @@ class Reply(Document):
         status: int,
         payload: Json,
         is_error: bool,
+        beside: Node,
     ) -> None:
         super().__init__(grammar, scan, headers)
         self.status = status
         self.is_error = is_error
         self._request = request
         self._kind = kind
+        self._beside = beside  # the JSON-RPC object around the payload, with its unknown fields
         self._payload = payload
 
     @property
@@ -241,7 +270,9 @@ class Reply(Document):
     def final(self) -> bool:
         """Whether the task has ended or waits for input. An error and a lone message are final too."""
         for node in self._scan.owners:
-            if not ("messageId" in node or node.get("final") or node.get("status", {}).get("state") in SETTLED):
+            # Only a status update defines `final`; elsewhere it is an unknown field.
+            said_final = "taskId" in node and "status" in node and node.get("final")
+            if not ("messageId" in node or said_final or node.get("status", {}).get("state") in SETTLED):
                 return False
         return True
 
@@ -311,7 +342,10 @@ class Reply(Document):
             return HttpReply(200, {**self.headers, "content-type": "text/event-stream"}, self.encode_event())
         own_type = self.dialect is Dialect.REST and self._kind != "push" and self.card is None
         headers = {**self.headers, "content-type": "application/a2a+json" if own_type else "application/json"}
-        return HttpReply(self.status, headers, self._json())
+        body = self._json()
+        if self.card is not None:
+            headers["etag"] = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
+        return HttpReply(self.status, headers, body)
 
     def encode_event(self) -> bytes:
         """Return one whole server-sent event."""
@@ -327,6 +361,7 @@ class Reply(Document):
         old, new = self._scan, Scan(self._scan.limits, self._scan.room, "skipped")
         check(self.grammar.results[operation], new, self._payload)
         old.texts, old.owners, old.webhooks, old.ids = new.texts, new.owners, new.webhooks, new.ids
+        old.unknown = new.unknown
         old.ids += self.headers.values()
         old.ids += (slot.part.media_type for slot in self.slots if slot.part.media_type and ";" in slot.part.media_type)
 
@@ -334,14 +369,15 @@ class Reply(Document):
         if self.is_error:
             self._payload.get("error", self._payload).setdefault("message", _WITHHELD)
         if self.grammar.jsonrpc and self._kind != "push":
-            return {"error" if self.is_error else "result": self._payload}
+            self._beside["error" if self.is_error else "result"] = self._payload
+            return self._beside
         return self._payload
 
     def _json(self) -> bytes:
-        self._fill()
+        self._fill(self._request.base64 if self._request else None)
         body = self._body()
         if self._request is not None and self.grammar.jsonrpc:
-            body["id"], body["jsonrpc"] = self._request.rpc_id, "2.0"
+            body = {**body, "id": self._request.rpc_id, "jsonrpc": "2.0"}
         return orjson.dumps(body)
 
     def _encode_envelope(self, envelope: Envelope) -> HttpReply:
@@ -353,12 +389,17 @@ class Reply(Document):
         answer = answer or [slot for slot in self.slots if slot.place != "history"]
         owner = self._scan.owners[0]
         parts = [part for slot in answer for part in slot.parts]
-        media_type, body = write_envelope(envelope, Contents(parts, {**owner, "taskId": task_of(owner)[0]}))
+        history = set(map(id, owner.get("history", ())))
+        try:
+            unknown = flatten(each for each in self._scan.unknown if id(each[0]) not in history)
+        except Fault as fault:
+            raise fault.of_agent() from None
+        media_type, body = write_envelope(envelope, Contents(parts, {**owner, "taskId": task_of(owner)[0]}), unknown)
         failed = owner.get("status", {}).get("state") in ("TASK_STATE_FAILED", "TASK_STATE_REJECTED")
         return HttpReply(502 if failed else 200, {"content-type": media_type}, body)
 
     def _bones(self) -> tuple[Json, ...]:
-        return self._kind, self.dialect, self.status, self.headers, self._body()
+        return self._kind, self.dialect, self.status, self._stated_headers(), self._body()
 
 
 def _read_webhook(node: Node) -> Webhook:

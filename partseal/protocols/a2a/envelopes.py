@@ -1,7 +1,7 @@
 """The multimodal envelope and the legacy message: two older ways to send parts, translated at the edge."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
@@ -12,7 +12,7 @@ from partseal.model.errors import Denied
 from partseal.model.part import SEALED_MEDIA_TYPE, Json, Part
 from partseal.protocols.a2a import shapes as s
 from partseal.protocols.a2a.slots import Node
-from partseal.protocols.faults import AMBIGUOUS, Fault, PastLimit
+from partseal.protocols.faults import AMBIGUOUS, Fault, PastLimit, UnknownField
 from partseal.protocols.messages import Limits
 from partseal.protocols.values import decode_base64, encode_base64, parse_json, plain_value, too_many_values
 
@@ -52,16 +52,26 @@ def read_envelope(envelope: Envelope, tree: Node, limits: Limits, sniff: Sniffer
         parts = [_upgrade(s.check(_LEGACY, scan, tree)["data"], sniff)]
     else:
         parts = s.check(_MULTIMODAL, scan, tree)["multimodal_payload"]
-    return Contents(parts, {name: tree[name] for name in _FIELDS if name in tree})
+    names = (*_FIELDS, "extensions", *(key for _, key in scan.unknown))
+    return Contents(parts, {name: tree[name] for name in names if name in tree})
 
 
-def write_envelope(envelope: Envelope, contents: Contents) -> tuple[str, bytes]:
+def flatten(unknown: Iterable[tuple[Node, str]]) -> Node:
+    """Return a document's unknown fields for an envelope, which has room for them at its top level alone."""
+    flat: Node = {}
+    for node, key in unknown:
+        if key in node and (s.loosely(key) in _OWN_NAMES or flat.setdefault(key, node[key]) != node[key]):
+            raise UnknownField(key, "has no place of its own in an envelope")
+    return flat
+
+
+def write_envelope(envelope: Envelope, contents: Contents, unknown: Node) -> tuple[str, bytes]:
     """Return the content type and the body, or raise Denied where the envelope cannot hold all that matters."""
     if envelope is Envelope.LEGACY:
-        return "application/json", orjson.dumps({"data": encode_base64(_downgrade(contents.parts))})
+        return "application/json", orjson.dumps({**unknown, "data": encode_base64(_downgrade(contents.parts))})
     in_cbor = envelope is Envelope.MULTIMODAL_CBOR
     fields = {key: contents.fields[name] for name, key in _FIELDS.items() if contents.fields.get(name)}
-    tree = {**_HEAD, **fields, "multimodal_payload": [_write_item(part, in_cbor) for part in contents.parts]}
+    tree = {**_HEAD, **fields, **unknown, "multimodal_payload": [_write_item(part, in_cbor) for part in contents.parts]}
     return (CBOR, cbor2.dumps(tree)) if in_cbor else ("application/json", orjson.dumps(tree))
 
 
@@ -107,6 +117,11 @@ def _text_keys(mapping: Any, _immutable: bool) -> Any:
     if not all(type(key) is str for key in mapping):
         raise cbor2.CBORDecodeError
     return mapping
+
+
+def _extensions(scan: s.Scan, value: Json, node: Node, key: str) -> Json:
+    """The envelope's own extension says nothing once the envelope is gone."""
+    return [each for each in s.extensions(scan, value, node, key) if each not in _HEAD["extensions"]] or None
 
 
 def _read_item(scan: s.Scan, item: Json, _node: Node, _key: str) -> Part:
@@ -169,7 +184,13 @@ def _downgrade(parts: Sequence[Part]) -> bytes:
 
 
 _FIELDS = {"messageId": "message_id", "contextId": "context_id", "taskId": "task_id", "metadata": "metadata"}
-_AROUND = {"messageId": s.identifier, "contextId": s.identifier, "taskId": s.identifier, "metadata": s.struct}
+_OWN_NAMES = frozenset(map(s.loosely, (*_FIELDS, *_HEAD, "data", "multimodal_payload", "message", "jsonrpc", "method")))
+_AROUND: dict[str, s.Rule] = {
+    **dict.fromkeys(("messageId", "contextId", "taskId"), s.identifier),
+    "metadata": s.struct,
+    "extensions": _extensions,
+    "role": s.redundant("user", "agent"),
+}
 _ITEM = s.shape(
     {
         "modality": s.media_type,
@@ -180,6 +201,7 @@ _ITEM = s.shape(
         "metadata": s.struct,
     },
     required=["encoding", "data"],
+    unknown="refused",
 )
 _MULTIMODAL = s.shape(
     {"protocol_version": s.choice("a2a/1.1"), "multimodal_payload": s.list_of(_read_item), **_AROUND},

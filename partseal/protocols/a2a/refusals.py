@@ -17,7 +17,7 @@ from partseal.protocols.a2a.dialect import Dialect
 from partseal.protocols.a2a.document import Request
 from partseal.protocols.a2a.shapes import Scan, check, identifier
 from partseal.protocols.a2a.slots import Node
-from partseal.protocols.faults import Fault
+from partseal.protocols.faults import AMBIGUOUS, Fault
 from partseal.protocols.messages import HttpReply, HttpRequest, Limits
 from partseal.protocols.values import parse_json
 
@@ -32,7 +32,12 @@ _INVALID = _Kind(-32600, "INVALID_REQUEST", "InvalidRequestError")
 _INTERNAL = _Kind(-32603, "INTERNAL_ERROR", "InternalError")
 _NO_TASK = _Kind(-32001, "TASK_NOT_FOUND", "TaskNotFoundError")
 _NO_METHOD = _Kind(-32601, "METHOD_NOT_FOUND", "MethodNotFoundError")
+_BAD_PARAMS = _Kind(-32602, "INVALID_PARAMS", "InvalidParamsError")
+_BAD_TYPE = _Kind(-32005, "CONTENT_TYPE_NOT_SUPPORTED", "ContentTypeNotSupportedError")
 _BY_RULE = {
+    **dict.fromkeys(("part.malformed", "metadata.malformed", "region.malformed", "page.unknown"), _BAD_PARAMS),
+    **dict.fromkeys(("part.undeclared", "request.content-type"), _BAD_TYPE),
+    "webhook.not-allowed": _Kind(-32003, "PUSH_NOTIFICATION_NOT_SUPPORTED", "PushNotificationNotSupportedError"),
     "task.not-found": _NO_TASK,
     "route.unknown": _NO_METHOD,
     "method.unknown": _NO_METHOD,
@@ -102,7 +107,7 @@ def read_refusal(reply: HttpReply) -> Refused | None:
 
 
 def _body(error: Refused, dialect: Dialect, call_id: Json, disguised: bool) -> Node:
-    kind = _BY_RULE.get(error.rule, _INTERNAL if error.status >= 500 else _INVALID)
+    kind = _kind_of(error, dialect)
     message, details = "Task not found", {}
     if not disguised:
         task_id = error.task_id if isinstance(error, errors.Replayed) else None
@@ -128,6 +133,17 @@ def _body(error: Refused, dialect: Dialect, call_id: Json, disguised: bool) -> N
     body = {"error": {"code": error.status, "status": status, "message": message, "details": [info]}}
     # Of 0.3's REST clients, Python's reads `type` and JavaScript's reads `code`.
     return body if dialect is Dialect.REST else {**body, **flat, "type": kind.name}
+
+
+def _kind_of(error: Refused, dialect: Dialect) -> _Kind:
+    # The caller's request was sound if it is the reply that was refused.
+    if error.rule in _BY_RULE and (error.status >= 500 or not error.agent_ran):
+        return _BY_RULE[error.rule]
+    if error.rule in ("request.malformed", AMBIGUOUS, "field.unknown"):
+        # A fault's reason begins with its place. In REST, all of the body and the query are parameters.
+        in_params = error.reason.startswith("params") or dialect in (Dialect.REST, Dialect.REST_03)
+        return _BAD_PARAMS if in_params else _INVALID
+    return _INTERNAL if error.status >= 500 else _INVALID
 
 
 def _dialect_of(request: Request | HttpRequest | None) -> tuple[Dialect, Json]:

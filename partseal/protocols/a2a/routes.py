@@ -6,12 +6,22 @@ from urllib.parse import parse_qsl, quote, unquote
 
 from partseal.model.errors import NotFound
 from partseal.protocols.a2a.dialect import Dialect, Operation
+from partseal.protocols.a2a.shapes import loosely
 from partseal.protocols.a2a.slots import Node
 from partseal.protocols.faults import AMBIGUOUS, Fault
 
 MAX_TARGET = 8192
 
 _CARDS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+_ABSENT_IF_BLANK = (
+    "a2aversion",
+    "historylength",
+    "includeartifacts",
+    "pagesize",
+    "pagetoken",
+    "status",
+    "statustimestampafter",
+)
 _TASK = r"/tasks/(?P<task>[^/]+?)"
 _WEBHOOKS = _TASK + "/pushNotificationConfigs"
 _BOTH = (
@@ -85,9 +95,10 @@ def rest_route(method: str, path: str, major: str | None, routes: Routes) -> Res
 
 def read_query(query: str) -> Node:
     try:
-        pairs = parse_qsl(query, errors="strict", max_num_fields=64)
+        pairs = parse_qsl(query, keep_blank_values=True, errors="strict", max_num_fields=64)
     except ValueError:
         raise Fault("is not UTF-8, or has more than 64 parameters", "the query") from None
+    pairs = [(name, value) for name, value in pairs if value or loosely(name) not in _ABSENT_IF_BLANK]
     if len(dict(pairs)) < len(pairs):
         raise Fault("a parameter stands twice, and agents differ in which they take", "the query", rule=AMBIGUOUS)
     truth = {"true": True, "false": False}

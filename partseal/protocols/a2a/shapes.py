@@ -1,7 +1,7 @@
 """The rules that the dialects' tables are made of.
 
 A rule checks one value and returns its usual spelling, or None when it counts as absent. Objects are mended in place,
-so that afterwards a document holds known fields only, each under one name and of one type.
+so that afterwards a document holds each known field under one name and of one type.
 """
 
 import re
@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 from partseal.model.part import Json, Part
 from partseal.protocols.a2a.slots import Holder, Node, Place, Slot
-from partseal.protocols.faults import AMBIGUOUS, Fault, PastLimit
+from partseal.protocols.faults import AMBIGUOUS, Fault, PastLimit, UnknownField
 from partseal.protocols.messages import Limits
 from partseal.protocols.values import plain_value
 
@@ -23,12 +23,31 @@ _INTEGER = re.compile(r"-?[0-9]{1,10}")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?([Zz]|[+-]\d\d:?\d\d)?", re.ASCII)
 _PLACEHOLDER = Part("text", "")
 _NOBODY: Node = {}
+_EMPTY: tuple[Json, ...] = (None, "", [], {})
+
+WEBHOOK_KEYS = ("taskPushNotificationConfig", "pushNotificationConfig", "pushNotification")
+# Where one of these is not in its place, a lenient agent could still find parts or a webhook in it.
+_FOREIGN_EVERYWHERE = ("parts", "content", "multimodal_payload", *WEBHOOK_KEYS)
+# Passing one of these on as mere content would lose the protection that its sender asked for.
+_LABELS = ("security", "content_category", "regions", "purpose_of_use")
 
 
 class Scan:
     """What the rules find on one walk through a document."""
 
-    __slots__ = ("holders", "ids", "limits", "owner", "owners", "parts", "room", "slots", "texts", "webhooks")
+    __slots__ = (
+        "holders",
+        "ids",
+        "limits",
+        "owner",
+        "owners",
+        "parts",
+        "room",
+        "slots",
+        "texts",
+        "unknown",
+        "webhooks",
+    )
 
     def __init__(self, limits: Limits, room: int, parts: Literal["read", "counted", "skipped"] = "read") -> None:
         self.limits = limits
@@ -37,6 +56,7 @@ class Scan:
         self.slots: list[Slot] = []
         self.holders: list[Holder] = []
         self.texts: list[tuple[Node, str]] = []
+        self.unknown: list[tuple[Node, str]] = []  # those of `texts` that A2A does not define
         self.ids: list[str] = []
         self.webhooks: list[Node] = []
         self.owners: list[Node] = []  # tasks, updates, and messages that stand alone
@@ -59,23 +79,28 @@ def shape(
     aliases: Mapping[str, str] | None = None,
     foreign: Iterable[str] = (),
     nullable: str | None = None,
+    unknown: Literal["passed", "refused", "dropped"] = "passed",
 ) -> Rule:
-    """Return the rule for an object. Unknown fields are dropped, as the SDKs drop them.
+    """Return the rule for an object. An unknown field is passed on: its value is free text, and its name an id.
 
-    `foreign` fields hold content in another dialect, and fields that differ from a known one only by letter case are
-    read by some JSON libraries. Dropping those could lose what the sender meant, so they are refused.
+    `foreign` fields mean something elsewhere in A2A, and fields that differ from a known one only by letter case are
+    read by some JSON libraries. An agent could act on those though the gateway had not, so they are refused.
     """
     names, needed, choices = frozenset(fields), tuple(required), frozenset(one_of)
     spellings = {re.sub(r"[A-Z]", lambda capital: "_" + capital[0].lower(), name): name for name in fields}
     spellings |= {name: name for name in fields} | dict(aliases or {})
-    doubtful = {_loosely(name): f"belongs to another dialect of A2A ({name})" for name in foreign}
-    doubtful |= {_loosely(name): f"is a misspelling of {name}" for name in fields}
+    doubtful: dict[str, str] = {}
+    if unknown != "dropped":
+        foreign = (*foreign, *_FOREIGN_EVERYWHERE)
+        doubtful = {loosely(name): f"belongs in the metadata ({name})" for name in _LABELS}
+        doubtful["proto"] = "would give a JavaScript object other fields"
+    doubtful |= {loosely(name): f"belongs to another dialect or place of A2A ({name})" for name in foreign}
+    doubtful |= {loosely(spelt): f"is a misspelling of {name}" for spelt, name in spellings.items()}
 
     def rule(scan: Scan, node: Json, _holder: Node, _key: str) -> Json:
         if type(node) is not dict:
             raise Fault("expected an object")
-        if not names.issuperset(node):
-            _respell(node, spellings, doubtful)
+        others = None if names.issuperset(node) else _respell(node, spellings, doubtful)
         absent: tuple[str, ...] = ()
         for key, value in node.items():
             if value is not None:
@@ -101,6 +126,12 @@ def shape(
         if choices and len(choices.intersection(node)) != 1:
             rule = AMBIGUOUS if choices.intersection(node) else "request.malformed"
             raise Fault(f"expected exactly one of {', '.join(one_of)}", rule=rule)
+        if others and unknown == "passed":
+            _pass_on(scan, node, others)
+        elif others and unknown == "refused":
+            for key, value in others.items():
+                if value not in _EMPTY:
+                    raise UnknownField(key, "is not A2A's, and cannot be passed on from here")
         return node
 
     return rule
@@ -188,6 +219,23 @@ def choice(*names: str, numbered: bool = False, aliases: Mapping[str, str] | Non
     return rule
 
 
+def redundant(*words: str) -> Rule:
+    """A field of another dialect that may only repeat what the object's place says already."""
+    one_of_them = choice(*words)
+
+    def rule(scan: Scan, value: Json, node: Node, key: str) -> None:
+        one_of_them(scan, value, node, key)
+
+    return rule
+
+
+def part_kind(_scan: Scan, value: Json, node: Node, _key: str) -> None:
+    """Another dialect's name for what a part holds. It may only repeat what the part's fields say."""
+    fields = ("file", "raw", "url") if value == "file" else (value,) if value in ("text", "data", "raw", "url") else ()
+    if all(node.get(field) is None for field in fields):
+        raise Fault("says otherwise than the part's other fields", rule=AMBIGUOUS)
+
+
 def string(_scan: Scan, value: Json, _node: Node, _key: str) -> Json:
     if type(value) is not str:
         raise Fault("expected a string")
@@ -270,19 +318,44 @@ extensions = free(list_of(string, MAX_NAMES))
 identifiers = list_of(identifier, MAX_NAMES)
 
 
-def _loosely(name: str) -> str:
-    return name.casefold().replace("_", "").replace("-", "")
+def loosely(name: str) -> str:
+    """Return the field that a lenient reader may take this name for. In a query, `id[]` and `id.x` are `id` to some."""
+    return name[:MAX_ID].partition(".")[0].partition("[")[0].casefold().strip().replace("_", "").replace("-", "")
 
 
-def _respell(node: Node, spellings: Mapping[str, str], doubtful: Mapping[str, str]) -> None:
+def _respell(node: Node, spellings: Mapping[str, str], doubtful: Mapping[str, str]) -> Node:
+    """Leave the known fields in `node`, under their usual names, and return the others."""
     known: Node = {}
+    others: Node = {}
     for key, value in node.items():
         name = spellings.get(key)
         if name in known:
             raise Fault("is spelt in two ways, and agents differ in which they take", name, rule=AMBIGUOUS)
         if name is not None:
             known[name] = value
-        elif value is not None and (doubt := doubtful.get(_loosely(key[:64]))):
-            raise Fault(f"a field {doubt}", rule=AMBIGUOUS)
+        elif doubt := doubtful.get(loosely(key)):
+            if value not in _EMPTY:
+                raise UnknownField(key, doubt, rule=AMBIGUOUS)
+        elif value is not None:
+            others[key] = value
     node.clear()
     node.update(known)
+    return others
+
+
+def _pass_on(scan: Scan, node: Node, others: Node) -> None:
+    if len(scan.unknown) + len(others) > (most := max(scan.room, MAX_NAMES)):
+        raise PastLimit(f"the limit is {most} fields that A2A does not define", rule="fields.too-many")
+    seen = set()
+    for key, value in others.items():
+        if not key.isprintable() or not 0 < len(key) <= MAX_ID:
+            raise UnknownField(key, f"needs a name of 1 to {MAX_ID} printable characters")
+        if (folded := key.casefold().replace("_", "")) in seen:
+            raise UnknownField(key, "is spelt in two ways, and agents differ in which they take", rule=AMBIGUOUS)
+        if key == "metadata" and type(value) is not dict:
+            raise Fault("expected an object", key)
+        seen.add(folded)
+        node[key] = plain_value(value, scan.limits)
+        scan.ids.append(key)
+        scan.texts.append((node, key))
+        scan.unknown.append((node, key))

@@ -3,13 +3,15 @@
 from partseal.model.part import Json, Part
 from partseal.protocols.a2a import shapes as s
 from partseal.protocols.a2a.dialect import (
-    MESSAGE_FIELDS,
     NOTHING,
     WEBHOOK_FIELDS,
     Dialect,
     Grammar,
     Operation,
+    call_shape,
+    closed,
     configuration,
+    message_shape,
     task_shapes,
 )
 from partseal.protocols.a2a.slots import Node, Place
@@ -29,10 +31,10 @@ METHODS = {
     "agent/getAuthenticatedExtendedCard": Operation.EXTENDED_CARD,
 }
 WEBHOOK = s.webhook(
-    s.shape(
+    closed(
         {
             **WEBHOOK_FIELDS,
-            "authentication": s.shape({"schemes": s.list_of(s.token, s.MAX_NAMES), "credentials": s.token}),
+            "authentication": closed({"schemes": s.list_of(s.token, s.MAX_NAMES), "credentials": s.token}),
         },
         required=["url"],
     )
@@ -45,13 +47,21 @@ _KINDS = (
     ("artifact-update", "artifactUpdate", "artifact"),
     ("status-update", "statusUpdate", "status"),
 )
-_FILE = s.shape(
+_FILE = closed(
     {"bytes": s.string, "uri": s.string, "mimeType": s.media_type, "name": s.string},
     one_of=("bytes", "uri"),
     foreign=["fileWithBytes", "fileWithUri"],
 )
-_PART = s.shape(
-    {"kind": s.choice("text", "file", "data"), "text": s.string, "file": _FILE, "data": s.struct, "metadata": s.struct},
+_PART = closed(
+    {
+        "kind": s.choice("text", "file", "data"),
+        "type": s.part_kind,
+        "text": s.string,
+        "file": _FILE,
+        "data": s.struct,
+        "mimeType": s.media_type,  # not A2A's, but OpenClaw states a data part's type in it
+        "metadata": s.struct,
+    },
     one_of=("text", "file", "data"),
     foreign=["raw", "url"],
 )
@@ -75,8 +85,10 @@ def _read_part(scan: s.Scan, node: Json) -> Part:
     if node.setdefault("kind", kind) != kind:
         raise Fault(f"says otherwise, but the part holds {kind}", "kind", rule=AMBIGUOUS)
     if kind != "file":
-        return Part("text" if kind == "text" else "data", node[kind], None, None, node.get("metadata"))
+        return Part("text" if kind == "text" else "data", node[kind], node.get("mimeType"), None, node.get("metadata"))
     file = node["file"]
+    if "mimeType" in node and node["mimeType"] != file.get("mimeType"):
+        raise Fault("differs from the file's own", "mimeType", rule=AMBIGUOUS)
     described = file.get("mimeType"), file.get("name") or None, node.get("metadata")
     if "uri" in file:
         return Part("url", file["uri"], *described)
@@ -99,12 +111,14 @@ def _write_part(part: Part) -> Node:
         node = {"kind": "file", "file": file_object(part, "uri", part.content)}
     else:
         node = {"kind": "file", "file": file_object(part, "bytes", encode_base64(part.content))}
+    if part.media_type and "file" not in node:
+        node["mimeType"] = part.media_type
     return node if metadata is None else node | {"metadata": metadata}
 
 
 def _message(place: Place, required: tuple[str, ...] = ("messageId",)) -> s.Rule:
     own = {"kind": s.choice("message"), "role": s.choice("user", "agent"), "parts": s.parts(_read_part, place)}
-    return s.shape(MESSAGE_FIELDS | own, required=required, foreign=["content"])
+    return message_shape(own, required)
 
 
 def _by_kind(*kinds: str) -> s.Rule:
@@ -123,7 +137,7 @@ def _wrap(name: str, node: Node) -> Node:
 
 
 def _about_task(**fields: s.Rule) -> s.Rule:
-    return s.shape({"id": s.identifier, "metadata": s.metadata, **fields})
+    return call_shape({"id": s.identifier, "metadata": s.metadata, **fields})
 
 
 _STATE = s.choice(
@@ -131,11 +145,11 @@ _STATE = s.choice(
 )
 _ANSWERS = task_shapes(_read_part, _message, _STATE, lambda kind: {"kind": s.choice(kind)})
 _EVENT = _by_kind(*(kind for kind, _, _ in _KINDS))
-_TASK_WEBHOOK = s.shape(
+_TASK_WEBHOOK = closed(
     {"taskId": s.identifier, "pushNotificationConfig": WEBHOOK}, required=["taskId", "pushNotificationConfig"]
 )
 _CONFIGURATION = configuration("pushNotificationConfig", WEBHOOK, "blocking")
-_SEND = s.shape(
+_SEND = call_shape(
     {"message": _message("message", ("messageId", "parts")), "configuration": _CONFIGURATION, "metadata": s.metadata},
     required=["message"],
 )

@@ -1,18 +1,18 @@
 """A2A 0.3 over REST: protobuf's JSON, where a message's parts are its `content`."""
 
-import pybase64
-
 from partseal.model.part import Json, Part
 from partseal.protocols.a2a import shapes as s
 from partseal.protocols.a2a.dialect import (
-    MESSAGE_FIELDS,
     NOTHING,
     ROLE,
     Dialect,
     Grammar,
     Operation,
+    call_shape,
+    closed,
     configuration,
     either,
+    message_shape,
     task_shapes,
     task_state,
 )
@@ -21,13 +21,13 @@ from partseal.protocols.a2a.v03_jsonrpc import WEBHOOK, data_object, file_object
 from partseal.protocols.faults import AMBIGUOUS, Fault
 from partseal.protocols.values import decode_base64, encode_base64
 
-_FILE = s.shape(
+_FILE = closed(
     {"fileWithBytes": s.string, "fileWithUri": s.string, "mimeType": s.media_type, "name": s.string},
     one_of=("fileWithBytes", "fileWithUri"),
     foreign=["bytes", "uri"],
 )
-_PART = s.shape(
-    {"text": s.string, "file": _FILE, "data": s.struct, "metadata": s.struct},
+_PART = closed(
+    {"text": s.string, "file": _FILE, "data": s.struct, "metadata": s.struct, "kind": s.part_kind, "type": s.part_kind},
     one_of=("text", "file", "data"),
     foreign=["raw", "url"],
 )
@@ -47,14 +47,10 @@ def _read_part(scan: s.Scan, node: Json) -> Part:
     if "fileWithUri" in file:
         return Part("url", file["fileWithUri"], *described)
     try:
-        inner, file["fileWithBytes"] = decode_base64(file["fileWithBytes"], url_safe=True)
-        return Part("raw", pybase64.b64decode(inner, validate=True), *described)
+        # Whether it is in base64 a second time is told for the whole document, in `files_03`.
+        return Part("raw", decode_base64(file["fileWithBytes"], url_safe=True)[0], *described)
     except Fault as fault:
         raise fault.within("fileWithBytes").within("file") from None
-    except ValueError:
-        # The JavaScript SDK encodes once. The Python SDK would make other bytes of that, which nobody had inspected.
-        cause = "the SDKs disagree on this field unless it is base64 twice: use JSON-RPC or A2A 1.0"
-        raise Fault(cause, "file", "fileWithBytes", rule=AMBIGUOUS) from None
 
 
 def _write_part(part: Part) -> Node:
@@ -68,20 +64,19 @@ def _write_part(part: Part) -> Node:
     elif part.kind == "url":
         node = {"file": file_object(part, "fileWithUri", part.content)}
     else:
-        node = {"file": file_object(part, "fileWithBytes", encode_base64(pybase64.b64encode(part.content)))}
+        node = {"file": file_object(part, "fileWithBytes", encode_base64(part.content))}
     return node if metadata is None else node | {"metadata": metadata}
 
 
 def _message(place: Place, required: tuple[str, ...] = ("messageId",)) -> s.Rule:
-    fields = {**MESSAGE_FIELDS, "role": ROLE, "content": s.parts(_read_part, place)}
-    return s.shape(fields, required=required, foreign=["parts"])
+    return message_shape({"role": ROLE, "content": s.parts(_read_part, place)}, required)
 
 
 _ANSWERS = task_shapes(_read_part, _message, task_state("CANCELLED", "CANCELED"))
 _NAMED_WEBHOOK_FIELDS = {"name": s.opaque, "pushNotificationConfig": WEBHOOK}
-_NAMED_WEBHOOK = s.shape(_NAMED_WEBHOOK_FIELDS, required=["pushNotificationConfig"])
+_NAMED_WEBHOOK = closed(_NAMED_WEBHOOK_FIELDS, required=["pushNotificationConfig"])
 _CONFIGURATION = configuration("pushNotification", WEBHOOK, "blocking")
-_SEND = s.shape(
+_SEND = call_shape(
     {"message": _message("message", ("messageId", "content")), "configuration": _CONFIGURATION, "metadata": s.metadata},
     required=["message"],
     aliases={"request": "message"},
@@ -90,16 +85,16 @@ _SEND = s.shape(
 _REQUESTS = {
     Operation.SEND: _SEND,
     Operation.STREAM: _SEND,
-    Operation.GET_TASK: s.shape({"historyLength": s.integer}),
-    Operation.CANCEL_TASK: s.shape({"name": s.opaque}),
-    Operation.SUBSCRIBE: s.shape({"name": s.opaque}),
+    Operation.GET_TASK: call_shape({"historyLength": s.integer}),
+    Operation.CANCEL_TASK: call_shape({"name": s.opaque}),
+    Operation.SUBSCRIBE: call_shape({"name": s.opaque}),
     # The Python SDK sends the whole request, and the JavaScript SDK only its `config`.
-    Operation.PUSH_CREATE: s.shape(
+    Operation.PUSH_CREATE: closed(
         {"parent": s.opaque, "configId": s.identifier, "config": _NAMED_WEBHOOK, **_NAMED_WEBHOOK_FIELDS},
         one_of=("config", "pushNotificationConfig"),
     ),
     Operation.PUSH_GET: NOTHING,
-    Operation.PUSH_LIST: s.shape({"pageSize": s.integer, "pageToken": s.opaque}),
+    Operation.PUSH_LIST: call_shape({"pageSize": s.integer, "pageToken": s.opaque}),
     Operation.PUSH_DELETE: NOTHING,
     Operation.EXTENDED_CARD: NOTHING,
     Operation.CARD: NOTHING,
@@ -112,7 +107,7 @@ _RESULTS = {
     Operation.CANCEL_TASK: _ANSWERS["task"],
     Operation.PUSH_CREATE: _NAMED_WEBHOOK,
     Operation.PUSH_GET: _NAMED_WEBHOOK,
-    Operation.PUSH_LIST: s.shape({"configs": s.list_of(_NAMED_WEBHOOK), "nextPageToken": s.opaque}),
+    Operation.PUSH_LIST: closed({"configs": s.list_of(_NAMED_WEBHOOK), "nextPageToken": s.opaque}),
     Operation.PUSH_DELETE: NOTHING,
 }
 

@@ -3,15 +3,17 @@
 from partseal.model.part import Json, Kind, Part
 from partseal.protocols.a2a import shapes as s
 from partseal.protocols.a2a.dialect import (
-    MESSAGE_FIELDS,
     NOTHING,
     ROLE,
     WEBHOOK_FIELDS,
     Dialect,
     Grammar,
     Operation,
+    call_shape,
+    closed,
     configuration,
     either,
+    message_shape,
     task_shapes,
     task_state,
 )
@@ -33,7 +35,7 @@ METHODS = {
     "GetExtendedAgentCard": Operation.EXTENDED_CARD,
 }
 
-_PART = s.shape(
+_PART = closed(
     {
         "text": s.string,
         "raw": s.string,
@@ -42,8 +44,11 @@ _PART = s.shape(
         "mediaType": s.media_type,
         "filename": s.string,
         "metadata": s.struct,
+        "kind": s.part_kind,
+        "type": s.part_kind,
     },
     one_of=("text", "raw", "url", "data"),
+    aliases={"mimeType": "mediaType", "mime_type": "mediaType"},
     foreign=["file"],
     nullable="data",
 )
@@ -73,18 +78,18 @@ def _write_part(part: Part) -> Node:
 
 
 def _message(place: Place, required: tuple[str, ...] = ("messageId",)) -> s.Rule:
-    fields = {**MESSAGE_FIELDS, "role": ROLE, "parts": s.parts(_read_part, place)}
-    return s.shape(fields, required=required, foreign=["content"])
+    return message_shape({"role": ROLE, "parts": s.parts(_read_part, place)}, required)
 
 
 def _params(*required: str, **fields: s.Rule) -> s.Rule:
-    return s.shape({"tenant": s.identifier, **fields}, required=required)
+    return call_shape({"tenant": s.identifier, **fields}, required=required)
 
 
 _STATE = task_state("CANCELED", "CANCELLED")
 _ANSWERS = task_shapes(_read_part, _message, _STATE)
-_AUTHENTICATION = s.shape({"scheme": s.token, "credentials": s.token})
-_WEBHOOK = s.webhook(_params("url", taskId=s.identifier, authentication=_AUTHENTICATION, **WEBHOOK_FIELDS))
+_AUTHENTICATION = closed({"scheme": s.token, "credentials": s.token})
+_WEBHOOK_FIELDS = {"tenant": s.identifier, "taskId": s.identifier, "authentication": _AUTHENTICATION, **WEBHOOK_FIELDS}
+_WEBHOOK = s.webhook(closed(_WEBHOOK_FIELDS, required=["url"]))
 _CONFIGURATION = configuration("taskPushNotificationConfig", _WEBHOOK, "returnImmediately")
 _SEND = _params(
     "message", message=_message("message", ("messageId", "parts")), configuration=_CONFIGURATION, metadata=s.metadata
@@ -119,12 +124,12 @@ _RESULTS = {
     Operation.SUBSCRIBE: either(_ANSWERS, *_ANSWERS),
     Operation.GET_TASK: _ANSWERS["task"],
     Operation.CANCEL_TASK: _ANSWERS["task"],
-    Operation.LIST_TASKS: s.shape(
+    Operation.LIST_TASKS: closed(
         {"tasks": s.list_of(_ANSWERS["task"]), "nextPageToken": s.opaque, "pageSize": s.integer, "totalSize": s.integer}
     ),
     Operation.PUSH_CREATE: _WEBHOOK,
     Operation.PUSH_GET: _WEBHOOK,
-    Operation.PUSH_LIST: s.shape({"configs": s.list_of(_WEBHOOK), "nextPageToken": s.opaque}),
+    Operation.PUSH_LIST: closed({"configs": s.list_of(_WEBHOOK), "nextPageToken": s.opaque}),
     Operation.PUSH_DELETE: NOTHING,
 }
 

@@ -191,3 +191,28 @@ def test_a_signature_that_was_not_checked_is_neither_kept_nor_vouched_for():
 def test_a_card_of_another_shape_is_refused(fields):
     with pytest.raises(BadUpstream, match=r"reply\.malformed: card"):
         rewritten(card_of(interface(AGENT)) | fields)
+
+
+def test_a_cards_etag_follows_the_card_as_it_is_served():
+    def etag(base_url):
+        reply = answered(card_of(interface(AGENT)), HttpRequest("GET", "/.well-known/agent-card.json", {}, b""))
+        reply.card = rewritten(reply.card, base_url=base_url, signer=SIGNER)
+        return reply.encode().headers["etag"]
+
+    assert etag(GATEWAY) == etag(GATEWAY) != etag("https://other.test")
+    assert etag(GATEWAY)[0] == etag(GATEWAY)[-1] == '"'
+
+
+def test_a_0_3_client_reads_the_card_of_a_1_0_agent_that_serves_0_3():
+    old = interface(f"{AGENT}/a2a", version="0.3"), interface(f"{AGENT}/rest", "HTTP+JSON", "0.3.0")
+    card = {"name": "a", "supportedInterfaces": [interface(AGENT), *old], "skills": [{"id": "s"}]}
+    served = rewritten(card | {"capabilities": {"extendedAgentCard": True}}, signer=SIGNER)
+    read = OldCard.model_validate(served)
+    assert (read.url, read.preferred_transport, read.protocol_version) == (f"{GATEWAY}/a2a", "JSONRPC", "0.3.0")
+    assert [(each.url, each.transport) for each in read.additional_interfaces] == [(f"{GATEWAY}/rest", "HTTP+JSON")]
+    assert read.supports_authenticated_extended_card and read.security == [{"mtls": []}, {"oidc": []}]
+    verify_with_the_sdk(served)
+
+
+def test_a_card_does_not_offer_0_3_for_an_agent_that_lacks_it():
+    assert "url" not in rewritten(card_of(interface(AGENT)))

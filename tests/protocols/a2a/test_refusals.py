@@ -8,7 +8,7 @@ from partseal.protocols.a2a.document import Dialect
 from partseal.protocols.a2a.refusals import read_refusal, refusal, refusal_event
 from partseal.protocols.events import EventReader
 from partseal.protocols.messages import HttpReply
-from tests.support.a2a import LIMITS, SECRET, decoded, post, send
+from tests.support.a2a import LIMITS, SECRET, decoded, post, rpc, send
 
 KINDS = [kind for kind in errors.Refused.__subclasses__() if kind.__module__ == errors.__name__]
 
@@ -92,3 +92,33 @@ def test_a_refusal_says_whether_the_agent_ran(dialect):
     crossed = refusal(read_refusal(refusal(error, None)), send(dialect=dialect))
     assert details_of(crossed)["agentRan"] == "true"
     assert json.loads(crossed.body)["error"]["message"].count("the agent did run") == 1
+
+
+def refusal_of(request):
+    with pytest.raises(errors.Refused) as raised:
+        decoded(request)
+    return refusal(raised.value, request)
+
+
+@pytest.mark.parametrize(
+    ("reply", "status", "code"),
+    [
+        (refusal_of(post(b"{}", content_type="text/plain")), 415, -32005),
+        (refusal_of(post(rpc("GetTask", {}))), 400, -32602),
+        (refusal_of(send({"text": "a", "note": 1})), 400, -32602),
+        (refusal_of(send({"text": 1}, dialect=Dialect.REST_03)), 400, -32602),
+        (refusal_of(post({"jsonrpc": "1.0"})), 400, -32600),
+        (refusal(errors.Denied("part.undeclared"), send()), 403, -32005),
+        (refusal(errors.Denied("webhook.not-allowed"), send()), 403, -32003),
+        (refusal(errors.Denied("reader.not-allowed"), send()), 403, -32600),
+    ],
+)
+def test_a_refusal_has_the_specifications_own_code_where_one_fits(reply, status, code):
+    body = json.loads(reply.body)
+    assert (reply.status, body.get("code") or body["error"]["code"]) == (status, code)
+
+
+def test_an_undeclared_type_in_the_reply_is_not_blamed_on_the_callers_own():
+    error = errors.Denied("part.undeclared")
+    error.agent_ran = True
+    assert json.loads(refusal(error, send()).body)["error"]["code"] == -32600

@@ -90,8 +90,8 @@ def test_a_web_servers_own_page_keeps_its_status_and_loses_its_text(request_):
     assert SECRET.encode() not in reply.encode().body
 
 
-def test_unknown_fields_headers_and_ids_of_a_reply_never_reach_the_caller():
-    body = result({"task": task(note=SECRET), "note": SECRET}) | {"note": SECRET, "id": SECRET}
+def test_unknown_headers_and_ids_of_a_reply_never_reach_the_caller():
+    body = result({"task": task()}) | {"id": SECRET}
     sent = answered(body, set_cookie=SECRET, a2a_extensions="urn:a").encode()
     assert json.loads(sent.body) == result({"task": task()})
     assert sent.headers == JSON | {"a2a-extensions": "urn:a"}

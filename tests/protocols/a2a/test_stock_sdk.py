@@ -124,7 +124,7 @@ def spelt_parts(draw, dialect):
     else:
         twice = b64(b64(content).encode())
         part = {"file": file | ({"fileWithBytes": twice} if kind == "raw" else {"file_with_uri": draw(TEXTS)})}
-    return part | draw(st.fixed_dictionaries({}, optional={"metadata": OBJECTS, "unknown": VALUES}))
+    return part | draw(st.fixed_dictionaries({}, optional={"metadata": OBJECTS}))
 
 
 @pytest.mark.parametrize("dialect", Dialect)
