@@ -1,4 +1,8 @@
-"""Rego in this process, by regopy."""
+"""Rego in this process, by regopy.
+
+regopy keeps a string as it was spelt, so it counts and searches the letters of an escape sequence. So it is never
+given one: each character that needs an escape goes in as one of Unicode's noncharacters, and is turned back after.
+"""
 
 import asyncio
 import ctypes
@@ -11,11 +15,15 @@ from functools import cache
 from typing import Any
 
 from partseal.model.errors import InputError
-from partseal.policy.compiler import INDEX, literal
+from partseal.policy.compiler import INDEX
 from partseal.policy.document import shown
-from partseal.policy.team_rego import without_comments
+from partseal.policy.team_rego import for_regopy, without_comments
 
 ENTRY_POINTS = ("label", "decide")
+RESERVED = re.compile("[\ufdd0-\ufdef\ufffe\uffff]")  # no policy or question may hold these, on either engine
+
+_STAND_INS = dict(zip([*range(32), *b'"\\'], [*range(0xFDD0, 0xFDF0), 0xFFFE, 0xFFFF], strict=True))
+_ESCAPES = {stand_in: json.dumps(chr(code))[1:-1] for code, stand_in in _STAND_INS.items()}
 
 
 class EmbeddedRego:
@@ -44,10 +52,12 @@ class EmbeddedRego:
         interpreter = regopy.Interpreter()
         interpreter.log_level = regopy.LogLevel.NONE  # any other level prints the input
         interpreter.strict_built_in_errors = True
+        modules = {path: text for path, text in self._files.items() if path != INDEX}
+        modules |= {path: for_regopy(text) for path, text in modules.items() if path.startswith("partseal/teams/")}
         # regopy lets a comment swallow the end of its line, which joins two statements into one.
-        modules = {path: without_comments(text) for path, text in self._files.items() if path != INDEX}
+        modules = {path: without_comments(text, _unescaped) for path, text in modules.items()}
         try:
-            interpreter.add_data_json(literal({"partseal": {"index": json.loads(self._files[INDEX])}}))
+            interpreter.add_data_json(_spelt({"partseal": {"index": json.loads(self._files[INDEX])}}))
             for path, text in modules.items():
                 interpreter.add_module(path, text)
             bundle = interpreter.build(None, [f"partseal/{name}/result" for name in ENTRY_POINTS])
@@ -61,12 +71,24 @@ class EmbeddedRego:
         if self._built is None:
             return None
         interpreter, bundle = self._built
-        # As text, since `set_input` cuts a string at its first NUL.
-        interpreter.set_input_term(literal(given))
+        interpreter.set_input_term(_spelt(given))
         output = interpreter.query_bundle_entrypoint(bundle, f"partseal/{entry_point}/result")
         if not output.ok() or len(output.results) != 1 or len(output.results[0].expressions) != 1:
             return None
-        return output.results[0].expressions[0]
+        return json.loads(json.dumps(output.results[0].expressions[0], ensure_ascii=False).translate(_ESCAPES))
+
+
+def _spelt(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return without_comments(text, _unescaped) if "\\" in text or not text.isascii() else text
+
+
+def _unescaped(literal: str) -> str:
+    text = literal[1:-1] if literal[0] == "`" else json.loads(literal)
+    if RESERVED.search(text):
+        raise InputError("a name or a value holds a Unicode noncharacter, such as U+FFFF")
+    # Half a surrogate pair has no UTF-8, and so keeps its escape.
+    return f'"{text.translate(_STAND_INS).encode(errors="backslashreplace").decode()}"'
 
 
 def _broken(report: str, modules: Mapping[str, str]) -> InputError:

@@ -12,13 +12,14 @@ from collections.abc import Iterable
 from typing import Any, Protocol, get_args
 
 import structlog
+from cachetools import FIFOCache
 
 from partseal.model.errors import InputError, Malformed, TooLarge, Unavailable
 from partseal.model.formula import MAX_LEAVES, Formula, FormulaError, all_of, parse
 from partseal.model.label import Decision, Facts, Label, Outcome, PartPath
 from partseal.model.principal import Principal
 from partseal.policy.compiler import INDEX, circuit
-from partseal.policy.embedded_rego import EmbeddedRego
+from partseal.policy.embedded_rego import RESERVED, EmbeddedRego
 from partseal.policy.language import Policy
 from partseal.policy.team_rego import RULE_NAME
 
@@ -26,6 +27,8 @@ CACHE_ENTRIES = 8192
 TIMEOUT = 10.0
 MAX_VALUES = 4096
 MAX_TEXT = 64 << 10
+
+_Question = tuple[Label, PartPath, bool, bool, tuple[str, ...]]
 
 _log = structlog.get_logger()
 
@@ -55,8 +58,9 @@ class Engine:
         self.policy = policy
         self.evaluator = evaluator
         self._fingerprint = json.loads(policy.rego[INDEX])["fingerprint"]
-        self._labels: dict[Facts, Label] = {}
-        self._decisions: dict[tuple[Label, PartPath, bool, bool, tuple[str, ...]], Decision] = {}
+        # First in, first out: unlike a least-recently-used cache, it does no work on a hit.
+        self._labels: FIFOCache[Facts, Label] = FIFOCache(CACHE_ENTRIES)
+        self._decisions: FIFOCache[_Question, Decision] = FIFOCache(CACHE_ENTRIES)
 
     @classmethod
     async def start(cls, policy: Policy, evaluator: Evaluator) -> Engine:
@@ -79,11 +83,11 @@ class Engine:
 
     async def label(self, facts: Facts) -> Label:
         """Return what the part needs. Raise TooLarge if that is more than a ciphertext's formula can say."""
-        if (label := self._labels.get(facts)) is None:
+        if (label := self.known_label(facts)) is None:
             answer, small = await self._ask("label", "label", facts_input(facts))
             label = _label(answer)
             if small:
-                _remember(self._labels, facts, label)
+                self._labels[facts] = label
         return label
 
     async def decide(
@@ -94,14 +98,29 @@ class Engine:
         `took` holds the part's own types. A transformer with no `produces` is held to them; without them, it is held
         to the types of the declarations that it takes.
         """
-        limit = label.max_size
-        key = (label, path, limit is not None and size > limit, blocked, took)
-        if (decision := self._decisions.get(key)) is None:
+        if (decision := self.known_decision(label, path, size, blocked, took=took)) is None:
+            key = _question(label, path, size, blocked, took)
             answer, small = await self._ask("decide", "decision", path_input(*key))
             decision = _decision(answer)
             if small:
-                _remember(self._decisions, key, decision)
+                self._decisions[key] = decision
         return decision
+
+    def known_label(self, facts: Facts) -> Label | None:
+        """Return what `label` would, if that is remembered."""
+        try:
+            return self._labels[facts]  # `get` would hash the key twice
+        except KeyError:
+            return None
+
+    def known_decision(
+        self, label: Label, path: PartPath, size: int = 0, blocked: bool = False, *, took: tuple[str, ...] = ()
+    ) -> Decision | None:
+        """Return what `decide` would, if that is remembered."""
+        try:
+            return self._decisions[_question(label, path, size, blocked, took)]
+        except KeyError:
+            return None
 
     async def close(self) -> None:
         await self.evaluator.close()
@@ -111,6 +130,8 @@ class Engine:
         text = json.dumps(given, ensure_ascii=False)
         if len(text) > MAX_TEXT or text.count(",") > MAX_VALUES:
             raise TooLarge("label.too-large", "the part's labels and path are too large to decide on")
+        if RESERVED.search(text):
+            raise Malformed("label.malformed", "a purpose, category or attribute holds a Unicode noncharacter")
         try:
             async with asyncio.timeout(TIMEOUT):
                 result = await self.evaluator.evaluate(entry_point, given)
@@ -197,8 +218,5 @@ def _no_answer() -> Unavailable:
     return Unavailable("engine.unavailable", "the policy engine gave no usable answer")
 
 
-def _remember(cache: dict[Any, Any], key: object, value: object) -> None:
-    # Starting afresh costs one cold answer for each question still in use, and keeps a hit to one dictionary look-up.
-    if len(cache) >= CACHE_ENTRIES:
-        cache.clear()
-    cache[key] = value
+def _question(label: Label, path: PartPath, size: int, blocked: bool, took: tuple[str, ...]) -> _Question:
+    return label, path, label.max_size is not None and size > label.max_size, blocked, took

@@ -104,6 +104,15 @@ async def test_size_does_not_defeat_the_cache_and_attributes_do(engine):
     assert (await watched.decide(label, namesake)).rules == ("reader.not-allowed",)
 
 
+async def test_only_what_was_answered_is_known_without_waiting(engine):
+    fresh, path = Engine(engine.policy, engine.evaluator), path_in(engine.policy, "intake", "billing")
+    assert fresh.known_label(TEXT) is None
+    label = await fresh.label(TEXT)
+    assert (fresh.known_label(TEXT), fresh.known_decision(label, path)) == (label, None)
+    assert await fresh.decide(label, path) == fresh.known_decision(label, path)
+    assert fresh.known_decision(label, path, blocked=True) is None
+
+
 async def test_the_caches_are_bounded_in_entries_and_in_bytes(engine, monkeypatch):
     monkeypatch.setattr(engine_module, "CACHE_ENTRIES", 3)
     watched = Engine(engine.policy, evaluator := Watched(engine))

@@ -58,7 +58,7 @@ async def test_a_rule_that_fails_refuses():
         (HEAD + 'denny contains "x" if input.echo', "there is no rule"),
         (HEAD + 'deny contains "Not here!" if input.echo', "a rule's name is"),
         ('package partseal.decide\n_reader := true\ndeny contains "x"', "must start with"),
-        (denying("input.echo ==="), "the Rego does not compile"),
+        (denying("input.echo ==="), 'team.rego:3:15: "=" cannot stand here'),
         (denying("unknown_name"), "team.rego"),
         (denying("input.echo\n\tunknown_name"), 'team.rego:4:2: "unknown_name" is not defined'),
     ],
