@@ -33,8 +33,8 @@ _ARMOUR = "PARTSEAL KEY REQUEST"
 
 @app.command()
 def status(home: HomeOption, as_json: JsonOption = False) -> None:
-    """Show the epoch, and each principal's state. Exit 1 if a folder needs `sync`."""
-    from partseal.keys.authority.standing import standing
+    """Show the epoch, and each principal's state. Exit 1 if a folder needs `sync`, or the policy `apply`."""
+    from partseal.keys.authority.standing import standing, waiting_changes
 
     roster, rows = standing(home)
     head = {"fingerprint": roster.fingerprint, "roster": roster.version, "epoch": roster.epoch}
@@ -44,8 +44,10 @@ def status(home: HomeOption, as_json: JsonOption = False) -> None:
     for row in rows:
         ends = f"certificate until {row.certificate_ends[:10]}" if row.certificate_ends else ""
         lines.append(f"  {row.name:{width}}  {row.state:14}  {'; '.join(filter(None, [ends, *row.problems]))}".rstrip())
-    _report(head | {"issued": roster.issued, "principals": [row._asdict() for row in rows]}, lines, as_json)
-    if any(row.problems for row in rows):
+    waiting = waiting_changes(home)
+    head |= {"issued": roster.issued, "principals": [row._asdict() for row in rows], "policy_waiting": waiting}
+    _report(head, lines + _waiting_lines(waiting), as_json)
+    if waiting or any(row.problems for row in rows):
         raise typer.Exit(1)
 
 
@@ -57,6 +59,8 @@ def sync(home: HomeOption, url: UrlOption = None, as_json: JsonOption = False) -
     if is_home(home):
         with _office(home, as_json) as office:
             office.sync()
+        if office.waiting:
+            raise typer.Exit(1)
     else:
         _renew_remotely(Folder.alone(home), url, as_json, rotate=False)
 
@@ -220,7 +224,7 @@ def _office(home: Path, as_json: bool) -> Iterator[Office]:
         yield office
         roster = office.authority().roster
     changes = [{"event": entry.event, "principal": entry.recipient, **(entry.detail or {})} for entry in office.done]
-    _report_changes(changes, roster.version, roster.epoch, office.unenrolled, as_json)
+    _report_changes(changes, roster.version, roster.epoch, office.unenrolled, office.waiting, as_json)
 
 
 def _renew_remotely(folder: Folder, url: str | None, as_json: bool, *, rotate: bool) -> None:
@@ -232,10 +236,12 @@ def _renew_remotely(folder: Folder, url: str | None, as_json: bool, *, rotate: b
     renewed = renew(folder, client.renew, keys=folder.token_file.exists(), rotate=rotate)
     changes = [{"event": "key-rotation" if rotate else "renewal", "principal": folder.name}] if renewed else []
     roster = folder.roster()
-    _report_changes(changes, roster.version, roster.epoch, [], as_json)
+    _report_changes(changes, roster.version, roster.epoch, [], [], as_json)
 
 
-def _report_changes(changes: list[Any], version: int, epoch: int, unenrolled: list[str], as_json: bool) -> None:
+def _report_changes(
+    changes: list[Any], version: int, epoch: int, unenrolled: list[str], waiting: list[str], as_json: bool
+) -> None:
     lines = []
     for change in changes:
         if change["event"] != "key-issue":
@@ -245,7 +251,14 @@ def _report_changes(changes: list[Any], version: int, epoch: int, unenrolled: li
         lines.append(f"{'key-issue':17}  {', '.join(issued) if len(issued) < 6 else f'{len(issued)} principals'}")
     lines += [f"{name} is in the policy and has no keys; enrol it with `partseal authority add`" for name in unenrolled]
     lines.append(f"{'Now at' if changes else 'Nothing to do at'} roster {version}, epoch {epoch}.")
-    _report({"roster": version, "epoch": epoch, "changes": changes, "unenrolled": unenrolled}, lines, as_json)
+    report = {"roster": version, "epoch": epoch, "changes": changes, "unenrolled": unenrolled}
+    _report(report | {"policy_waiting": waiting}, lines + _waiting_lines(waiting), as_json)
+
+
+def _waiting_lines(waiting: list[str]) -> list[str]:
+    from partseal.policy.in_force import WAITING
+
+    return [f"{WAITING.capitalize()}:", *(f"  {each}" for each in waiting)] if waiting else []
 
 
 def _report(report: Mapping[str, Any], lines: list[str], as_json: bool) -> None:

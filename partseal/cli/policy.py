@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from partseal.cli.options import JsonOption
+from partseal.cli.policy_apply import apply
 from partseal.cli.policy_explain import explain
 from partseal.cli.policy_output import OpaOption, PolicyArgument, counted, report, running, say
 from partseal.cli.policy_review import diff, matrix
@@ -132,6 +133,7 @@ def run_tests(
 app.command()(explain)
 app.command()(matrix)
 app.command()(diff)
+app.command()(apply)
 
 
 @app.command()

@@ -7,7 +7,7 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -19,6 +19,9 @@ from partseal.crypto.roster import AUTHORITY, Roster
 from partseal.keys.keyfiles import locked, read_file, sync_folder, write_file
 from partseal.model.errors import InputError, PartsealError
 from partseal.model.formula import fold
+
+if TYPE_CHECKING:
+    from partseal.policy.in_force import InForce
 
 POLICY = "policy.yaml"
 ROSTER = "roster.cbor"
@@ -181,6 +184,17 @@ def logs(home: Path) -> list[LogPlace]:
         return [_log_place(Folder.within(home, name), roster) for name in roster.names]
     folder = Folder.alone(home)
     return [_log_place(folder, folder.roster())]
+
+
+def policies_in_force(home: Path) -> list[InForce]:
+    """Return the record of each policy file that is used under HOME, or in a folder that stands alone."""
+    from partseal.policy.in_force import InForce
+
+    home = Path(home).absolute()
+    if is_home(home):
+        return InForce.every(home, sorted(filter(os.path.isdir, (home / PRINCIPALS).glob("*"))))
+    folder = Folder.alone(home)
+    return policies_in_force(folder.home) if folder.home else InForce.every(home, [])
 
 
 def is_home(path: Path) -> bool:

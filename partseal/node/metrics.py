@@ -25,6 +25,7 @@ _FAMILIES = {
     "connections_dropped_total": ("Connections ended before or between calls.", "reason"),
     "worker_starts_total": ("Workers started, replacements included.",),
     "open_streams": ("Streams that are open now.",),
+    "policy_waiting": ("Workers that hold back a weaker policy until `partseal policy apply`.",),
 }
 
 
@@ -84,6 +85,14 @@ def streams(change: int) -> None:
     _page.cells[_cell("open_streams")] += change
 
 
+def policies_waiting(change: int) -> None:
+    _page.cells[_cell("policy_waiting")] += change
+
+
+def policy_waits() -> bool:
+    return _page.cells[_cell("policy_waiting")] > 0
+
+
 def share_between(workers: int) -> None:
     """Make a page for each worker. Call it before they are forked."""
     _pages[:] = [_Page() for _ in range(workers)]
@@ -96,7 +105,7 @@ def count_as(worker: int) -> None:
     _page.index = dict(_page.series())
     _cell.cache_clear()
     _call_cells.cache_clear()
-    _page.cells[_cell("open_streams")] = 0
+    _page.cells[_cell("open_streams")] = _page.cells[_cell("policy_waiting")] = 0
     _page.cells[_cell("worker_starts_total")] += 1
 
 

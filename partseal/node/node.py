@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 
 import structlog
+from yarl import URL
 
 from partseal.audit.entry import Entry
 from partseal.audit.log import AuditLog
@@ -25,9 +26,11 @@ from partseal.node.directory import Directory
 from partseal.node.gate import Gate
 from partseal.node.links import Links
 from partseal.policy.bundle import LivePolicy
+from partseal.policy.in_force import WAITING
 from partseal.protocols.a2a.codec import Routes
 from partseal.protocols.messages import Headers, Limits
 from partseal.settings.config import Config
+from partseal.settings.egress import proxy_for
 from partseal.state import Store, open_store
 
 log = structlog.get_logger("partseal")
@@ -70,6 +73,7 @@ class Node:
         self._passed = _TRACE_HEADERS.union(config.pass_headers)
         self.calls = 0  # in the pipeline now
         self._streams = 0
+        self._waiting: list[str] = []
 
     @classmethod
     async def start(cls, config: Config) -> Node:
@@ -130,6 +134,8 @@ class Node:
             bundle_key=config.bundle_key,
             opa_url=config.opa_url,
             state_dir=folder.path,
+            home=folder.home,
+            proxy=_proxy(config.policy or ""),
         )
         opened.push_async_callback(self.policy.close)
         if self.name not in self.policy.engine.policy.principals:
@@ -159,6 +165,8 @@ class Node:
             load_detector()
         self._use_keys()
         await self.audit.record(self._policy_entry("start"))
+        self._report_waiting(self.policy.waiting)
+        opened.callback(self._report_waiting, [])
         for chore in (
             self._refresh_keys,
             self._refresh_policy,
@@ -185,13 +193,27 @@ class Node:
         except InputError:
             self.audit.note(self._policy_entry("reload")._replace(decision="deny", rules=("policy.refused",)))
             raise
+        self._report_waiting(self.policy.waiting)
         if changed:
             await self.audit.record(self._policy_entry("reload"))
             log.info("a new policy is in force", policy=self.policy.engine.policy.digest)
 
+    def _report_waiting(self, waiting: list[str]) -> None:
+        before, self._waiting = self._waiting, waiting
+        metrics.policies_waiting(bool(waiting) - bool(before))
+        if waiting and waiting != before:
+            self.audit.note(self._policy_entry("reload")._replace(decision="deny", rules=("policy.waiting",)))
+            log.warning(WAITING, weakens=waiting[:20])
+
     def _policy_entry(self, cause: str) -> Entry:
         detail: dict[str, str | bool] = {"cause": cause, "shadow": self.config.shadow}
         return Entry("policy-change", "allow", policy=self.policy.engine.policy.digest, detail=detail)
+
+
+def _proxy(location: str) -> URL | None:
+    with suppress(ValueError):  # reading the policy reports a bad URL
+        return proxy_for(URL(location))
+    return None
 
 
 async def _repeat(chore: Callable[[], Awaitable[object]]) -> None:

@@ -1,7 +1,7 @@
 """The policy that a running node uses: a file or a signed bundle, replaced whole and only by a good one.
 
 A bundle is refused if it is broken, unsigned, signed by another key, older than the newest in force, or different under
-the same version. Redirects are not followed.
+the same version. Redirects are not followed. A plain file that weakens the policy in force waits to be applied.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import fcntl
 import json
-import os
 import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,12 +17,14 @@ from urllib.parse import urlsplit
 from partseal.model.errors import InputError, Unavailable
 from partseal.policy.document import MAX_BYTES
 from partseal.policy.engine import Engine, Evaluator, start_engine
+from partseal.policy.in_force import POLICY, InForce, PolicyFiles, write_json
 from partseal.policy.language import Policy, parse_policy
 from partseal.policy.signed_bundle import MAX_BUNDLE, Bundle, is_bundle, read_bundle, read_key
 from partseal.policy.source import read_bytes
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
+    from yarl import URL
 
 FETCH_TIMEOUT = 5.0
 
@@ -32,30 +33,47 @@ class LivePolicy:
     """`engine` is the last good policy's. A call takes it once and keeps it, so a reload drops no call.
 
     With a bundle key, only a bundle that it signed is accepted, and never one older than the newest that was in force.
-    `state_dir` carries that over a restart.
+    `state_dir` carries that over a restart. It and `home` do the same for the version of a plain file that is in force.
     """
 
     engine: Engine
 
-    def __init__(self, location: str, bundle_key: Path | None, opa_url: str | None, state_dir: Path | None) -> None:
+    def __init__(
+        self,
+        location: str,
+        bundle_key: Path | None,
+        opa_url: str | None,
+        state_dir: Path | None,
+        home: Path | None,
+        proxy: URL | None,
+    ) -> None:
         remote = location.lower().startswith(("http://", "https://"))
-        self._origin = _Url(location) if remote else _File(Path(location))
+        self._origin = _Url(location, proxy) if remote else _File(Path(location))
         self._bundle_key = bundle_key
         self._opa_url = opa_url
         self._highest = _HighestVersion(state_dir)
+        self._in_force = None if remote or bundle_key else InForce(Path(location), [*filter(None, (home, state_dir))])
         self._seen: bytes | None = None
         self._beside: dict[Path, bytes | None] = {}  # the other files that the last attempt depended on
         self._reported: str | None = None
         self._retired: list[tuple[weakref.ref[Engine], Evaluator]] = []
         self._refreshing = asyncio.Lock()
         self.version: int | None = None  # the bundle's
+        self.waiting: list[str] = []  # what the file weakens, while it is held back
 
     @classmethod
     async def start(
-        cls, location: str, *, bundle_key: Path | None = None, opa_url: str | None = None, state_dir: Path | None = None
+        cls,
+        location: str,
+        *,
+        bundle_key: Path | None = None,
+        opa_url: str | None = None,
+        state_dir: Path | None = None,
+        home: Path | None = None,
+        proxy: URL | None = None,
     ) -> LivePolicy:
         """`location` is a policy file, a bundle file or a bundle's URL. Raise InputError unless it is good."""
-        live = cls(str(location), bundle_key, opa_url, state_dir)
+        live = cls(str(location), bundle_key, opa_url, state_dir, home, proxy)
         try:
             await live._adopt(await live._origin.read(), None)
         except BaseException:
@@ -70,7 +88,7 @@ class LivePolicy:
             await self._close_retired(every=False)
             try:
                 content = await self._origin.read()
-                if content == self._seen and all(_content(path) == was for path, was in self._beside.items()):
+                if content == self._seen and not self._others_changed():
                     self._reported = None
                     return False
                 if self._seen is not None:
@@ -87,6 +105,10 @@ class LivePolicy:
         await self._close_retired(every=True)
         await self.engine.close()
 
+    def _others_changed(self) -> bool:
+        applied = self._in_force is not None and self._in_force.changed()
+        return applied or any(_content(path) != was for path, was in self._beside.items())
+
     async def _adopt(self, content: bytes, current: Engine | None) -> bool:
         self._seen, self._beside = content, {}
         # A large policy takes seconds to parse, and calls go on meanwhile.
@@ -95,10 +117,6 @@ class LivePolicy:
         try:
             if engine is None or engine.policy.digest != policy.digest:
                 engine = await start_engine(policy, self._opa_url)
-            if current and await self._origin.changed_since(content):
-                # It was read while somebody wrote it, and half a policy can be a looser one.
-                self._seen = None
-                return False
             if bundle:
                 await asyncio.to_thread(self._highest.admit, bundle, self._origin.name, record=True)
                 self.version = bundle.version
@@ -123,10 +141,15 @@ class LivePolicy:
             bundle = read_bundle(content, origin.name, read_key(self._bundle_key, private=False))
             self._highest.admit(bundle, origin.name, record=False)
             policy = bundle.policy
-        elif isinstance(origin, _Url) or is_bundle(content):
+        elif isinstance(origin, _Url) or self._in_force is None or is_bundle(content):
             raise InputError(f"{origin.name}: a bundle needs `bundle-key`, the public key that it is signed with")
         else:
             policy = parse_policy(content, origin.name, lambda name: self._read_beside(origin.path.parent / name))
+            files = {
+                POLICY: content,
+                **{name: self._beside[origin.path.parent / name] or b"" for name in policy.team_modules},
+            }
+            (policy, _), self.waiting = self._in_force.take(PolicyFiles(policy, files))
         policy.digest  # noqa: B018 - compiles it, here and not on the event loop
         return policy, bundle
 
@@ -157,15 +180,12 @@ class _File:
         # Comparing the bytes takes microseconds, and unlike a time stamp it misses no change.
         return read_bytes(self.path, MAX_BUNDLE)
 
-    async def changed_since(self, content: bytes) -> bool:
-        return await self.read() != content
-
     async def close(self) -> None:
         pass
 
 
 class _Url:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, proxy: URL | None) -> None:
         try:
             parts = urlsplit(url)
         except ValueError:
@@ -173,6 +193,7 @@ class _Url:
         # A password or a signed query must not reach a log.
         self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
         self._url = url
+        self._proxy = proxy
         self._session: ClientSession | None = None
         self._tag: dict[str, str] = {}
         self._content = b""
@@ -185,7 +206,7 @@ class _Url:
             self._session = aiohttp.ClientSession(timeout=timeout, auto_decompress=False)
         try:
             headers = {"Accept-Encoding": "identity", **self._tag}
-            async with self._session.get(self._url, headers=headers, allow_redirects=False) as reply:
+            async with self._session.get(self._url, headers=headers, allow_redirects=False, proxy=self._proxy) as reply:
                 if reply.status == 304 and self._tag:
                     return self._content
                 if reply.status != 200:
@@ -198,9 +219,6 @@ class _Url:
         self._tag = {"If-None-Match": reply.headers["ETag"]} if "ETag" in reply.headers else {}
         self._content = bytes(content)
         return self._content
-
-    async def changed_since(self, content: bytes) -> bool:
-        return False  # a bundle's signature already shows that it is whole
 
     async def close(self) -> None:
         if self._session:
@@ -226,7 +244,7 @@ class _HighestVersion:
                 self._version, self._contents = max(stored, (self._version, self._contents))
                 self._compare(bundle, name, record)
                 if record and stored[0] != bundle.version:
-                    self._write(self._path)
+                    write_json(self._path, {"format": 1, "version": self._version, "contents": self._contents})
         except OSError as error:
             raise InputError(f"{self._path}: {error.strerror}") from None
 
@@ -248,10 +266,3 @@ class _HighestVersion:
         except (ValueError, KeyError, TypeError):
             pass
         raise InputError(f"{path}: damaged, or from a later release; deleting it lets an older bundle in once")
-
-    def _write(self, path: Path) -> None:
-        with open(draft := path.with_suffix(".new"), "w") as file:
-            json.dump({"format": 1, "version": self._version, "contents": self._contents}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)

@@ -1,5 +1,8 @@
 """Running gateways whose policy comes from a signed bundle, or is decided by a real OPA server."""
 
+import httpx
+import psutil
+
 from tests.support.authority import eventually
 from tests.support.fleet import hello, ids_given, load, more
 from tests.support.network import bill, message, refusal, scan, task_of, text
@@ -45,6 +48,34 @@ def test_bundles_from_a_url_are_reloaded_under_load_without_dropping_a_call(site
             assert delivered_lately() == {"alpha beta [REDACTED]"}
     assert {status for _, status in outcomes} == {200}
     assert sorted(ids_given(agent)) == sorted(sent for sent, _ in outcomes)
+
+
+def test_a_weaker_file_waits_in_every_worker_and_their_replacements_and_the_node_says_so(site, partseal):
+    def admin(path):
+        return httpx.get(site.url("radiologist-admin", "http") + path, trust_env=False, timeout=60).text
+
+    def delivered():
+        for _ in range(6):
+            task_of(site.client("intake", "radiologist").post("/", json=message(text("project nightingale"))))
+        return {sent["parts"][0]["text"] for sent in agent.messages[-6:]}
+
+    agent = site.edge("radiologist", workers=2)
+    site.wait()
+    policy = site.home / "policy.yaml"
+    policy.write_text(policy.read_text().replace("project nightingale", "project lark"))
+    eventually(lambda: "partseal_policy_waiting 2.0" in admin("/metrics"))
+    assert "partseal policy apply" in admin("/readyz") and site.ready("radiologist")
+    assert "partseal policy apply" in (site.folder / "logs" / "radiologist.log").read_text()
+    psutil.Process(site.pid("radiologist")).children()[0].kill()
+    eventually(
+        lambda: (
+            sum(each.get("rules") == ["policy.waiting"] for each in site.entries("radiologist", "policy-change")) == 3
+        )
+    )
+    assert delivered() == {"[REDACTED]"}
+    assert partseal("policy", "apply", "--home", site.home, "--yes").code == 0
+    eventually(lambda: "partseal_policy_waiting 0.0" in admin("/metrics"))
+    assert (delivered(), admin("/readyz")) == ({"project nightingale"}, "ready\n")
 
 
 def test_opa_decides_and_while_it_is_dead_what_it_has_not_decided_gets_503(site):

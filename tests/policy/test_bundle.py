@@ -13,10 +13,13 @@ from aiohttp import web
 
 from partseal.model.errors import InputError, Unavailable
 from partseal.model.label import Facts, Label
+from partseal.node.node import Node
 from partseal.policy import bundle as live_module
 from partseal.policy import signed_bundle
 from partseal.policy.bundle import LivePolicy
 from partseal.policy.signed_bundle import new_key_pair, read_key, write_bundle
+from partseal.settings.config import load_config
+from tests.support.authority import make_home
 from tests.support.policies import HEALTH_CARE, engine_of, opa_server, path_in, policy_of
 from tests.support.programs import ROOT, free_port, program
 
@@ -93,19 +96,9 @@ async def test_a_teams_file_is_watched_too(tmp_path):
         path.write_text(HEALTH_CARE + "rego: team.rego")
         with pytest.raises(InputError, match="No such file"):
             await live.refresh()
-        for text in (TEAM, TEAM.replace("ads", "spam")):
+        for text in (TEAM, TEAM + 'deny contains "team.no-echo" if input.echo'):
             (tmp_path / "team.rego").write_text(text)
             assert await live.refresh()
-
-
-async def test_a_file_that_changes_while_it_is_read_is_not_taken(tmp_path, monkeypatch):
-    (path := tmp_path / "policy.yaml").write_text(HEALTH_CARE)
-    async with started(path) as live:
-        path.write_text(STRICT[: STRICT.index("    confidentiality: high")])
-        start = live_module.start_engine
-        monkeypatch.setattr(live_module, "start_engine", lambda *given: (path.write_text(STRICT), start(*given))[1])
-        assert (await live.refresh(), await level(live.engine)) == (False, "low")
-        assert (await live.refresh(), await level(live.engine)) == (True, "high")
 
 
 async def test_a_policy_is_tried_again_after_the_engine_was_down(tmp_path, monkeypatch):
@@ -212,6 +205,25 @@ async def test_a_url_is_polled_with_its_etag_and_may_be_down(site):
             await live.refresh()
         assert "secret" not in str(raised.value)
         assert (await live.refresh(), await level(live.engine)) == (False, "high")
+
+
+async def test_a_node_asks_the_proxy_for_its_bundle(site, tmp_path, monkeypatch):
+    asked = []
+
+    async def proxy(request):
+        asked.append((request.method, request.raw_path))
+        return web.Response(status=403)
+
+    await (runner := web.ServerRunner(web.Server(proxy))).setup()
+    await web.TCPSite(runner, "127.0.0.1", port := free_port()).start()
+    for name in ("https_proxy", "no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HTTPS_PROXY", f"127.0.0.1:{port}")
+    settings = {"policy": "https://bundles.invalid/b", "bundle_key": site.public}
+    with pytest.raises(InputError, match="ClientHttpProxyError"):
+        await Node.start(load_config(home=make_home(tmp_path), name="intake", **settings))
+    await runner.cleanup()
+    assert asked == [("CONNECT", "bundles.invalid:443")]
 
 
 async def test_opa_verifies_and_serves_the_bundle_as_it_is(site):

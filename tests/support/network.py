@@ -7,7 +7,7 @@ import shutil
 import socket
 import ssl
 import uuid
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import httpx
@@ -20,7 +20,9 @@ from partseal.adapters.server import lifespan
 from partseal.adapters.server.listener import Listener
 from partseal.audit.query import entries_of
 from partseal.identity import tls
-from partseal.keys.home import Folder, create_home
+from partseal.keys.home import Folder, create_home, policies_in_force
+from partseal.model.errors import InputError
+from partseal.policy.in_force import PolicyFiles
 from partseal.protocols.a2a.refusals import read_refusal
 from partseal.protocols.messages import HttpReply
 from partseal.settings.config import Limits, load_config
@@ -298,6 +300,8 @@ def edit_policy(net, old="", new="", *, add=""):
     path = net.home / "policy.yaml"
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new, 1) + add)
+    with suppress(InputError):  # some tests break it on purpose
+        policies_in_force(net.home)[0].apply(PolicyFiles.read(path))
 
 
 def _bound(port):

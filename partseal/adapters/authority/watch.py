@@ -9,12 +9,12 @@ import structlog
 
 from partseal.crypto.authority import Authority
 from partseal.keys.authority import vault
-from partseal.keys.authority.change import PolicyFiles
 from partseal.keys.authority.operations import Office, Undelivered
 from partseal.keys.authority.settings import SETTINGS, load_settings
-from partseal.keys.home import POLICY
 from partseal.keys.keyfiles import Stamp, stamp
 from partseal.model.errors import PartsealError, Unavailable
+from partseal.node import metrics
+from partseal.policy.in_force import WAITING
 
 _RETRY = 15.0
 _CERTIFICATE_CHECK = 60.0
@@ -23,14 +23,14 @@ _log = structlog.get_logger()
 
 
 class Upkeep:
-    """A broken policy stops start-up. Later, it leaves the last good one in force."""
+    """A broken policy stops start-up. Later, it leaves the last good one in force, as a weaker one does."""
 
     def __init__(self, office: Office) -> None:
         self.office = office
         self._audit = office.log  # opened here, before several threads want it
         self._source_stamps: list[Stamp] = []
-        self._files = PolicyFiles.read(office.home / POLICY)
-        self.policy = self._files.policy
+        self._waiting: list[str] = []
+        self._read_policy()
         # One principal's broken folder must not keep the service from everybody else. The first tick reports it.
         for work in (office.sync, office.keep_fresh):
             with suppress(Undelivered):
@@ -60,12 +60,20 @@ class Upkeep:
         office.done.clear()
 
     def _stamps(self) -> list[Stamp]:
-        return [stamp(self.office.home / name) for name in (str(SETTINGS), *self._files.files)]
+        paths = [self.office.home / name for name in (str(SETTINGS), *self._files.files)]
+        return [stamp(path) for path in paths + self.office.in_force.paths]
+
+    def _read_policy(self) -> None:
+        self._files = self.office.policy()
+        self.policy, waiting = self._files.policy, self.office.waiting
+        if waiting and waiting != self._waiting:
+            _log.warning(WAITING, weakens=waiting[:20])
+        metrics.policies_waiting(bool(waiting) - bool(self._waiting))
+        self._waiting = waiting
 
     def _follow(self) -> None:
         stamps = self._stamps()
-        self._files = PolicyFiles.read(self.office.home / POLICY)
-        self.policy = self._files.policy
+        self._read_policy()
         self.office.settings = load_settings(self.office.home)
         self.office.sync()
         self._source_stamps = stamps

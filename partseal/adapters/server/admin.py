@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from partseal.node import metrics
+from partseal.policy.in_force import WAITING
 
 
 class Admin:
@@ -25,7 +26,8 @@ class Admin:
             case "/healthz":
                 return 200, b"alive\n"
             case "/readyz":
-                return (200, b"ready\n") if self._ready() else (503, b"not ready\n")
+                note = f"{WAITING}\n".encode() if metrics.policy_waits() else b""
+                return (200, b"ready\n" + note) if self._ready() else (503, b"not ready\n" + note)
             case "/metrics":
                 return 200, metrics.exposition()
         return 404, b"the admin port has GET /healthz, /readyz and /metrics\n"

@@ -21,11 +21,12 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
 from partseal.keys.authority import vault
-from partseal.keys.authority.change import PolicyFiles
+from partseal.keys.authority.change import copy_policy
 from partseal.keys.authority.operations import Office, new_home
-from partseal.keys.home import POLICY
+from partseal.keys.home import policies_in_force
 from partseal.keys.keyfiles import locked, read_file, sync_folder
 from partseal.model.errors import InputError
+from partseal.policy.in_force import PolicyFiles
 
 _NAME = b"partseal backup "
 _HEADER = _NAME + b"1\n"
@@ -71,7 +72,8 @@ def restore(backup: Path, home: Path, rosters: Sequence[Path], policy: Path | No
             _decrypt(backup, plain, key)
             _extract(plain, scratch)
         if files:
-            files.copy_to(scratch)
+            copy_policy(files, scratch)
+            policies_in_force(scratch)[0].apply(files)
         with Office(scratch) as office:
             with office.changing() as change:
                 authority, backed_up = change.authority, change.authority.roster.version
@@ -83,7 +85,7 @@ def restore(backup: Path, home: Path, rosters: Sequence[Path], policy: Path | No
                 # Without a newer roster not even the last epoch is known, and only a new master secret is sure to do.
                 authority.new_epoch() if rosters else authority.rotate()
                 change.note("restore", None, backed_up=backed_up)
-                change.follow(PolicyFiles.read(scratch / POLICY))
+                change.follow(office.policy())
             office.sync()
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Set
+from collections.abc import Set
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
@@ -18,11 +18,10 @@ from partseal.crypto.roster import AUTHORITY
 from partseal.crypto.signing import key_id_of
 from partseal.keys.authority import vault
 from partseal.keys.authority.settings import SETTINGS
-from partseal.keys.home import POLICY, Folder
+from partseal.keys.home import Folder
 from partseal.keys.keyfiles import new_folder, update_file, write_file
 from partseal.model.errors import InputError
-from partseal.policy.language import Policy, parse_policy
-from partseal.policy.source import read_bytes
+from partseal.policy.in_force import PolicyFiles
 
 if TYPE_CHECKING:
     from partseal.keys.authority.operations import Office
@@ -114,30 +113,11 @@ class Change:
         self._office.done.append(entry)
 
 
-class PolicyFiles(NamedTuple):
-    """A policy, with the very bytes that it was read from, by their path in a HOME."""
-
-    policy: Policy
-    files: Mapping[str, bytes]
-
-    @classmethod
-    def read(cls, path: Path) -> PolicyFiles:
-        files = {POLICY: read_bytes(path)}
-
-        def named(name: str) -> tuple[bytes, Path]:
-            return files.setdefault(name, read_bytes(path.parent / name)), path.parent / name
-
-        policy = parse_policy(files[POLICY], str(path), named)
-        if AUTHORITY in policy.principals:
-            place = policy.source.place("principals", AUTHORITY)
-            raise InputError(f"{place}: the name {AUTHORITY!r} is kept for the key authority")
-        return cls(policy, files)
-
-    def copy_to(self, folder: Path) -> None:
-        # The policy goes last, after the files that it names.
-        for name, data in reversed(list(self.files.items())):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            update_file(folder / name, data)
+def copy_policy(files: PolicyFiles, folder: Path) -> None:
+    # The policy goes last, after the files that it names.
+    for name, data in reversed(list(files.files.items())):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        update_file(folder / name, data)
 
 
 def request_enrolment(path: Path, name: str, *, replace: bool = False) -> bytes:

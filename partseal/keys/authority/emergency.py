@@ -19,10 +19,9 @@ from partseal.crypto.sealer import release_key
 from partseal.crypto.signing import SIGNATURE_SIZE, key_id_of, verify
 from partseal.crypto.verification import verify_envelope
 from partseal.keys import files
-from partseal.keys.authority.change import PolicyFiles
 from partseal.keys.authority.client import AuthorityClient
 from partseal.keys.authority.operations import Office
-from partseal.keys.home import POLICY, Folder
+from partseal.keys.home import Folder
 from partseal.model.errors import Denied, InputError, Malformed, Refused, Unavailable
 from partseal.model.label import Label
 from partseal.model.principal import Principal
@@ -50,7 +49,7 @@ def break_glass(sealed: Path, out: Path, *, home: Path, name: str, reason: str, 
         answer = AuthorityClient(folder, url).emergency(request)
     else:
         with Office(folder.home) as office:
-            policy = PolicyFiles.read(office.home / POLICY).policy
+            policy = office.policy().policy
             answer = asyncio.run(release(office, office.authority(), policy, policy.principal(folder.name), request))
     key, audit_id = read_release(keyring, head, answer)
     files.open_file(sealed, out, home=home, name=name, key=key)

@@ -9,11 +9,12 @@ from partseal.crypto.certificates import check_trust_domain
 from partseal.crypto.enrolment import KeyRequest
 from partseal.crypto.roster import AUTHORITY
 from partseal.keys.authority import vault
-from partseal.keys.authority.change import PolicyFiles, make_keys
+from partseal.keys.authority.change import copy_policy, make_keys
 from partseal.keys.authority.operations import Office, new_home
 from partseal.keys.authority.settings import SETTINGS, TEMPLATE
 from partseal.keys.home import Folder
 from partseal.keys.keyfiles import write_file
+from partseal.policy.in_force import PolicyFiles
 
 DEFAULT_POLICY = Path(partseal.policy.__file__).with_name("starters") / "health-care.yaml"
 
@@ -28,7 +29,7 @@ def found(home: Path, policy: Path | None, trust_domain: str) -> None:
         authority.sign(time.time())
         vault.save(scratch, vault.new_wrapping_key(scratch), authority)
         write_file(scratch / SETTINGS, TEMPLATE.encode())
-        files.copy_to(scratch)
+        copy_policy(files, scratch)
         with Office(scratch) as office, office.changing() as change:
             change.deliver(own)
             for name in files.policy.principals:

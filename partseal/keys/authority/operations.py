@@ -13,7 +13,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Literal, Self
@@ -26,12 +26,13 @@ from partseal.crypto.enrolment import KeyRequest
 from partseal.crypto.records import pack
 from partseal.crypto.roster import AUTHORITY, Member, Roster
 from partseal.keys.authority import vault
-from partseal.keys.authority.change import Change, PolicyFiles
+from partseal.keys.authority.change import Change, copy_policy
 from partseal.keys.authority.settings import load_settings
 from partseal.keys.home import CA, POLICY, PRINCIPALS, ROSTER, Folder, is_home
 from partseal.keys.keyfiles import locked, new_folder, share_file, update_file, write_file
 from partseal.keys.renewal import certificate_due, renew
 from partseal.model.errors import InputError, PartsealError
+from partseal.policy.in_force import WAITING, InForce, PolicyFiles
 from partseal.policy.source import closest
 
 # The roster is signed afresh this many times within the staleness, so an outage may last nearly all of it.
@@ -77,6 +78,8 @@ class Office:
         self.key = vault.wrapping_key(home)
         self.done: deque[Entry] = deque(maxlen=100_000)
         self.unenrolled: list[str] = []  # in the policy when it was last read, and not in the roster
+        self.in_force = InForce(home / POLICY, [home])
+        self.waiting: list[str] = []  # what the policy file weakened when it was last read
         self._log: AuditLog | None = None
 
     def __enter__(self) -> Self:
@@ -102,10 +105,26 @@ class Office:
     def authority(self) -> Authority:
         return vault.load(self.home, self.key)
 
+    def policy(self) -> PolicyFiles:
+        """Return the policy in force, which is the file's unless a change to it waits."""
+        offered = PolicyFiles.read(self.home / POLICY)
+        if not self.in_force.paths[0].exists() and (whole := self._uncut_copy(offered)):
+            self.in_force.apply(whole)
+        files, self.waiting = self.in_force.take(offered)
+        return files
+
+    def _uncut_copy(self, offered: PolicyFiles) -> PolicyFiles | None:
+        """Nothing has used the policy yet, so it may be edited freely. But a folder's copy shows if it is cut off."""
+        with suppress(InputError, StopIteration):
+            copy = PolicyFiles.read(next(self.home.glob(f"{PRINCIPALS}/*/{POLICY}")))
+            if all(copy.files.get(name, b"").startswith(content) for name, content in offered.files.items()):
+                return copy
+        return None
+
     def sync(self) -> None:
         """Bring keys and folders in line with the policy and the settings, and renew the certificates that are due."""
         with self.changing() as change:
-            change.follow(PolicyFiles.read(self.home / POLICY))
+            change.follow(self.policy())
         self.renew_certificates()
 
     def add(
@@ -117,7 +136,7 @@ class Office:
         if request and request.name != name:
             raise InputError(f"the request is for {request.name!r}, not for {name!r}")
         with self.changing() as change:
-            files = PolicyFiles.read(self.home / POLICY)
+            files = self.policy()
             member = change.authority.roster.members.get(name, Member())
             if not (vouched or member.signing):
                 self._check_listed(name, files.policy.principals.keys())
@@ -138,7 +157,7 @@ class Office:
         with self.changing() as change:
             members = change.authority.roster.members
             if name not in members and not vouched:
-                self._check_listed(name, {*members, *PolicyFiles.read(self.home / POLICY).policy.principals})
+                self._check_listed(name, {*members, *self.policy().policy.principals})
             if not change.authority.roster.is_revoked(name):
                 change.authority.revoke(name)
                 change.note("revocation", name, reason=reason)
@@ -212,6 +231,8 @@ class Office:
 
     def _check_listed(self, name: str, names: Set[str]) -> None:
         if name not in names:
+            if self.waiting:
+                raise InputError(f"{self.home / POLICY}: there is no {name!r} in the policy in force\n  {WAITING}")
             meant = closest(name, names)
             hint = f'did you mean "{meant}"?' if meant else "for one that only an issuer knows, give --from-issuer"
             raise InputError(f"{self.home / POLICY}: there is no {name!r} under `principals`\n  {hint}")
@@ -234,7 +255,7 @@ class Office:
             if not folder.ca.exists():
                 write_file(folder.ca, ca)
             if change.files and folder.name != AUTHORITY:
-                change.files.copy_to(folder.path)
+                copy_policy(change.files, folder.path)
 
         def issue(folder: Folder) -> None:
             if time.monotonic() >= announce_at:

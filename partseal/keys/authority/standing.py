@@ -1,13 +1,15 @@
 """Where each principal stands, read from the roster and the folders. It needs no wrapping key."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from partseal.crypto.roster import AUTHORITY, Roster
-from partseal.keys.home import ROSTER, Folder, is_home
+from partseal.keys.home import ROSTER, Folder, is_home, policies_in_force
 from partseal.keys.keyfiles import read_file
 from partseal.keys.renewal import certificate_due
-from partseal.model.errors import PartsealError
+from partseal.model.errors import InputError, PartsealError
+from partseal.policy.in_force import PolicyFiles
 
 
 class Standing(NamedTuple):
@@ -26,6 +28,15 @@ def standing(home: Path) -> tuple[Roster, list[Standing]]:
     folder = Folder.alone(home)
     roster = folder.roster()
     return roster, [_of(folder, roster)]
+
+
+def waiting_changes(home: Path) -> list[str]:
+    """Return what the policy files weaken of the versions in force. A broken file is refused, and does not wait."""
+    found = []
+    for record in policies_in_force(home):
+        with suppress(InputError):
+            found += record.waiting(PolicyFiles.read(record.source))
+    return found
 
 
 def _of(folder: Folder, roster: Roster) -> Standing:
