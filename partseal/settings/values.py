@@ -115,6 +115,8 @@ def _url(*schemes: str, or_path: bool = False, secret: bool = False, trim: bool 
 
 
 def _listed(value: object) -> object:
+    if isinstance(value, str) and re.search(r"[,;\n]", value.strip()):
+        raise ValueError('this could be one value or several: write it as a list, such as ["a", "b"]')
     return [value] if isinstance(value, str | int) else value
 
 

@@ -159,3 +159,10 @@ def test_the_manuals_examples_load(load, page):
     examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)
     assert examples
     assert all(load(example, home="home", name="node") != load(LEAST, home="home") for example in examples)
+
+
+@pytest.mark.parametrize("typed", ["a.example,b.example", "a.example; b.example", "a.example\nb.example"])
+def test_several_values_in_a_variable_are_not_taken_for_one(monkeypatch, typed):
+    monkeypatch.setenv("PARTSEAL_WEBHOOK_HOSTS", typed)
+    with pytest.raises(InputError, match=r"PARTSEAL_WEBHOOK_HOSTS: .*one value or several"):
+        load_config(home="home", name="a")
