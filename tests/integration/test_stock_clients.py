@@ -29,6 +29,21 @@ JS = Path(__file__).parent / "js"
 HELLO = Part(text="hello")
 PICTURE = Part(raw=b"\x89PNG\r\n\x1a\n\xfb\xff", media_type="image/png")
 REDACTED = "SSN [REDACTED]"
+RECIPE = """\
+// Load it first: node --import ./partseal-tls.mjs app.mjs
+import { readFileSync } from "node:fs";
+import tls from "node:tls";
+
+const gateway = "127.0.0.1:8443";
+const folder = "home/principals/intake";
+
+const connect = tls.connect;
+tls.connect = (options, ...rest) => {
+  if (`${options.host}:${options.port}` !== gateway) return connect(options, ...rest);
+  const [ca, cert, key] = ["ca", "cert", "key"].map((name) => readFileSync(`${folder}/${name}.pem`));
+  return connect({ ...options, ca, cert, key }, ...rest);
+};
+"""
 
 
 def request(*parts, **fields):
@@ -104,14 +119,30 @@ def node():
     return found
 
 
+async def run_with_recipe(net, node, gateway, script, *arguments):
+    """Run a script after the manual's TLS recipe, with only its address and folder filled in. Return its JSON."""
+    recipe = net.home / "partseal-tls.mjs"
+    filled = RECIPE.replace("127.0.0.1:8443", gateway.removeprefix("https://"))
+    recipe.write_text(filled.replace('"home/', f'"{net.home}/'))
+    command = [node, "--import", recipe, JS / script, *arguments]
+    ran = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=120)
+    assert ran.returncode == 0, ran.stderr
+    return json.loads(ran.stdout)
+
+
+async def test_the_recipe_serves_every_http_client_of_node_and_only_for_the_gateway(net, node):
+    await net.edge("radiologist", StockAgent().app)
+    await net.edge("physician", StockAgent().app)
+    gateway, other = net.url("radiologist"), net.url("physician")
+    saw = await run_with_recipe(net, node, gateway, "http-clients.mjs", gateway, other)
+    assert saw == {name: [200, "untrusted"] for name in ("fetch", "undici", "https")}
+
+
 @pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
 async def test_the_javascript_client_sends_streams_gets_cancels_and_is_pushed_to(net, node, binding):
     agent, webhook = StockAgent(), Webhook()
     _, url = await plug_in(net, "gateway", agent.app, **await webhook.start(net))
-    command = [node, JS / "client.mjs", url, binding, webhook.url, net.home / "principals" / "intake"]
-    ran = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=120)
-    assert ran.returncode == 0, ran.stderr
-    saw = json.loads(ran.stdout)
+    saw = await run_with_recipe(net, node, url, "client.mjs", url, binding, webhook.url)
 
     assert saw["binding"] == binding
     assert [*agent.messages[0].parts] == [HELLO, PICTURE]

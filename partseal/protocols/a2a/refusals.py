@@ -71,7 +71,7 @@ def refusal(error: Refused, request: Request | HttpRequest | None) -> HttpReply:
     dialect, call_id = _dialect_of(request)
     # Somebody else's task must look like one that the agent never had.
     disguised = error.rule == "task.not-found" and request is not None
-    status = 200 if disguised and dialect in (Dialect.JSONRPC, Dialect.JSONRPC_03) else error.status
+    status = 200 if disguised and dialect in (Dialect.JSONRPC, Dialect.JSONRPC_03) else _status_of(error, dialect)
     headers = {"content-type": "application/a2a+json" if dialect is Dialect.REST else "application/json"}
     if not disguised:
         headers["cache-control"] = "no-store"
@@ -129,10 +129,16 @@ def _body(error: Refused, dialect: Dialect, call_id: Json, disguised: bool) -> N
         return {"error": flat | {"data": [info]}, "id": call_id, "jsonrpc": "2.0"}
     if dialect is Dialect.JSONRPC_03:
         return {"error": flat, "id": call_id, "jsonrpc": "2.0"}
-    status = _STATUSES[error.status][1] if error.status in _STATUSES else "UNKNOWN"
-    body = {"error": {"code": error.status, "status": status, "message": message, "details": [info]}}
+    code = _status_of(error, dialect)
+    status = _STATUSES[code][1] if code in _STATUSES else "UNKNOWN"
+    body = {"error": {"code": code, "status": status, "message": message, "details": [info]}}
     # Of 0.3's REST clients, Python's reads `type` and JavaScript's reads `code`.
     return body if dialect is Dialect.REST else {**body, **flat, "type": kind.name}
+
+
+def _status_of(error: Refused, dialect: Dialect) -> int:
+    # The REST binding prescribes this status for PushNotificationNotSupportedError.
+    return 400 if dialect is Dialect.REST and error.rule == "webhook.not-allowed" else error.status
 
 
 def _kind_of(error: Refused, dialect: Dialect) -> _Kind:

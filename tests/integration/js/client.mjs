@@ -1,16 +1,11 @@
-// The stock JavaScript client, with nothing changed but its TLS settings. It prints what it saw, as JSON.
-// node client.mjs URL BINDING WEBHOOK PRINCIPAL_FOLDER
+// The stock JavaScript client, unchanged. It prints what it saw, as JSON.
+// node --import ./partseal-tls.mjs client.mjs URL BINDING WEBHOOK
 import { randomUUID } from "node:crypto";
-import { readFileSync } from "node:fs";
 
 import { SendMessageRequest, StreamResponse, Task } from "@a2a-js/sdk";
 import { ClientFactory, ClientFactoryOptions } from "@a2a-js/sdk/client";
-import { Agent, setGlobalDispatcher } from "undici";
 
-const [url, binding, webhook, folder] = process.argv.slice(2);
-const [ca, cert, key] = ["ca", "cert", "key"].map((name) => readFileSync(`${folder}/${name}.pem`));
-setGlobalDispatcher(new Agent({ connect: { ca, cert, key } }));
-
+const [url, binding, webhook] = process.argv.slice(2);
 const options = ClientFactoryOptions.createFrom(ClientFactoryOptions.default, { preferredTransports: [binding] });
 const client = await new ClientFactory(options).createFromUrl(url);
 const request = (parts, configuration) =>

@@ -110,6 +110,7 @@ def refusal_of(request):
         (refusal_of(post({"jsonrpc": "1.0"})), 400, -32600),
         (refusal(errors.Denied("part.undeclared"), send()), 403, -32005),
         (refusal(errors.Denied("webhook.not-allowed"), send()), 403, -32003),
+        (refusal(errors.Denied("webhook.not-allowed"), send(dialect=Dialect.REST)), 400, 400),
         (refusal(errors.Denied("reader.not-allowed"), send()), 403, -32600),
     ],
 )
