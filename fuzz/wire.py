@@ -24,7 +24,7 @@ LIMITS = Limits(body=1 << 20)
 _NAMES = """text raw url data file bytes uri name kind mediaType mimeType media_type filename metadata parts
 content message task status history artifacts taskId contextId referenceTaskIds extensions configuration append
 lastChunk final error tenant historyLength pageSize pageToken token authentication taskPushNotificationConfig
-pushNotificationConfig"""
+pushNotificationConfig agentId type id details fileWithBytes"""
 WORDS = [word.encode() for word in _NAMES.split()]
 
 _CALLER_FAULTS = (Malformed, TooLarge, NotFound)
@@ -51,6 +51,9 @@ _CALLS = [
     HttpRequest("GET", "/rest/tasks/t%201?historyLength=2", {"a2a-version": "1.0"}, b""),
     HttpRequest("GET", "/rest/tasks?contextId=c&includeArtifacts=true&pageSize=3", {"a2a-version": "1.0"}, b""),
     HttpRequest("GET", "/.well-known/agent-card.json", {}, b""),
+    send(agentId="coder")._replace(target="/?trace=1"),
+    send({"file": {"fileWithBytes": "AAEC"}}, dialect=Dialect.REST_03),
+    post(_MULTIMODAL | {"priority": [1]}),
 ]
 _ASKED = [decoded(call) for call in _CALLS]
 _HEADERS = ("a2a-version", "content-type", "content-encoding")
@@ -113,7 +116,12 @@ def _check_reply(request, answered):
         reply = codec.decode_reply(request, answered, LIMITS)
     except BadUpstream:
         return
-    written = reply.encode()
+    try:
+        written = reply.encode()
+    except BadUpstream:
+        # Only an envelope can lack room for what was decoded: two unknown fields of one name.
+        assert request.envelope is not None
+        return
     if request.envelope is None and not request.streams:
         assert _parts(codec.decode_reply(request, written, LIMITS)) == _parts(reply)
     _same_skeleton(reply, codec.restore_reply(request, reply.skeleton(), LIMITS))
