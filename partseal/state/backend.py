@@ -30,8 +30,15 @@ class Status(NamedTuple):
     """What a database says of one node's records."""
 
     generation: int  # when it first heard of the node; an emptied database starts a new one
-    batches: int  # never goes down within a generation, unless an older copy was put back
     lost_at: int | None  # None if it never lost anything, and 0 once an operator accepted the loss
+    # Each batch that changes a record gets a higher number than the one before.
+    previous: int  # the last number before this batch
+    latest: int  # the last number after it
+    skipped: range = range(0)  # numbers that were left out when the server restarted or failed over
+
+    def lacks(self, batch: int) -> bool:
+        """Say whether a batch that this generation once committed is gone."""
+        return batch > self.previous or batch in self.skipped
 
 
 class Backend(Protocol):

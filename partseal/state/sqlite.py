@@ -1,7 +1,7 @@
 """State in one SQLite file that a node's workers share.
 
 Commits run on the event loop, since they only write to the page cache and a thread would cost more than they do.
-Whatever can wait on the disk or on a lock (opening, checkpoints, large values) runs in a thread.
+Whatever can wait on the disk or on a lock (opening, fsync, checkpoints, large values) runs in a thread.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -26,9 +27,10 @@ _CHECKPOINT_AFTER_SECONDS = 30
 # Larger values are kept apart, in the order that they came. In `lists` each would split pages all the way up its tree.
 _INLINE = 128
 _BULKY = 8192  # only these are indexed by key, for their own round of sweeping
+_sync = getattr(os, "fdatasync", os.fsync)  # macOS has only fsync
 _NO_KEY = bytearray()
 _SWEEP_AFTER_STEPS = 256
-_SWEEP_REST = 8
+_SWEEP_BACKOFF = 8
 _SWEEP_ROWS = 384  # of each table: more than were added meanwhile, so that sweeping keeps up
 
 # Keys start with the node's name. There is no index on `expires`: it would double the cost of every write.
@@ -45,6 +47,9 @@ CREATE INDEX bulky_keys ON bulky (key);
 CREATE TRIGGER forget_bulky AFTER DELETE ON lists WHEN typeof(old.value) = 'integer'
     BEGIN DELETE FROM bulky WHERE id = old.value; END;
 """
+# This table is made on opening, since a file of version 1 may lack it.
+_BATCHES = "CREATE TABLE IF NOT EXISTS batches (node TEXT PRIMARY KEY, latest INTEGER NOT NULL) WITHOUT ROWID"
+_STATUS = "SELECT generation, lost_at, coalesce(latest, 0) FROM nodes LEFT JOIN batches USING (node) WHERE node = ?"
 _CLAIM = "INSERT INTO claims VALUES (?, ?) ON CONFLICT DO UPDATE SET expires = excluded.expires WHERE expires <= ?"
 _APPEND = "INSERT INTO lists VALUES (?, coalesce((SELECT max(position) + 1 FROM lists WHERE key = ?), 0), ?, ?, ?)"
 _HOLD = """
@@ -78,12 +83,14 @@ class Sqlite:
         self._prefix = node.encode() + b"\0"
         self._cursor: sqlite3.Cursor | None = None
         self._inode = -1
+        self._real_path = self.place
         self._unswept = 0
         self._logged = 0  # steps since the last checkpoint began
         self._checkpoint_at = time.monotonic() + _CHECKPOINT_AFTER_SECONDS
         self._checkpoint: asyncio.Task[None] | None = None
         self._restarting_log = False
         self._swept_to = dict.fromkeys(_SWEEPS, b"")
+        self._syncer = ThreadPoolExecutor(1, "partseal-state")  # the shared pool may be busy with large parts
 
     async def open(self) -> None:
         await self.close()
@@ -119,12 +126,18 @@ class Sqlite:
             # SQLite's own wait for a lock would stop the event loop.
             await asyncio.sleep(pause)
             pause = min(pause + 0.001, 0.02)
+        if answer[0].latest != answer[0].previous:
+            try:
+                async with asyncio.timeout(TIMEOUT):
+                    await asyncio.get_running_loop().run_in_executor(self._syncer, self._sync_log)
+            except OSError as error:
+                raise unavailable(f"cannot be synced ({type(error).__name__})") from None
         self._logged += len(steps) + pages
         if not self._checkpoint and (self._logged > _CHECKPOINT_AFTER_STEPS or time.monotonic() > self._checkpoint_at):
             if self._logged <= _CHECKPOINT_AFTER_STEPS:
                 self._unswept = _SWEEP_AFTER_STEPS  # so that an idle node sweeps too
             self._logged, self._checkpoint_at = 0, time.monotonic() + _CHECKPOINT_AFTER_SECONDS
-            self._checkpoint = asyncio.create_task(self._empty_log())
+            self._checkpoint = asyncio.create_task(self._run_checkpoint())
         return answer
 
     async def close(self) -> None:
@@ -133,6 +146,14 @@ class Sqlite:
         cursor, self._cursor = self._cursor, None
         if cursor:
             await asyncio.to_thread(cursor.connection.close)
+
+    def _sync_log(self) -> None:
+        """Make the last commit survive a power cut. With `synchronous = FULL` SQLite would do this on the loop."""
+        descriptor = os.open(f"{self._real_path}-wal", os.O_RDONLY)
+        try:
+            _sync(descriptor)
+        finally:
+            os.close(descriptor)
 
     def _is_in_place(self) -> bool:
         """SQLite goes on writing to a file that was deleted, where no other worker and no later start would look."""
@@ -162,21 +183,27 @@ class Sqlite:
                     results.append(execute(_HOLD, (key, now, now + life, bytearray(value))).rowcount)
                 elif verb is read:
                     rows = execute(_READ, (key,)).fetchall()
-                    results.append(rows and _living(rows, now))
+                    results.append(rows and _unexpired(rows, now))
                 else:
-                    results.append(self._do_rare(cursor, verb, key, value, life, now))
+                    results.append(self._run_other_step(cursor, verb, key, value, life, now))
             self._unswept += len(steps)
             while self._unswept >= _SWEEP_AFTER_STEPS:
                 # Where nothing has expired, looking again soon would only cost time.
-                self._unswept -= _SWEEP_AFTER_STEPS * (1 if self._sweep(cursor, now) else _SWEEP_REST)
+                self._unswept -= _SWEEP_AFTER_STEPS * (1 if self._sweep(cursor, now) else _SWEEP_BACKOFF)
             status = self._status(cursor, now)
+            # A lost allowance only lets a few more calls through, so it is not worth a wait for the disk.
+            if any(done != 0 and step[0] not in (read, Verb.SPEND) for step, done in zip(steps, results, strict=True)):
+                status = status._replace(latest=status.previous + 1)
+                execute("REPLACE INTO batches VALUES (?, ?)", (self._node, status.latest))
             execute("COMMIT")
         except BaseException:
             cursor.connection.rollback()
             raise
         return status, results
 
-    def _do_rare(self, cursor: sqlite3.Cursor, verb: Verb, key: bytearray, value: Any, life: int, now: int) -> Any:
+    def _run_other_step(
+        self, cursor: sqlite3.Cursor, verb: Verb, key: bytearray, value: Any, life: int, now: int
+    ) -> Any:
         if verb is Verb.SPEND:
             return cursor.execute(_SPEND, {"key": key, "now": now, "cost": value, "period": life}).rowcount
         if verb is Verb.DELETE:
@@ -188,11 +215,10 @@ class Sqlite:
         return None
 
     def _status(self, cursor: sqlite3.Cursor, now: int) -> Status:
-        rows = cursor.execute("SELECT generation, 0, lost_at FROM nodes WHERE node = ?", (self._node,)).fetchall()
-        if rows:
-            return Status(*rows[0])
+        for generation, lost_at, latest in cursor.execute(_STATUS, (self._node,)).fetchall():
+            return Status(generation, lost_at, latest, latest)
         cursor.execute("INSERT INTO nodes VALUES (?, ?, NULL)", (self._node, now))
-        return Status(now, 0, None)
+        return Status(now, None, 0, 0)
 
     def _connect(self) -> sqlite3.Connection:
         address = Path(self.place).as_uri() + "?mode=rw"
@@ -208,6 +234,7 @@ class Sqlite:
                     Path(self.place + suffix).unlink(missing_ok=True)
                 os.close(os.open(self.place, os.O_CREAT | os.O_WRONLY, 0o600))
             self._inode = os.stat(self.place).st_ino
+            self._real_path = os.path.realpath(self.place)  # SQLite keeps its log beside a link's target
             connection = self._connect()
             try:
                 self._set_up(connection)
@@ -234,7 +261,7 @@ class Sqlite:
         connection.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0;"
             f"PRAGMA journal_size_limit = {2**25}; PRAGMA max_page_count = {_MAX_PAGES}; PRAGMA cache_size = -8192;"
-            "PRAGMA busy_timeout = 0"
+            f"{_BATCHES}; PRAGMA busy_timeout = 0"
         )
 
     def _sweep(self, cursor: sqlite3.Cursor, now: int) -> int:
@@ -246,11 +273,11 @@ class Sqlite:
             self._swept_to[table] = end if rows == _SWEEP_ROWS else b""
         return deleted
 
-    async def _empty_log(self) -> None:
+    async def _run_checkpoint(self) -> None:
         """Copy the write-ahead log into the file. A failure waits for the next round."""
         try:
             await asyncio.to_thread(self._copy_log, "PASSIVE")
-            # That copied nearly all of it and held up nobody. Only a brief pause lets a busy log start again.
+            # PASSIVE copied most of the log without blocking. Only RESTART, which pauses writers, resets a busy log.
             self._restarting_log = True
             await asyncio.to_thread(self._copy_log, "RESTART")
         finally:
@@ -261,7 +288,7 @@ class Sqlite:
             connection.executescript(f"PRAGMA busy_timeout = 100; PRAGMA wal_checkpoint({mode})")
 
 
-def _living(rows: list[tuple[int, int, bytes]], now: int) -> list[bytes]:
+def _unexpired(rows: list[tuple[int, int, bytes]], now: int) -> list[bytes]:
     """A later value renews the earlier ones, unless they had expired by then and were only not swept yet."""
     values: list[bytes] = []
     end = 0

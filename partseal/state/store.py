@@ -10,7 +10,7 @@ import structlog
 
 from partseal.model.errors import Unavailable
 from partseal.state.backend import Backend, Status, Step, Verb, unavailable
-from partseal.state.memory import Memory
+from partseal.state.watermark import Watermark
 
 Pairs: TypeAlias = Sequence[tuple[bytes, bytes]]  # keys and values
 
@@ -20,19 +20,18 @@ _log = structlog.get_logger()
 
 
 class Store:
-    """One node's records. Any failure or time-out raises Unavailable, and a write that was awaited survives kill -9.
+    """One node's records. Any failure or time-out raises Unavailable, and a write that was awaited survives a crash.
 
     Claims, lists and allowances do not share keys. `lost_at` is when the store was found to have lost records, until
     an operator accepts the risk. It is up to date whenever a call returns, so check it after `claim`, not before.
     """
 
-    def __init__(self, backend: Backend, memory: Memory) -> None:
+    def __init__(self, backend: Backend, watermark: Watermark) -> None:
         self.lost_at: float | None = None
         self.healthy = True
         self.place = backend.place
         self._backend = backend
-        self._memory = memory
-        self._batches = 0
+        self._watermark = watermark
         self._steps: list[Step] = []
         self._waiting: list[tuple[asyncio.Future[Any], int]] = []
         self._writer: asyncio.Task[None] | None = None
@@ -83,15 +82,21 @@ class Store:
         await self._submit((Verb.MARK, b"", 0, 0))
 
     async def tick(self) -> None:
-        """Bring `healthy` and `lost_at` up to date on an idle node. Never raises."""
+        """Bring `healthy` and `lost_at` up to date on an idle node, and save the watermark. Never raises."""
         with suppress(Unavailable):
             await self.claim(b"partseal:tick", 60)
+        await self._save_watermark()
 
     async def close(self) -> None:
         self._closed = True
         if self._writer:
             await self._writer
+        await self._save_watermark()
         await self._backend.close()
+
+    async def _save_watermark(self) -> None:
+        with suppress(OSError, ValueError):  # from a host program's own logging, as in `_log_safely`
+            await asyncio.to_thread(self._watermark.save)
 
     def _submit(self, *steps: Step) -> asyncio.Future[Any]:
         """Queue the steps, and return a future for the first one's result."""
@@ -111,14 +116,14 @@ class Store:
             steps, waiting, self._steps, self._waiting = self._steps, self._waiting, [], []
             try:
                 status, results = await self._backend.run(steps)
-                await self._notice(status)
+                await self._check_for_loss(status)
             except Exception as error:
                 cause = error.reason if isinstance(error, Unavailable) else f"failed ({type(error).__name__})"
                 self._fail(waiting, cause.removeprefix("the state store "))
                 continue
             if not self.healthy:
                 self.healthy = True
-                self._say("info", "the state store is back")
+                self._log_safely("info", "the state store is back")
             for result, index in waiting:
                 if not result.done():
                     result.set_result(results[index])
@@ -126,30 +131,30 @@ class Store:
     def _fail(self, waiting: list[tuple[asyncio.Future[Any], int]], cause: str) -> None:
         if self.healthy:
             self.healthy = False
-            self._say("error", "the state store is unavailable", cause=cause)
+            self._log_safely("error", "the state store is unavailable", cause=cause)
         for result, _ in waiting:
             if not result.done():
                 result.set_exception(unavailable(cause))
 
-    def _say(self, level: str, event: str, **fields: str) -> None:
+    def _log_safely(self, level: str, event: str, **fields: str) -> None:
         # A host program's own logging may fail with the disk, and whoever waits must still be answered.
         with suppress(OSError, ValueError):
             getattr(_log, level)(event, store=self.place, **fields)
 
-    async def _notice(self, status: Status) -> None:
+    async def _check_for_loss(self, status: Status) -> None:
         """Compare what the store says with what this node saw before, and tell the other replicas of a loss."""
-        known = self._memory.generation
+        known, batch = self._watermark.position
         if status.generation == known:
-            lost = status.batches < self._batches
+            lost = status.lacks(batch)
         else:
             # A later generation that is already marked was noticed by another worker, and perhaps accepted since.
             lost = known is not None and (status.lost_at is None or status.generation < known)
         if lost:
             status, _ = await self._backend.run([(Verb.MARK, b"", time.time_ns() // 1000, 0)])
-        if status.generation != known:
-            self._memory.keep(status.generation)
-        self._batches = status.batches
+        self._watermark.position = status.generation, status.latest
+        if lost or status.generation != known:
+            await self._save_watermark()
         lost_at = status.lost_at / _SECOND if status.lost_at else None
         if lost_at and not self.lost_at:
-            self._say("error", "the state store has lost records; see `partseal state accept-loss`")
+            self._log_safely("error", "the state store has lost records; see `partseal state accept-loss`")
         self.lost_at = lost_at

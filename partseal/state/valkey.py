@@ -3,16 +3,18 @@
 import asyncio
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 import valkey.asyncio
-from valkey.exceptions import AuthenticationError, ResponseError, ValkeyError
+from valkey.exceptions import AuthenticationError, ReadOnlyError, ResponseError, ValkeyError
 
 from partseal.model.errors import InputError
 from partseal.state.backend import TIMEOUT, VERSION, Status, Step, unavailable
 
 # Every key starts with KEYS[1], and so has its hash tag. Times come from the server: replicas' clocks differ.
+# The server's settings are checked in every batch, since they can change, and so can the server behind an address.
 # The first line makes a server that is out of memory refuse the whole script, not its second half.
 _SCRIPT = """#!lua
 local node, clock = KEYS[1], redis.call('TIME')
@@ -20,10 +22,31 @@ local now = clock[1] * 1000000 + clock[2]
 local function whole(number) return string.format('%.0f', number) end
 local function milliseconds(micro) return math.max(1, math.ceil(micro / 1000)) end
 
-if redis.call('HSETNX', node, 'generation', whole(now)) == 1 then redis.call('HSET', node, 'version', ARGV[1]) end
-if redis.call('HGET', node, 'version') ~= ARGV[1] then return redis.error_reply('VERSION unknown') end
+local info = redis.call('INFO', 'server', 'memory', 'stats')
+local function fact(name) return info:match('[^\\r]*', select(2, info:find('\\n' .. name .. ':', 1, true)) + 1) end
+if fact('maxmemory') ~= '0' and fact('maxmemory_policy') ~= 'noeviction' then return 'evicts' end
 
-local results = {}
+redis.call('HSETNX', node, 'version', ARGV[1])
+if redis.call('HGET', node, 'version') ~= ARGV[1] then return 'version' end
+redis.call('HSETNX', node, 'generation', whole(now))
+
+local server, evicted, batches = unpack(redis.call('HMGET', node, 'server', 'evicted', 'batches'))
+batches = tonumber(batches or 0)
+if server ~= fact('run_id') then
+    -- A restart or fail-over may have lost the last batches. Their numbers are not given out again.
+    local resumed = math.max(batches, now)
+    redis.call('HSET', node, 'server', fact('run_id'), 'skip-after', whole(batches), 'skip-to', whole(resumed))
+    batches = resumed
+    redis.call('HSET', node, 'batches', whole(batches))
+end
+if evicted ~= fact('evicted_keys') then
+    if evicted and tonumber(fact('evicted_keys')) > tonumber(evicted) then
+        redis.call('HSET', node, 'lost-at', whole(now))
+    end
+    redis.call('HSET', node, 'evicted', fact('evicted_keys'))
+end
+
+local results, changed = {}, false
 for at = 2, #ARGV, 4 do
     local verb, key, value, life = ARGV[at], ARGV[at + 1], ARGV[at + 2], tonumber(ARGV[at + 3])
     local claim, list, result = node .. ':claim:' .. key, node .. ':list:' .. key, 0
@@ -44,15 +67,21 @@ for at = 2, #ARGV, 4 do
             result = 1
         end
     elseif verb == '6' then
-        redis.call('HSET', node, 'lost-at', value)
+        redis.call('HSET', node, 'lost-at', value, 'skip-to', 0)
     else
         if redis.call('EXISTS', list) == 0 then redis.call('RPUSH', list, value) end
         if redis.call('LINDEX', list, 0) == value then redis.call('PEXPIRE', list, whole(milliseconds(life))) end
     end
     results[#results + 1] = result
+    changed = changed or not (verb == '3' or verb == '5' or verb == '1' and result == 0)
 end
-return {redis.call('HINCRBY', node, 'batches', 1), redis.call('HMGET', node, 'generation', 'lost-at'), results}
+local latest = changed and redis.call('HINCRBY', node, 'batches', 1) or batches
+return {batches, latest, redis.call('HMGET', node, 'generation', 'lost-at', 'skip-after', 'skip-to'), results}
 """
+_UNUSABLE = {
+    b"evicts": "may evict replay records; set maxmemory-policy to noeviction",
+    b"version": f"has this node's state in a version other than {VERSION}; it needs a newer partseal",
+}
 
 
 class Valkey:
@@ -78,18 +107,17 @@ class Valkey:
     async def open(self) -> None:
         try:
             async with asyncio.timeout(TIMEOUT):
-                version = await self._client.hget(self._node, "version")
-                memory = await self._client.info("memory")
+                await self._client.info("memory")  # a user who may not do this could never run the script
+                # A server that is full or read-only may recover, so that does not stop the start.
+                with suppress(ResponseError):
+                    if isinstance(answer := await self._call([VERSION]), bytes):
+                        raise InputError(f"{self.place}: the server {_UNUSABLE[answer]}")
         except AuthenticationError:
             raise InputError(f"{self.place}: the server did not accept the user and password") from None
         except ResponseError as error:
             raise InputError(f"{self.place}: the server refused: {error}") from None
         except (ValkeyError, OSError):
             return  # calls get 503 until it is up
-        if version not in (None, b"%d" % VERSION):
-            raise InputError(f"{self.place}: this node's state is not of version {VERSION}; it needs a newer partseal")
-        if memory.get("maxmemory") and memory.get("maxmemory_policy") != "noeviction":
-            raise InputError(f"{self.place}: the server may evict replay records; set maxmemory-policy to noeviction")
 
     async def run(self, steps: Sequence[Step]) -> tuple[Status, list[Any]]:
         words: list[Any] = [VERSION]
@@ -97,10 +125,26 @@ class Valkey:
             words += (int(verb), key, value, life)
         try:
             async with asyncio.timeout(TIMEOUT):
-                batches, (generation, lost_at), results = await self._script([self._node], words)
+                try:
+                    answer = await self._call(words)
+                except ReadOnlyError:
+                    # The primary has become a replica, and ran nothing. A new connection may reach its successor.
+                    answer = await self._call(words)
         except (ValkeyError, OSError) as error:
             raise unavailable(f"failed ({type(error).__name__})") from None
-        return Status(int(generation), batches, None if lost_at is None else int(lost_at)), results
+        if isinstance(answer, bytes):
+            raise unavailable(_UNUSABLE[answer])
+        previous, latest, (generation, lost_at, skip_after, skip_to), results = answer
+        skipped = range(int(skip_after) + 1, int(skip_to))
+        return Status(int(generation), lost_at and int(lost_at), previous, latest, skipped), results
+
+    async def _call(self, words: list[Any]) -> Any:
+        try:
+            return await self._script([self._node], words)
+        except ResponseError:
+            # The client would keep this connection, though the address may name another server by now.
+            await self._client.connection_pool.disconnect()
+            raise
 
     async def close(self) -> None:
         await self._client.aclose()

@@ -413,3 +413,118 @@ async def test_a_version_1_database_still_opens(tmp_path):
     assert not await store.spend(b"quota", 1, 10, LONG)
     assert store.lost_at == 1_700_000_000
     await store.close()
+
+
+EVICTING = ("config", "set", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
+
+
+@only("valkey")
+async def test_a_server_that_evicts_is_refused_though_the_node_started_first(place):
+    place.server.stop()
+    store = await place.open()
+    place.server.start()
+    place.server.run(*EVICTING)
+    with pytest.raises(Unavailable, match="noeviction"):
+        await store.claim(b"m", LONG)
+    place.server.run("config", "set", "maxmemory-policy", "noeviction")
+    assert await store.claim(b"m", LONG)
+    assert store.lost_at is None
+    place.server.run(*EVICTING)
+    with pytest.raises(Unavailable, match="noeviction"):
+        await store.claim(b"n", LONG)
+
+
+@only("valkey")
+async def test_records_that_were_evicted_between_two_calls_are_a_loss(place):
+    store = await place.open()
+    await store.claim(b"m", LONG)
+    place.server.run("config", "set", "maxmemory", "1", "maxmemory-policy", "volatile-lru")
+    place.server.run("config", "set", "maxmemory", "0")
+    assert await store.claim(b"m", LONG)
+    assert store.lost_at
+
+
+async def test_after_a_fail_over_the_same_address_reaches_the_new_primary(server, tmp_path):
+    async def pump(reader, writer):
+        with closing(writer):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def forward(reader, writer):
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", primary.port)
+        await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer), return_exceptions=True)
+
+    (tmp_path / "replica").mkdir()
+    server.run("config", "set", "repl-diskless-sync-delay", "0")
+    with Valkey(tmp_path / "replica", "--replicaof", "127.0.0.1", server.port) as replica:
+        primary = server
+        async with await asyncio.start_server(forward, "127.0.0.1", 0) as address:
+            store = await open_store(f"valkey://127.0.0.1:{address.sockets[0].getsockname()[1]}", "node")
+            assert await store.claim(b"before", LONG)
+            while "claim:before" not in replica.run("keys", "*"):
+                await asyncio.sleep(0.02)
+            replica.run("replicaof", "no", "one")
+            server.run("replicaof", "127.0.0.1", str(replica.port))
+            primary = replica
+            assert [await store.claim(key, LONG) for key in (b"before", b"after")] == [False, True]
+            assert store.lost_at is None
+            await store.close()
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+@only("valkey")
+async def test_an_old_snapshot_is_a_loss_though_another_replica_has_written_past_it(place, restarted):
+    store = await place.open()
+    place.server.run("save")
+    await store.claim(b"m", LONG)
+    await store.tick()
+    place.server.stop()
+    place.server.start()
+    while place.server.run("dbsize").startswith("LOADING"):
+        await asyncio.sleep(0.05)
+    other = await place.open(replica="second")
+    for key in range(10):
+        await other.claim(b"%d" % key, LONG)
+    store = await place.open() if restarted else store
+    await store.claim(b"m", LONG)
+    assert store.lost_at
+    await other.accept_loss()
+    assert (await place.open()).lost_at is None
+
+
+@only("sqlite")
+async def test_an_old_file_that_is_put_back_is_a_loss(place):
+    await (await place.open()).close()
+    old = place.location.read_bytes()
+    store = await place.open()
+    await store.claim(b"m", LONG)
+    await store.close()
+    place.location.write_bytes(old)
+    store = await place.open()
+    assert store.lost_at
+    await store.accept_loss()
+    assert (await place.open()).lost_at is None
+
+
+@only("sqlite")
+async def test_a_write_is_not_answered_until_the_disk_has_it(place, monkeypatch):
+    def fail(descriptor):
+        synced.append(os.path.samestat(os.fstat(descriptor), os.stat(f"{place.location}-wal")))
+        raise OSError
+
+    store, synced = await place.open(), []
+    with monkeypatch.context() as patched:
+        patched.setattr(sqlite, "_sync", fail)
+        assert await store.read(b"m") == []
+        for write in (store.claim(b"m", LONG), store.append([(b"task", b"owner")], LONG)):
+            with pytest.raises(Unavailable, match="synced"):
+                await write
+    assert synced == [True, True]
+
+
+async def test_a_watermark_that_names_no_batch_still_shows_an_emptied_store(tmp_path):
+    await (await open_store(tmp_path / "state.db", "node")).close()
+    next(tmp_path.glob("*.seen")).write_text('{"version": 1, "generation": 5}')
+    store = await open_store(tmp_path / "state.db", "node")
+    await store.close()
+    assert store.lost_at
