@@ -2,8 +2,10 @@
 
 import hmac
 import json
+import re
 from hashlib import sha256, shake_256
 from io import BytesIO
+from pathlib import Path
 
 import cbor2
 import pytest
@@ -20,6 +22,8 @@ from tests.support.sealing_vectors import FOLDER, sealers
 
 INDEX = json.loads((FOLDER / "vectors.json").read_text())
 KEYS = INDEX["keys"]["principals"]
+PAGE = " ".join((Path(__file__).parents[2] / "docs" / "formats.md").read_text().split())
+HOME = FOLDER.parent / "keys" / "home"
 G1, G2 = G1Point.from_compressed_bytes, G2Point.from_compressed_bytes
 
 
@@ -33,7 +37,10 @@ def check_signature(name, domain, payload, signature):
 
 
 def unwrap(name, wrapped, info):
-    seed = bytes.fromhex(KEYS[name]["recipient_seed"])
+    return unwrap_with(bytes.fromhex(KEYS[name]["recipient_seed"]), wrapped, info)
+
+
+def unwrap_with(seed, wrapped, info):
     halves = mlkem.MLKEM768PrivateKey.from_seed_bytes(seed[:64]), x25519.X25519PrivateKey.from_private_bytes(seed[64:])
     suite = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
     return suite.decrypt(wrapped, hpke.MLKEM768X25519PrivateKey(*halves), info=info)
@@ -172,3 +179,48 @@ def test_it_verifies_the_packets_chain_and_redeems_its_permit():
     check_signature("intake", "permit", digest("permit", digest("wrapped key", wrapped) + terms), signature)
     key = unwrap("thumbnailer", wrapped, digest("permit terms", terms))
     assert key.hex() == INDEX["vectors"]["attachment.sealed"]["key"]
+
+
+def said(pattern):
+    return re.search(pattern, PAGE).groups()
+
+
+def named(pattern, values):
+    """Give an array's items the names that the page lists for them."""
+    return dict(zip(said(pattern)[0].split(", "), values, strict=True))
+
+
+def record(path):
+    return cbor2.loads((HOME / path).read_bytes())[2]
+
+
+def roster():
+    return cbor2.loads(record("roster.cbor")["body"])[2]
+
+
+def test_the_canonical_grant_opens_a_stored_grant_whose_keys_are_listed_by_era_id():
+    grant, secrets = record("principals/billing/grant.cbor"), record("principals/billing/secrets.cbor")
+    kind, version, fields = said(r'\*\*canonical grant\*\*.*?`cbor\(\["(.*?)", (\d), \{(.*?)\}\]\)`')
+    values = {key: (grant | {"h''": b""})[value] for key, value in re.findall(r'"(\w+)": ([^,]+)', fields)}
+    key_list = unwrap_with(secrets["recipient"][-1], grant["wrapped"], cbor2.dumps([kind, int(version), values]))
+
+    length, source = said(r"An era's \*\*id\*\* is the first (\d+) bytes of the SHA-256 of the `(.*?)`")
+    eras = [named(r"`eras` lists them, oldest first, each as `\[(.*?)\]`", era) for era in roster()["eras"]]
+    assert set(cbor2.loads(key_list)[2]["keys"]) == {sha256(era[source]).digest()[: int(length)] for era in eras}
+    signer = ed25519.Ed25519PublicKey.from_public_bytes(eras[-1]["roster key"])
+    signer.verify(record("roster.cbor")["signature"], b"\0partseal\6roster" + record("roster.cbor")["body"])
+
+
+def test_the_members_map_holds_each_principals_public_keys():
+    layout = r"`members`\*\* is a map from each principal's name, as text, to `\[(.*?)\]`"
+    members = {name: named(layout, member) for name, member in roster()["members"].items()}
+    assert "authority" in members
+    assert [name for name, member in members.items() if member["revoked"] is True] == ["leaver"]
+
+    billing, secrets = members["billing"], record("principals/billing/secrets.cbor")
+    grant = record("principals/billing/grant.cbor")
+    public = ed25519.Ed25519PrivateKey.from_private_bytes(secrets["signing"][-1]).public_key().public_bytes_raw()
+    newest = named(r"`signing keys` has a `\[(.*?)\]`", billing["signing keys"][-1])
+    assert newest == {"public Ed25519 key": public, "enrolment": billing["enrolment"]}
+    assert sha256(billing["recipient key"]).digest()[:4] == grant["key_id"]
+    assert "localhost" in billing["hosts"] and billing["changed"] <= grant["version"]
