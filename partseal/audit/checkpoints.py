@@ -98,23 +98,23 @@ class Checkpoint(NamedTuple):
 
     def signed(self, key: SigningKey) -> "Checkpoint":
         signature = key.sign(self.text.encode()).signature
-        return self._with(Verifier(self.origin, SIGNATURE, bytes(key.verify_key)), signature)
+        return self._with_signature(Verifier(self.origin, SIGNATURE, bytes(key.verify_key)), signature)
 
     def cosigned(self, name: str, key: SigningKey, now: int) -> "Checkpoint":
-        signature = now.to_bytes(8) + key.sign(self._stamped(now)).signature
-        return self._with(Verifier(name, COSIGNATURE, bytes(key.verify_key)), signature)
+        signature = now.to_bytes(8) + key.sign(self._timestamped_message(now)).signature
+        return self._with_signature(Verifier(name, COSIGNATURE, bytes(key.verify_key)), signature)
 
     def verified(self, keys: Iterable[Verifier]) -> "Checkpoint":
         """Return it with only the signatures of its own log's keys. Denied if there is none, or a bad one."""
         own = [key for key in keys if key.kind == SIGNATURE and key.name == self.origin]
-        good = tuple((key.name, key.key_id + signature) for key, signature in self._checked(own))
+        good = tuple((key.name, key.key_id + signature) for key, signature in self._verified_signatures(own))
         if not good:
             raise Denied("checkpoint.unsigned", "the checkpoint is not signed by any key of its log")
         return self._replace(signatures=good)
 
     def cosigners(self, keys: Iterable[Verifier]) -> dict[str, int]:
         """Return when each of these witnesses cosigned, for those that did. Denied for a bad cosignature."""
-        checked = self._checked(key for key in keys if key.cosigns)
+        checked = self._verified_signatures(key for key in keys if key.cosigns)
         return {key.name: int.from_bytes(signature[:8]) for key, signature in checked}
 
     def signed_at(self, keys: Iterable[Verifier]) -> int | None:
@@ -122,10 +122,10 @@ class Checkpoint(NamedTuple):
         own = (key._replace(kind=COSIGNATURE) for key in keys if key.name == self.origin)
         return self.cosigners(own).get(self.origin)
 
-    def _with(self, verifier: Verifier, signature: bytes) -> "Checkpoint":
+    def _with_signature(self, verifier: Verifier, signature: bytes) -> "Checkpoint":
         return self._replace(signatures=(*self.signatures, (verifier.name, verifier.key_id + signature)))
 
-    def _stamped(self, when: int) -> bytes:
+    def _timestamped_message(self, when: int) -> bytes:
         return f"cosignature/v1\ntime {when}\n{self.text}".encode()
 
     def _subtree_message(self, cosigner: str, timestamp: bytes) -> bytes:
@@ -133,7 +133,7 @@ class Checkpoint(NamedTuple):
         name, origin = (bytes([len(each)]) + each for each in (cosigner.encode(), self.origin.encode()))
         return b"subtree/v1\n\0" + name + timestamp + origin + bytes(8) + self.size.to_bytes(8) + self.root
 
-    def _checked(self, keys: Iterable[Verifier]) -> list[tuple[Verifier, bytes]]:
+    def _verified_signatures(self, keys: Iterable[Verifier]) -> list[tuple[Verifier, bytes]]:
         known = {(key.name, key.key_id): key for key in keys}
         found = [(key, value[4:]) for name, value in self.signatures if (key := known.get((name, value[:4])))]
         for key, signature in found:
@@ -141,7 +141,9 @@ class Checkpoint(NamedTuple):
                 if key.kind == SIGNATURE:
                     VerifyKey(key.public).verify(self.text.encode(), signature)
                 elif key.kind == COSIGNATURE:
-                    VerifyKey(key.public).verify(self._stamped(int.from_bytes(signature[:8])), signature[8:])
+                    VerifyKey(key.public).verify(
+                        self._timestamped_message(int.from_bytes(signature[:8])), signature[8:]
+                    )
                 else:
                     message = self._subtree_message(key.name, signature[:8])
                     MLDSA44PublicKey.from_public_bytes(key.public).verify(signature[8:], message)

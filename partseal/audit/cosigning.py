@@ -31,41 +31,41 @@ class Cosigning:
 
     def __init__(self, location: str | Path, node: str, witnesses: Sequence[str]) -> None:
         self._location, self._node = location, node
-        self._wanted = {witness_url(url): threading.Event() for url in witnesses}
-        for url in self._wanted:
+        self._pending = {witness_url(url): threading.Event() for url in witnesses}
+        for url in self._pending:
             _client(url).close()  # an unusable proxy setting stops the start
         self._closing = False
         self._threads: list[threading.Thread] = []
 
     def offer(self) -> None:
         if not self._threads:
-            self._threads = [threading.Thread(target=self._serve, args=(url,), daemon=True) for url in self._wanted]
+            self._threads = [threading.Thread(target=self._serve, args=(url,), daemon=True) for url in self._pending]
             for thread in self._threads:
                 thread.start()
-        for wanted in self._wanted.values():
-            wanted.set()
+        for pending in self._pending.values():
+            pending.set()
 
-    def close(self, patience: float) -> None:
+    def close(self, timeout: float) -> None:
         self._closing = True
-        for wanted in self._wanted.values():
-            wanted.set()
+        for pending in self._pending.values():
+            pending.set()
         for thread in self._threads:
-            thread.join(patience)
+            thread.join(timeout)
 
     def _serve(self, url: str) -> None:
-        size, complaint, last = 0, "", False
+        size, last_error, last = 0, "", False
         while not last:
-            self._wanted[url].wait()
-            self._wanted[url].clear()
+            self._pending[url].wait()
+            self._pending[url].clear()
             last = self._closing
             try:
                 with open_store(self._location, self._node, write=True) as store:
-                    size, complaint = cosign(store, url, size), ""
+                    size, last_error = cosign(store, url, size), ""
             except PartsealError as error:
-                if str(error) != complaint:
-                    complaint = str(error)
+                if str(error) != last_error:
+                    last_error = str(error)
                     with suppress(OSError, ValueError):
-                        _logger.error("checkpoint not cosigned", node=self._node, witness=url, cause=complaint)
+                        _logger.error("checkpoint not cosigned", node=self._node, witness=url, cause=last_error)
 
 
 def cosign(store: Store, url: str, old: int = 0) -> int:
@@ -76,7 +76,7 @@ def cosign(store: Store, url: str, old: int = 0) -> int:
             raise Denied("audit.rolled-back", f"the witness has seen {old} entries, more than the log has signed")
         checkpoint = latest
         proof = b"".join(b64encode(each) + b"\n" for each in consistency_proof(tree.subtree, old, checkpoint.size))
-        status, answer = _ask(url, "add-checkpoint", b"old %d\n%b\n%b" % (old, proof, checkpoint.to_bytes()))
+        status, answer = _request(url, "add-checkpoint", b"old %d\n%b\n%b" % (old, proof, checkpoint.to_bytes()))
         if status != 409 or not answer.strip().isdigit() or len(answer) > 19:
             break
         old = int(answer)
@@ -89,7 +89,7 @@ def cosign(store: Store, url: str, old: int = 0) -> int:
 
 def last_witnessed(url: str, origin: str) -> Checkpoint | None:
     """Return the last checkpoint that a witness cosigned for a log, not yet verified."""
-    status, answer = _ask(url, f"{sha256(origin.encode()).hexdigest()}/checkpoint")
+    status, answer = _request(url, f"{sha256(origin.encode()).hexdigest()}/checkpoint")
     if status not in (200, 404):
         raise BadUpstream("witness.refused", f"the witness {url} answered {status}")
     return Checkpoint.parse(answer) if status == 200 else None
@@ -124,7 +124,7 @@ def _client(url: str) -> "httpx.Client":
         ) from None
 
 
-def _ask(url: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:
+def _request(url: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:
     import httpx
 
     method, headers = "POST" if body else "GET", {"accept-encoding": "gzip"}

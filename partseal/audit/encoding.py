@@ -9,9 +9,11 @@ from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2b
 from random import getrandbits
+from threading import Lock
 from typing import Any, TypeAlias
 
 import orjson
+from cachetools import FIFOCache, cached
 
 from partseal.audit.entry import Entry, PartRecord
 from partseal.audit.merkle import leaf_hash
@@ -25,7 +27,7 @@ MAX_TEXT = 1024
 # Microseconds since the epoch, search terms, leaf hash, tag and body.
 Row: TypeAlias = tuple[int, str, bytes, bytes, bytes]
 
-_REMEMBERED = 2048
+_CACHED_BYTES = 1 << 20
 _USUAL_SIZE = 4096
 _HEAD = "event decision direction operation origin peer recipient next purpose rules policy shadow".split()  # noqa: SIM905
 
@@ -35,8 +37,8 @@ def content_digest(key: bytes, content: bytes) -> str:
 
 
 def patient_digest(key: bytes, patient_id: str) -> str:
-    spelt = unicodedata.normalize("NFC", patient_id.strip()).encode(errors="surrogatepass")
-    return _keyed(key, b"partseal patient", spelt).hex()
+    normalised = unicodedata.normalize("NFC", patient_id.strip()).encode(errors="surrogatepass")
+    return _keyed(key, b"partseal patient", normalised).hex()
 
 
 def tag_of(key: bytes, leaf: bytes) -> bytes:
@@ -66,26 +68,23 @@ class Encoder:
     def __init__(self, node: str, digest_key: bytes) -> None:
         self._node = node
         self._digest_key = digest_key
-        self._heads: dict[object, tuple[bytes, str]] = {}
-        self._parts: dict[object, tuple[dict[str, Any], str, Label]] = {}
 
     def encode(self, entry: Entry, now: int | None = None) -> tuple[str, Row]:
         """Return a new audit id and the row. Text that JSON cannot hold is escaped; an outsize entry's is cut short."""
         now = now or time.time_ns() // 1000
         audit_id = f"{now << 32 | getrandbits(32):022x}"
         try:
-            body, terms = self._spell(entry, audit_id, now)
+            body, terms = self._serialise(entry, audit_id, now)
             unusual = len(body) > _USUAL_SIZE + MAX_TEXT * len(entry.parts)
         except (UnicodeEncodeError, orjson.JSONEncodeError):
             unusual = True
         if unusual:
-            body, terms = self._spell(_tamed(entry)._replace(patient_id=entry.patient_id), audit_id, now)
+            body, terms = self._serialise(_sanitised(entry)._replace(patient_id=entry.patient_id), audit_id, now)
         leaf = leaf_hash(body)
         return audit_id, (now, terms, leaf, tag_of(self._digest_key, leaf), body)
 
-    def _spell(self, entry: Entry, audit_id: str, now: int) -> tuple[bytes, str]:
-        key = (entry[:2], entry[4:13], entry.shadow)
-        head, terms = self._heads.get(key) or self._new_head(key, entry)
+    def _serialise(self, entry: Entry, audit_id: str, now: int) -> tuple[bytes, str]:
+        head, terms = _head(self._node, entry)
         fields: dict[str, Any] = {"id": audit_id, "time": now}
         if (message_id := entry.message_id) is not None:
             fields["message_id"] = message_id
@@ -103,61 +102,61 @@ class Encoder:
         if entry.parts:
             fields["parts"] = parts = []
             for part in entry.parts:
-                index, outcome, label, types, rules, size, origin, part_id, first, digest, opened, redactions = part
-                # Hashing a label is slow, and the engine hands out the same few objects again and again.
-                shape = (id(label), outcome, types, rules, origin, opened)
-                usual, marks, _ = self._parts.get(shape) or self._new_part(shape, part)
-                if marks not in terms:
-                    terms += marks
-                spelt = usual.copy()
-                spelt["index"], spelt["size"] = index, size
+                index, _, _, _, _, size, _, part_id, first, digest, _, redactions = part
+                common, part_terms, _, _ = _part(part)
+                if part_terms not in terms:
+                    terms += part_terms
+                encoded = common.copy()
+                encoded["index"], encoded["size"] = index, size
                 if part_id is not None:
-                    spelt["part_id"] = part_id
+                    encoded["part_id"] = part_id
                     terms += " " + term(PART, part_id)
                 if first is not None:
-                    spelt["first_message_id"] = first
+                    encoded["first_message_id"] = first
                     if first != message_id:
                         terms += " " + term(MESSAGE, first)
                 if digest is not None:
-                    spelt["digest"] = digest
+                    encoded["digest"] = digest
                 if redactions:
-                    spelt["redactions"] = redactions
-                parts.append(spelt)
+                    encoded["redactions"] = redactions
+                parts.append(encoded)
         return head + orjson.dumps(fields)[1:], terms
 
-    def _new_head(self, key: object, entry: Entry) -> tuple[bytes, str]:
-        fields = {"v": VERSION, "node": self._node} | {name: value for name in _HEAD if (value := getattr(entry, name))}
-        head = orjson.dumps(fields)[:-1] + b",", " ".join(sorted(terms_of(fields)))
-        if len(head[0]) <= _USUAL_SIZE:
-            _remember(self._heads, key, head)
-        return head
 
-    def _new_part(self, shape: object, part: PartRecord) -> tuple[dict[str, Any], str, Label]:
-        fields: dict[str, Any] = {"index": 0, "outcome": part.outcome, "label": part.label.as_dict()}
-        fields |= {name: value for name in ("types", "rules", "origin", "opened") if (value := getattr(part, name))}
-        marks = "".join(" " + mark for mark in sorted(terms_of({"parts": [fields]})))
-        small = len(orjson.dumps(fields)) <= _USUAL_SIZE
-        fields["label"] = orjson.Fragment(orjson.dumps(fields["label"]))
-        # The label is kept so that no other object can take its id.
-        found = fields, marks, part.label
-        if small:
-            _remember(self._parts, shape, found)
-        return found
+@cached(
+    FIFOCache(_CACHED_BYTES, getsizeof=lambda found: len(found[0])),
+    key=lambda node, entry: (node, entry[:2], entry[4:13], entry.shadow),
+    lock=Lock(),
+)
+def _head(node: str, entry: Entry) -> tuple[bytes, str]:
+    """Return the start of an entry's JSON, with the fields that repeat from call to call, and their search terms."""
+    fields = {"v": VERSION, "node": node} | {name: value for name in _HEAD if (value := getattr(entry, name))}
+    return orjson.dumps(fields)[:-1] + b",", " ".join(sorted(terms_of(fields)))
 
 
-def _remember(cache: dict[object, Any], key: object, value: object) -> None:
-    if len(cache) >= _REMEMBERED:
-        cache.clear()
-    cache[key] = value
+@cached(
+    FIFOCache(_CACHED_BYTES, getsizeof=lambda found: found[2]),
+    # Hashing a label is slow, and the engine hands out the same few objects again and again.
+    key=lambda part: (id(part.label), part.outcome, part.types, part.rules, part.origin, part.opened),
+    lock=Lock(),
+)
+def _part(part: PartRecord) -> tuple[dict[str, Any], str, int, Label]:
+    """Return a part's fields that repeat, their search terms and size, and the label, whose id must stay in use."""
+    fields: dict[str, Any] = {"index": 0, "outcome": part.outcome, "label": part.label.as_dict()}
+    fields |= {name: value for name in ("types", "rules", "origin", "opened") if (value := getattr(part, name))}
+    part_terms = "".join(" " + each for each in sorted(terms_of({"parts": [fields]})))
+    size = len(orjson.dumps(fields))
+    fields["label"] = orjson.Fragment(orjson.dumps(fields["label"]))
+    return fields, part_terms, size, part.label
 
 
-def _tamed(value: Any) -> Any:
+def _sanitised(value: Any) -> Any:
     if isinstance(value, str):
         text = value[:MAX_TEXT].encode(errors="backslashreplace").decode()
         return text + "…" if len(value) > MAX_TEXT else text
     if isinstance(value, tuple) and not isinstance(value, Formula):
-        items = [_tamed(each) for each in value]
+        items = [_sanitised(each) for each in value]
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
     if isinstance(value, Mapping):
-        return {_tamed(name): _tamed(each) for name, each in value.items()}
+        return {_sanitised(name): _sanitised(each) for name, each in value.items()}
     return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**63 else value

@@ -37,7 +37,7 @@ _READS = frozenset({"log-read", "open", "emergency"})
 def export(records: Iterable[Record], form: Format) -> Iterator[str]:
     """Yield the export a line at a time. All but CSV are one JSON object a line."""
     if form == "csv":
-        # Without the mark, Excel takes UTF-8 for the local code page.
+        # Without a byte-order mark, Excel takes UTF-8 for the local code page.
         yield "\ufeff" + _csv_line(_COLUMNS)
         yield from (_csv_line(_csv_cells(record)) for record in records)
     else:
@@ -102,7 +102,7 @@ def as_ocsf(record: Record) -> dict[str, Any]:
             name: fields.get(name) for name in ("purpose", "task_id", "direction", "next", "patient", "detail")
         },
     }
-    return dict(_without_gaps(event, keep=("data", "detail")))
+    return dict(_without_empty(event, keep=("data", "detail")))
 
 
 def as_fhir(record: Record) -> dict[str, Any]:
@@ -140,7 +140,7 @@ def as_fhir(record: Record) -> dict[str, Any]:
         "source": {"observer": {"display": fields["node"]}},
         "entity": entities,
     }
-    return dict(_without_gaps(event, spell=visible))
+    return dict(_without_empty(event, spell=visible))
 
 
 def _succeeded(record: Record) -> bool:
@@ -159,13 +159,13 @@ def _details(values: dict[str, Any]) -> list[dict[str, str]]:
     ]
 
 
-def _without_gaps(value: Any, keep: tuple[str, ...] = (), spell: Callable[[str], str] = str) -> Any:
+def _without_empty(value: Any, keep: tuple[str, ...] = (), spell: Callable[[str], str] = str) -> Any:
     """Drop nulls and whatever is empty: neither format allows them."""
     if isinstance(value, dict):
-        pairs = ((name, each if name in keep else _without_gaps(each, keep, spell)) for name, each in value.items())
+        pairs = ((name, each if name in keep else _without_empty(each, keep, spell)) for name, each in value.items())
         return {name: each for name, each in pairs if each is not None} or None
     if isinstance(value, list):
-        return [each for item in value if (each := _without_gaps(item, keep, spell)) is not None] or None
+        return [each for item in value if (each := _without_empty(item, keep, spell)) is not None] or None
     return (spell(value) if value.strip() else None) if isinstance(value, str) else value
 
 

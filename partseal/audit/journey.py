@@ -99,7 +99,9 @@ def _steps(records: list[Record], nodes: set[str], complete: bool) -> list[Step]
     events = [record for record in records if not (_is_delivery(record) and str(record.detail.get("of")) in ids)]
     # A route may cross a node twice, so each hand-over of a request needs an entry of its own there.
     unclaimed = Counter(
-        (record.fields["node"], *_leg(record)) for record in events if record.fields["event"] == "decision"
+        (record.fields["node"], *_message_and_direction(record))
+        for record in events
+        if record.fields["event"] == "decision"
     )
     steps = []
     for record in events:
@@ -108,7 +110,7 @@ def _steps(records: list[Record], nodes: set[str], complete: bool) -> list[Step]
         sent = fields["decision"] == "allow" or fields.get("shadow")
         arrived = step.delivery is None or step.delivery.get("outcome") == "delivered"
         if (following := fields.get("next")) and fields["event"] == "decision" and sent and arrived and complete:
-            there = (following, *_leg(record))
+            there = (following, *_message_and_direction(record))
             if following not in nodes:
                 step = step._replace(unseen=following)
             elif not unclaimed[there]:
@@ -123,7 +125,7 @@ def _is_delivery(record: Record) -> bool:
     return bool(record.fields["event"] == "delivery")
 
 
-def _leg(record: Record) -> tuple[str | None, str]:
+def _message_and_direction(record: Record) -> tuple[str | None, str]:
     return record.fields.get("message_id"), record.fields.get("direction", "request")
 
 
@@ -132,7 +134,7 @@ def _lanes(steps: list[Step]) -> list[Lane]:
     lanes: list[Lane] = []
     known: dict[object, Lane] = {}
     for at, step in enumerate(steps):
-        message_id, direction = _leg(step.record)
+        message_id, direction = _message_and_direction(step.record)
         for part in (each for each in step.record.parts if each["outcome"] != "echo"):
             name = ", ".join(modalities_of(part)) or "part"
             place, identity = (message_id, direction, part["index"], name), (direction, part.get("part_id"))

@@ -24,7 +24,7 @@ from partseal.model.errors import Unavailable
 
 SIGN_BUSY = 2.0  # seconds between checkpoints while entries come
 SIGN_IDLE = 60.0
-PATIENCE = 10.0
+TIMEOUT = 10.0
 
 
 class AuditLog:
@@ -40,10 +40,10 @@ class AuditLog:
         self._cosigning = Cosigning(location, node, witnesses)
         self._encoder = Encoder(node, digest_key)
         self._floods = Floods()
-        self._groups: dict[asyncio.AbstractEventLoop, _Group] = {}
+        self._batches: dict[asyncio.AbstractEventLoop, _Batch] = {}
         self._signed: Checkpoint | None = None
         self._signed_at = -math.inf
-        self._upkeep_waits = self._closed = False
+        self._maintenance_queued = self._closed = False
         self._writer = Writer(self._connect, node, self._encoder)
 
     @classmethod
@@ -63,12 +63,12 @@ class AuditLog:
     async def record(self, entry: Entry) -> str:
         """Return the entry's audit id once it is durable, or raise Unavailable."""
         loop = asyncio.get_running_loop()
-        group = self._groups.get(loop)
-        if group is None:
-            group = self._groups[loop] = _Group(loop)
+        batch = self._batches.get(loop)
+        if batch is None:
+            batch = self._batches[loop] = _Batch(loop)
             loop.call_soon(self._submit, loop)
         durable: asyncio.Future[str | None] = loop.create_future()
-        group.waiting.append((entry, time.time_ns() // 1000, durable))
+        batch.waiting.append((entry, time.time_ns() // 1000, durable))
         if (audit_id := await durable) is None:
             raise _unrecorded()
         return audit_id
@@ -79,7 +79,7 @@ class AuditLog:
         answer: SimpleQueue[bool] = SimpleQueue()
         self._writer.submit(Job([row], answer.put))
         try:
-            if answer.get(timeout=PATIENCE):
+            if answer.get(timeout=TIMEOUT):
                 return audit_id
         except Empty:
             pass
@@ -109,9 +109,9 @@ class AuditLog:
         """Start whatever is due: flood counts, a checkpoint, its cosigning. Never waits, and never raises."""
         for entry in self._floods.due(time.monotonic()):
             self.note(entry)
-        if not self._upkeep_waits:
-            self._upkeep_waits = True
-            self._writer.submit(Job([], self._upkeep_done, self._upkeep))
+        if not self._maintenance_queued:
+            self._maintenance_queued = True
+            self._writer.submit(Job([], self._maintenance_done, self._maintain))
 
     def close(self) -> None:
         """Commit what is waiting, sign a checkpoint and offer it to the witnesses."""
@@ -120,9 +120,9 @@ class AuditLog:
         self._closed = True
         for entry in self._floods.due(math.inf):
             self.note(entry)
-        self._writer.submit(Job([], self._upkeep_done, self._sign))
-        self._writer.close(PATIENCE)
-        self._cosigning.close(PATIENCE)
+        self._writer.submit(Job([], self._maintenance_done, self._sign))
+        self._writer.close(TIMEOUT)
+        self._cosigning.close(TIMEOUT)
 
     def __enter__(self) -> Self:
         return self
@@ -138,17 +138,17 @@ class AuditLog:
         return store
 
     def _submit(self, loop: asyncio.AbstractEventLoop) -> None:
-        group = self._groups.pop(loop)
-        self._writer.submit(Job(group.encode(self._encoder), group.finish))
+        batch = self._batches.pop(loop)
+        self._writer.submit(Job(batch.encode(self._encoder), batch.finish))
 
-    def _upkeep(self, store: Store) -> None:
+    def _maintain(self, store: Store) -> None:
         store.check_place()
         idle = self._signed is not None and self._signed.size == store.size()
         if time.monotonic() - self._signed_at >= (SIGN_IDLE if idle else SIGN_BUSY):
             self._sign(store)
 
-    def _upkeep_done(self, _: bool) -> None:
-        self._upkeep_waits = False
+    def _maintenance_done(self, _: bool) -> None:
+        self._maintenance_queued = False
 
     def _sign(self, store: Store) -> None:
         self._signed_at = time.monotonic()
@@ -156,17 +156,17 @@ class AuditLog:
         self._cosigning.offer()
 
 
-class _Group:
+class _Batch:
     """The entries of one turn of an event loop. They cross to the writer, and back, together."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.waiting: list[tuple[Entry, int, asyncio.Future[str | None]]] = []
         self._ids: list[tuple[str, asyncio.Future[str | None]]] = []
         self._loop = loop
-        self._deadline = loop.call_later(PATIENCE, self._answer, False)
+        self._deadline = loop.call_later(TIMEOUT, self._answer, False)
 
     def encode(self, encoder: Encoder) -> list[Row]:
-        """One after another they take half the time that each would in the middle of its own call."""
+        """Encode the entries together, which takes half the time of encoding each during its own call."""
         rows = []
         for entry, now, waiter in self.waiting:
             try:

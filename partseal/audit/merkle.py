@@ -56,14 +56,14 @@ def verify_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes],
 def consistency_proof(subtree: Subtree, old: int, new: int) -> list[bytes]:
     if old in (0, new):
         return []
-    return [subtree(start, end) for start, end in _bridge(old, new) if (start, end) != (0, old)]
+    return [subtree(start, end) for start, end in _consistency_nodes(old, new) if (start, end) != (0, old)]
 
 
 def verify_consistency(old: int, old_root: bytes, new: int, new_root: bytes, proof: Sequence[bytes]) -> None:
     """Raise Denied unless the new tree starts with the old one. An empty old tree proves nothing, and is refused."""
     if not 0 < old <= new or any(len(each) != HASH_SIZE for each in proof):
         raise Denied("audit.inconsistent", "the proof is not well formed")
-    shared, *siblings = _bridge(old, new)
+    shared, *siblings = _consistency_nodes(old, new)
     hashes = [old_root, *proof] if shared == (0, old) else proof
     if len(hashes) != len(siblings) + 1:
         raise Denied("audit.inconsistent", "the proof has the wrong length")
@@ -87,7 +87,7 @@ def _siblings(index: int, size: int) -> list[tuple[int, int]]:
     return ranges[::-1]
 
 
-def _bridge(old: int, new: int) -> list[tuple[int, int]]:
+def _consistency_nodes(old: int, new: int) -> list[tuple[int, int]]:
     """Return the largest subtree that ends where the old tree does, then the ranges beside its path to the root."""
     start, end, ranges = 0, new, []
     while end != old:

@@ -20,7 +20,7 @@ def schema_of(node: str) -> str:
 
 
 class PostgresStore(Store):
-    words = {"key": "BIGINT", "bytes": "BYTEA", "body": "BYTEA", "compact": "", "find": "strpos"}  # noqa: RUF012
+    dialect = {"key": "BIGINT", "bytes": "BYTEA", "body": "BYTEA", "compact": "", "find": "strpos"}  # noqa: RUF012
 
     def __init__(self, url: str, node: str, *, write: bool) -> None:
         super().__init__(node)
@@ -52,7 +52,7 @@ class PostgresStore(Store):
 
     def run(self, sql: str, *values: object) -> list[Any]:
         try:
-            cursor = self._connection.execute(sql.format_map(self.words).replace("?", "%b").encode(), values or None)
+            cursor = self._connection.execute(sql.format_map(self.dialect).replace("?", "%b").encode(), values or None)
             return cursor.fetchall() if cursor.description else []
         except psycopg.Error as error:
             raise StoreFailed(f"PostgreSQL: {error.diag.message_primary or 'the connection was lost'}") from None

@@ -133,12 +133,12 @@ class Logs:
     def tally(self, wanted: Filter, start: int, step: int) -> Iterator[tuple[int, int, int]]:
         """Yield (interval, entries, denials) for intervals of `step` from `start`. An interval may come many times."""
         if wanted.message or wanted.patient or wanted.part or wanted.id:
-            # Among so many values, terms do collide. There are few such entries, so each is read.
+            # Two values can share a term's CRC-32. Few entries match such a term, so each is read and compared.
             for record in self.oldest(wanted):
                 yield (_time(record) - start) // step, 1, record.fields["decision"] == "deny"
             return
         for log in self.chosen(wanted):
-            store, marks = self.stores[log], _marks(wanted.wanted(self.sources[log]))
+            store, marks = self.stores[log], _search_terms(wanted.wanted(self.sources[log]))
             sql = (
                 "SELECT (CAST(time AS BIGINT) - ?) / ?, count(*), count(*) FILTER (WHERE {find}(terms, ?) > 0)"  # noqa: S608
                 f" FROM entries WHERE {_conditions(marks)} GROUP BY 1"
@@ -155,7 +155,7 @@ class Logs:
 
     def _search(self, log: int, wanted: Filter, low: int, high: int, backwards: bool) -> Iterator[Record]:
         store, needed = self.stores[log], wanted.wanted(self.sources[log])
-        marks = _marks(needed)
+        marks = _search_terms(needed)
         sql = (
             f"SELECT number, CAST(body AS {{bytes}}) FROM entries WHERE {_conditions(marks)}"  # noqa: S608
             f" ORDER BY number {'DESC' if backwards else 'ASC'} LIMIT {_PAGE}"
@@ -183,7 +183,7 @@ def _time(record: Record) -> int:
     return int(record.fields["time"])
 
 
-def _marks(needed: set[tuple[str, str]]) -> list[str]:
+def _search_terms(needed: set[tuple[str, str]]) -> list[str]:
     return sorted(terms.term(kind, value) for kind, value in needed)
 
 

@@ -128,7 +128,9 @@ def permits_without_receipt(logs: Logs, until: int) -> tuple[list[Record], bool]
     issued = logs.newest(Filter(until=until, event="permit", decision="allow"))
     waiting = {str(record.detail.get("permit")): record for record in islice(issued, LIMIT)}
     if waiting:
-        since = min(record.fields["time"] for record in waiting.values()) - 3600 * _SECOND  # clocks differ
+        since = (
+            min(record.fields["time"] for record in waiting.values()) - 3600 * _SECOND
+        )  # a transformer's clock may be behind
         for receipt in logs.oldest(Filter(since, event="receipt", decision="allow")):
             waiting.pop(str(receipt.detail.get("permit")), None)
     return [*waiting.values()], next(issued, None) is None

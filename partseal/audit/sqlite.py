@@ -22,7 +22,7 @@ _UNUSED = (0, 0, 0, 0, 0)
 
 
 class SqliteStore(Store):
-    words = {"key": "INTEGER", "bytes": "BLOB", "body": "TEXT", "compact": "WITHOUT ROWID", "find": "instr"}  # noqa: RUF012
+    dialect = {"key": "INTEGER", "bytes": "BLOB", "body": "TEXT", "compact": "WITHOUT ROWID", "find": "instr"}  # noqa: RUF012
 
     def __init__(self, path: Path, node: str, *, write: bool) -> None:
         super().__init__(node)
@@ -52,7 +52,7 @@ class SqliteStore(Store):
 
     def run(self, sql: str, *values: object) -> list[Any]:
         try:
-            return self._connection.execute(sql.format_map(self.words), values).fetchall()
+            return self._connection.execute(sql.format_map(self.dialect), values).fetchall()
         except sqlite3.Error as error:
             raise self._failure(error) from None
 

@@ -47,7 +47,7 @@ class Store(ABC):
     In SQL, `?` is a parameter, `{bytes}` the binary type and `{find}` the function that finds text in text.
     """
 
-    words: dict[str, str]
+    dialect: dict[str, str]
 
     def __init__(self, node: str) -> None:
         self.node = node

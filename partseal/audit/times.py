@@ -55,7 +55,7 @@ def _span(text: str, local: datetime, now: datetime) -> tuple[datetime, datetime
 def _in_words(text: str, local: datetime, now: datetime) -> tuple[datetime, datetime] | None:
     from dateparser.date import DateDataParser
 
-    # Hours are counted back on the clock that has no summer time.
+    # Hours are subtracted in UTC, so that a change to or from summer time does not shift the result.
     elapsed = re.search(r"(hour|hr|min|sec)\w* ago$|^now$", text.lower())
     settings: Any = {
         "RELATIVE_BASE": now.astimezone(UTC).replace(tzinfo=None) if elapsed else local,

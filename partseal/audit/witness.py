@@ -90,7 +90,7 @@ class Witness:
 
     def _signed(self, note: bytes) -> Checkpoint:
         checkpoint = Checkpoint.parse(note)
-        if time.monotonic() - self._loaded > _RELOAD:  # principals are added, and keys rotate
+        if time.monotonic() - self._loaded > _RELOAD:  # take up new principals and rotated keys
             self._loaded = time.monotonic()
             with suppress(PartsealError, OSError):
                 self._keys = self._load_keys()
@@ -143,6 +143,6 @@ def _check_extends(last: Checkpoint, checkpoint: Checkpoint, proof: list[bytes])
         elif proof or (not checkpoint.size and checkpoint.root != EMPTY_ROOT):
             raise Denied("audit.inconsistent", "an empty tree needs no proof, and has one root")
     except Denied as error:
-        # The log itself signed this, so it is evidence.
+        # The node signed a checkpoint that contradicts its earlier one, so it is logged as evidence.
         _logger.error("inconsistent checkpoint refused", checkpoint=checkpoint.to_bytes().decode())
         raise _Inconsistent(error.rule, error.reason) from None

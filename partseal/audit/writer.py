@@ -41,7 +41,7 @@ class Writer:
         self._noted: list[Row] = []  # encoded, and not yet committed
         self._refused = self._lost = self._blocks = 0
         self._closed = False
-        self._complaint = ""
+        self._last_error = ""
         self._store: Store | None = None
         self.healthy = True
         try:
@@ -59,16 +59,16 @@ class Writer:
             self._jobs.put(job)
 
     def note(self, entry: Entry, now: int) -> None:
-        """Let an entry ride with the next commit. It is kept through an outage; past MAX_NOTES it is only counted."""
+        """Queue an entry for the next commit. It is kept through an outage; past MAX_NOTES it is only counted."""
         if len(self._notes) + len(self._noted) < MAX_NOTES:
             self._notes.append((entry, now))
         else:
             self._lost += 1
 
-    def close(self, patience: float) -> None:
+    def close(self, timeout: float) -> None:
         self._closed = True
         self._jobs.put(None)
-        self._thread.join(patience)
+        self._thread.join(timeout)
         self.healthy = False
 
     def _serve(self) -> None:
@@ -116,7 +116,7 @@ class Writer:
         self._refused -= refused
         self._lost -= lost
         if not self.healthy:
-            self.healthy, self._complaint = True, ""
+            self.healthy, self._last_error = True, ""
             _logger.warning("audit log recovered", node=self._node, refused=refused, lost=lost)
         return size
 
@@ -125,7 +125,7 @@ class Writer:
             work(self._connected())
         except (Denied, Malformed) as error:
             # Somebody has changed the log. It is not signed any more, but new entries still go in.
-            self._complain("audit log cannot be signed", error)
+            self._log_once("audit log cannot be signed", error)
         except Exception as error:
             self._fail(error)
 
@@ -142,12 +142,12 @@ class Writer:
     def _fail(self, error: Exception) -> None:
         self.healthy = False
         self._disconnect()
-        self._complain("audit log unavailable", error)
+        self._log_once("audit log unavailable", error)
 
-    def _complain(self, event: str, error: Exception) -> None:
+    def _log_once(self, event: str, error: Exception) -> None:
         cause = str(error) if isinstance(error, PartsealError) else type(error).__name__
-        if cause != self._complaint:
-            self._complaint = cause
+        if cause != self._last_error:
+            self._last_error = cause
             # The operational log may be on the same full disk, and this thread must outlive that.
             with suppress(OSError, ValueError):
                 _logger.error(event, node=self._node, cause=cause)

@@ -26,14 +26,14 @@ def status(
     from partseal.settings.config import load_config
 
     settings = load_config(config, home=home, name=name)
-    place, lost_at = asyncio.run(_visit(settings, accept=False))
+    place, lost_at = asyncio.run(_check_store(settings, accept=False))
     until = lost_at and lost_at + settings.limits.replay_window
     refusing = bool(until and until > time.time())
     if as_json:
-        typer.echo(json.dumps({"store": place, "lost_at": _shown(lost_at), "refusing_plain_peers": refusing}))
+        typer.echo(json.dumps({"store": place, "lost_at": _iso_time(lost_at), "refusing_plain_peers": refusing}))
     elif refusing:
-        typer.echo(f"{place} was found to have lost records at {_shown(lost_at)}.")
-        typer.echo(f"Plain peers get 503 until {_shown(until)}, or until `partseal state accept-loss`.")
+        typer.echo(f"{place} was found to have lost records at {_iso_time(lost_at)}.")
+        typer.echo(f"Plain peers get 503 until {_iso_time(until)}, or until `partseal state accept-loss`.")
     else:
         typer.echo(f"{place} answers, and has lost nothing that is still in the replay window.")
     raise typer.Exit(int(refusing))
@@ -46,16 +46,18 @@ def accept_loss(
     """Serve plain peers again after the store came back empty. A message from before the loss can then run twice."""
     from partseal.settings.config import load_config
 
-    place, lost_at = asyncio.run(_visit(load_config(config, home=home, name=name), accept=True))
+    place, lost_at = asyncio.run(_check_store(load_config(config, home=home, name=name), accept=True))
     if as_json:
-        typer.echo(json.dumps({"store": place, "lost_at": _shown(lost_at), "accepted": lost_at is not None}))
+        typer.echo(json.dumps({"store": place, "lost_at": _iso_time(lost_at), "accepted": lost_at is not None}))
     elif lost_at:
-        typer.echo(f"Accepted the loss of {_shown(lost_at)} in {place}. An earlier message can now run a second time.")
+        typer.echo(
+            f"Accepted the loss of {_iso_time(lost_at)} in {place}. An earlier message can now run a second time."
+        )
     else:
         typer.echo(f"{place} has no loss to accept.")
 
 
-async def _visit(config: "Config", *, accept: bool) -> tuple[str, float | None]:
+async def _check_store(config: "Config", *, accept: bool) -> tuple[str, float | None]:
     from partseal.keys.home import Folder
     from partseal.state import open_store
     from partseal.state.backend import unavailable
@@ -82,8 +84,8 @@ def _record(config: "Config", folder: "Folder", lost_at: float) -> None:
     with AuditLog.open(
         config.audit or folder.audit_db, node=folder.name, signing_seed=keys.signing.seed, digest_key=keys.digest_key
     ) as log:
-        log.record_now(Entry("state-loss-accepted", "allow", detail={"lost_at": str(_shown(lost_at))}))
+        log.record_now(Entry("state-loss-accepted", "allow", detail={"lost_at": str(_iso_time(lost_at))}))
 
 
-def _shown(moment: float | None) -> str | None:
+def _iso_time(moment: float | None) -> str | None:
     return None if moment is None else datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")

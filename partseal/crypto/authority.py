@@ -51,7 +51,7 @@ class Authority:
     def sign(self, now: float, staleness: float | None = None) -> Roster:
         fresh_until = None if staleness is None else int(now) + int(staleness)
         draft = self.draft._replace(version=self.roster.version + 1, issued=int(now), fresh_until=fresh_until)
-        # The nodes' own test, so that the authority never publishes what they would refuse.
+        # `updated` is the check that nodes make, so the authority never publishes a roster that they would refuse.
         self.roster = self.roster.updated(draft.signed_by(self.roster_key).to_bytes())
         self.draft = self.roster.contents
         return self.roster

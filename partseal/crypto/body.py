@@ -135,7 +135,7 @@ def _descriptor(
     return len(data).to_bytes(4) + data + bytes(-(4 + len(data)) % _DESCRIPTOR_STEP)
 
 
-# Only for a part with no file name, metadata or parameters, since those may be as secret as its content.
+# This cache is only for parts with no file name, metadata or parameters, which may be as secret as the content.
 _bare_descriptor = lru_cache(maxsize=64)(_descriptor)
 
 

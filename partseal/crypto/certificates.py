@@ -164,7 +164,7 @@ def _builder(
 
 
 def _subject(name: str) -> x509.Name:
-    # Only for people to read. It is not the common name, which some clients would take for a host name.
+    # The subject is only for people to read. It has no common name, which some clients take for a host name.
     shown = name.encode()[:64].decode(errors="ignore")
     return x509.Name(
         [

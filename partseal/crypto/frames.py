@@ -10,10 +10,12 @@ from collections import deque
 from collections.abc import Container, Iterable
 from hashlib import sha256
 from io import BytesIO
+from threading import Lock
 from typing import Any
 
+from cachetools import TTLCache
+
 from partseal.crypto import cbor
-from partseal.crypto.cache import Cache
 from partseal.crypto.cbor import BYTES, INT, LIST
 from partseal.crypto.encapsulation import Encapsulation
 from partseal.crypto.envelope import MAX_HEAD, Envelope, decode_encapsulations, encapsulations_of
@@ -37,11 +39,20 @@ class UnknownEncapsulation(Refused):
     status = 428
 
 
-class EncapsulationCache(Cache[bytes, Encapsulation]):
+class EncapsulationCache:
     """Encapsulations that peers have sent. Each is kept under its own hash, so no peer can plant one for another."""
 
     def __init__(self) -> None:
-        super().__init__(limit=1024, life=600)
+        self._kept = TTLCache[bytes, Encapsulation](maxsize=1024, ttl=600)
+        self._lock = Lock()
+
+    def get(self, wanted: bytes) -> Encapsulation | None:
+        with self._lock:
+            return self._kept.get(wanted)
+
+    def put(self, encapsulation: Encapsulation) -> None:
+        with self._lock:
+            self._kept[encapsulation.id] = encapsulation
 
 
 def encode_packet(packet: Packet, known: Container[bytes] = ()) -> list[bytes]:
@@ -245,7 +256,7 @@ def _decode_envelopes(parts: list[Any], sent: list[Any], cache: EncapsulationCac
     if not all(envelopes.values()) or len(given) != len(sent) or not given.keys() <= used.keys():
         raise cbor.malformed("packet's index")
     for each in given.values():
-        cache.put(each.id, each)
+        cache.put(each)
     return envelopes
 
 

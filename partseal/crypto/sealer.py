@@ -4,12 +4,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from io import BytesIO
-from typing import Final, TypeAlias
+from threading import Lock
+from typing import Final, NamedTuple
+
+from cachetools import TTLCache
 
 from partseal.crypto import body as bodies
 from partseal.crypto import cbor, fabeo
 from partseal.crypto.body import Chunk
-from partseal.crypto.cache import Cache
 from partseal.crypto.encapsulation import Encapsulation, derive_part_key
 from partseal.crypto.envelope import HANDOVER, MAX_HANDOVERS, Envelope, Handover, Writer
 from partseal.crypto.keyring import Keyring
@@ -32,8 +34,15 @@ REUSE_SECONDS = 60.0
 _SECRET_SECONDS = 300.0
 _CACHED = 1024
 
-# What is fixed before a body is written: the encapsulation, the part's key, the header, its digest, the attachments.
-_Begun: TypeAlias = tuple[Encapsulation | None, bytes | None, bytes, bytes, tuple[bytes, ...]]
+
+class _Prepared(NamedTuple):
+    """What is fixed before a part's body is written."""
+
+    encapsulation: Encapsulation | None
+    key: bytes | None
+    header: bytes
+    header_digest: bytes
+    attachment_ids: tuple[bytes, ...]
 
 
 class Sealer:
@@ -41,10 +50,11 @@ class Sealer:
 
     def __init__(self, keyring: Keyring) -> None:
         self.keyring: Final = keyring
-        self._current: Cache[tuple[str | None, str | None], tuple[Encapsulation, bytes]] = Cache(_CACHED, REUSE_SECONDS)
-        # Apart, so that having sealed something never counts as being able to open it.
-        self._made: Cache[bytes, bytes] = Cache(_CACHED, _SECRET_SECONDS)
-        self._opened: Cache[bytes, bytes] = Cache(_CACHED, _SECRET_SECONDS)
+        self._lock = Lock()
+        self._current = TTLCache[tuple[str | None, str | None], tuple[Encapsulation, bytes]](_CACHED, REUSE_SECONDS)
+        # Secrets are kept in two caches, so that having sealed something never counts as being able to open it.
+        self._made = TTLCache[bytes, bytes](_CACHED, _SECRET_SECONDS)
+        self._opened = TTLCache[bytes, bytes](_CACHED, _SECRET_SECONDS)
 
     def seal(
         self,
@@ -60,12 +70,12 @@ class Sealer:
         With neither it stays clear. The kind, media type, file name and metadata go inside with the content.
         """
         attachment_ids = tuple([each.id for each in attachments]) if attachments else ()
-        locked, key, _, _, _ = begun = self._begin(statement, formula, end_to_end, attachment_ids)
-        if locked is None and statement.label.signed:
+        prepared = self._prepare(statement, formula, end_to_end, attachment_ids)
+        if prepared.key is None and statement.label.signed:
             part = bodies.normalised(part)
-        length, body, body_digest = bodies.whole(key, part)
-        signed = self._sign(statement, begun, length, len(body), body_digest)
-        return Envelope(signed, locked, body, attachments, (), (body, signed.id))
+        length, body, body_digest = bodies.whole(prepared.key, part)
+        signed = self._sign(statement, prepared, length, len(body), body_digest)
+        return Envelope(signed, prepared.encapsulation, body, attachments, (), (body, signed.id))
 
     def seal_stream(
         self,
@@ -78,11 +88,13 @@ class Sealer:
         end_to_end: str | None = None,
     ) -> Envelope:
         """Write `seal(...).to_bytes()` in one pass, and return the head. `part` gives all but the content."""
-        locked, key, header, _, _ = begun = self._begin(statement, formula, end_to_end, ())
-        writer = Writer(out, locked, header)
-        signed = self._sign(statement, begun, *bodies.write(key, bodies.describe(part), content, writer.write))
+        prepared = self._prepare(statement, formula, end_to_end, ())
+        writer = Writer(out, prepared.encapsulation, prepared.header)
+        signed = self._sign(
+            statement, prepared, *bodies.write(prepared.key, bodies.describe(part), content, writer.write)
+        )
         writer.close(signed)
-        return Envelope(signed, locked, b"")
+        return Envelope(signed, prepared.encapsulation, b"")
 
     def verify(self, envelope: Envelope, *, body: bool = True, live: bool = True) -> None:
         """See `verify_envelope`."""
@@ -90,8 +102,12 @@ class Sealer:
 
     def can_open(self, envelope: Envelope) -> bool:
         """Say whether the keys fit, without a pairing and without verifying anything."""
-        locked = envelope.encapsulation
-        return locked is None or locked.id in self._opened or locked.fits(self.keyring)
+        encapsulation = envelope.encapsulation
+        if encapsulation is None:
+            return True
+        with self._lock:
+            opened = encapsulation.id in self._opened
+        return opened or encapsulation.fits(self.keyring)
 
     def open(self, envelope: Envelope, *, key: bytes | None = None, live: bool = True) -> Part:
         """Verify the envelope, then return its part. `key` is that one part's, from a permit or the authority."""
@@ -112,11 +128,12 @@ class Sealer:
     def part_key(self, envelope: Envelope) -> bytes:
         """Return the key of one part, which this Sealer has just sealed or can open."""
         self.verify(envelope, body=False, live=False)
-        locked = envelope.encapsulation
-        if locked is None:
+        encapsulation = envelope.encapsulation
+        if encapsulation is None:
             raise fabeo.unopenable()
-        made = self._made.get(locked.id) if envelope.statement.signer == self.keyring.name else None
-        return derive_part_key(made or self._secret(locked), envelope.signed.header_digest)
+        with self._lock:
+            made = self._made.get(encapsulation.id) if envelope.statement.signer == self.keyring.name else None
+        return derive_part_key(made or self._secret(encapsulation), envelope.signed.header_digest)
 
     def hand_over(self, envelope: Envelope, holder: str, to: tuple[str, ...]) -> Envelope:
         """Return the same part with this principal's signed word that `holder` passes it on to `to`."""
@@ -132,34 +149,38 @@ class Sealer:
         handover = handover._replace(signature=signing.sign(HANDOVER, link))
         return replace(envelope, handovers=(*envelope.handovers, handover))
 
-    def _begin(
+    def _prepare(
         self, statement: Statement, formula: Formula | None, recipient: str | None, attachment_ids: tuple[bytes, ...]
-    ) -> _Begun:
+    ) -> _Prepared:
         keyring = self.keyring
         if statement.signer != keyring.name or statement.facts.claims:
             raise ValueError("a statement names its real signer, and its facts hold no claims")
-        locked = secret = None
+        encapsulation = secret = None
         if formula is not None or recipient is not None:
-            locked, secret = self._encapsulation(formula, recipient)
+            encapsulation, secret = self._encapsulation(formula, recipient)
         salt = os.urandom(SALT_SIZE)
-        header = encode_header(statement, salt, locked and locked.id, keyring.signing.key_id, attachment_ids)
+        header = encode_header(
+            statement, salt, encapsulation and encapsulation.id, keyring.signing.key_id, attachment_ids
+        )
         header_digest = digest_header(header)
         key = None if secret is None else derive_part_key(secret, header_digest)
-        return locked, key, header, header_digest, attachment_ids
+        return _Prepared(encapsulation, key, header, header_digest, attachment_ids)
 
     def _encapsulation(self, formula: Formula | None, recipient: str | None) -> tuple[Encapsulation, bytes]:
         wanted = (None if formula is None else formula.text, recipient)
-        found = self._current.get(wanted)
+        with self._lock:
+            found = self._current.get(wanted)
         if found is None:
             found = Encapsulation.make(self.keyring.roster, formula, recipient)
-            self._made.put(found[0].id, found[1])
-            self._current.put(wanted, found)
+            with self._lock:
+                self._made[found[0].id] = found[1]
+                self._current[wanted] = found
         return found
 
     def _sign(
-        self, statement: Statement, begun: _Begun, length: int, body_size: int, body_digest: bytes
+        self, statement: Statement, prepared: _Prepared, length: int, body_size: int, body_digest: bytes
     ) -> SignedStatement:
-        locked, _, header, header_digest, attachment_ids = begun
+        encapsulation, _, header, header_digest, attachment_ids = prepared
         size = _stated_size(length, statement)
         signed_id = statement_id(header_digest, size, body_size, body_digest)
         signing = self.keyring.signing
@@ -169,19 +190,23 @@ class Sealer:
             header,
             header_digest,
             signing.key_id,
-            locked and locked.id,
+            encapsulation and encapsulation.id,
             attachment_ids,
             body_size,
             body_digest,
             signing.sign(STATEMENT, signed_id),
         )
 
-    def _secret(self, locked: Encapsulation) -> bytes:
-        secret = self._opened.get(locked.id)
+    def _secret(self, encapsulation: Encapsulation) -> bytes:
+        with self._lock:
+            secret = self._opened.get(encapsulation.id)
         if secret is None:
             keyring = self.keyring
-            secret = locked.secret(keyring.roster, keyring.attribute_keys(locked.authority, locked.epoch), keyring)
-            self._opened.put(locked.id, secret)
+            secret = encapsulation.secret(
+                keyring.roster, keyring.attribute_keys(encapsulation.authority, encapsulation.epoch), keyring
+            )
+            with self._lock:
+                self._opened[encapsulation.id] = secret
         return secret
 
     def _read(self, envelope: Envelope, body: Iterable[Chunk], key: bytes | None) -> tuple[Part, Iterator[Chunk]]:

@@ -33,7 +33,7 @@ class SigningKey:
 
 def verify(public: bytes, domain: bytes, payload: bytes, signature: bytes) -> None:
     """Return only if the holder of `public` signed `payload` under `domain`; otherwise raise Denied."""
-    # libsodium reads the signature and the message as one string, so a wrong length would move the line between them.
+    # libsodium reads the signature and the message as one string, so a wrong length would shift bytes between them.
     if len(signature) != SIGNATURE_SIZE or len(public) != PUBLIC_SIZE:
         raise Denied("signature.invalid")
     try:

@@ -14,8 +14,8 @@ from partseal.crypto.roster import Roster
 from partseal.crypto.statement import PERMIT, STATEMENT, Permit, Receipt, SignedStatement
 from partseal.model.errors import Denied
 
-# Only the arithmetic is remembered, and only when it held. The roster is asked for the key every time, so a revocation
-# counts at once.
+# Only successful signature checks are cached. The roster is asked for the key every time, so a revocation takes
+# effect at once.
 _verify_once = lru_cache(maxsize=4096)(signing.verify)
 
 

@@ -57,7 +57,7 @@ class Scan:
         self._source = source
         self._origin = source.file.tell() if source.copy is None and source.file.seekable() else 0
         self._body_start = 0
-        self._so_far: list[bytes] = []  # the digest of the part's body up to the end of each piece
+        self._running_digests: list[bytes] = []  # the digest of the part's body up to the end of each piece
         self._bodies: list[tuple[int, bytes]] = []
         self.head: Envelope = envelope.read(source.read, self._take)
         for each, (size, digest) in zip((self.head, *self.head.attachments), self._bodies, strict=True):
@@ -70,7 +70,7 @@ class Scan:
         source.step, source.total, source.done = step, source.done, self._body_start
         source.file.seek(self._origin + self._body_start)
         hasher = sha256()
-        for expected, piece in zip(self._so_far, envelope.pieces(source.read), strict=False):
+        for expected, piece in zip(self._running_digests, envelope.pieces(source.read), strict=False):
             hasher.update(piece)
             if hasher.digest() != expected:
                 raise tampered("the file changed while it was being opened")
@@ -85,7 +85,7 @@ class Scan:
             hasher.update(piece)
             size += len(piece)
             if first:
-                self._so_far.append(hasher.digest())
+                self._running_digests.append(hasher.digest())
         self._bodies.append((size, hasher.digest()))
         return b""
 
@@ -105,11 +105,11 @@ def reading(place: Place, step: str, progress: Progress | None = None, *, twice:
 def writing(place: Place, source: Source, *, private: bool) -> Iterator[Callable[[bytes | memoryview], None]]:
     """A path gets the whole output at once, and is left as it was on any failure. Streams are just written to."""
     if not isinstance(place, str | os.PathLike):
-        _check_apart(source, lambda: os.fstat(place.fileno()))
+        _check_not_same_file(source, lambda: os.fstat(place.fileno()))
         yield _writer(place)
         place.flush()
         return
-    _check_apart(source, lambda: os.stat(place))
+    _check_not_same_file(source, lambda: os.stat(place))
     if os.path.exists(place) and not os.path.isfile(place):
         with open(place, "wb") as device:
             yield _writer(device)
@@ -134,7 +134,7 @@ def _writer(file: BinaryIO) -> Callable[[bytes | memoryview], None]:
     return write
 
 
-def _check_apart(source: Source, status: Callable[[], os.stat_result]) -> None:
+def _check_not_same_file(source: Source, status: Callable[[], os.stat_result]) -> None:
     with suppress(OSError, AttributeError):
         out = status()
         if stat.S_ISREG(out.st_mode) and os.path.samestat(out, os.fstat(source.file.fileno())):

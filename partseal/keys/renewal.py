@@ -26,7 +26,7 @@ from partseal.model.errors import InputError, PartsealError, Unavailable
 
 POLL_INTERVAL = 5.0
 _CATCH_UP_INTERVAL = 0.5
-_CATCH_UP_PATIENCE = 5.0
+_CATCH_UP_TIMEOUT = 5.0
 _RETRY_INTERVAL = 30.0  # after a refused renewal, since each refusal is an entry in the authority's log
 
 _log = structlog.get_logger()
@@ -39,7 +39,7 @@ class LiveKeys:
         self._folder = folder
         self._client = AuthorityClient(folder, authority_url) if authority_url else None
         self._poll_interval = poll_interval
-        # Stamps come before reading, so that a change in between is seen at the next refresh.
+        # The files' times are taken before they are read, so that a change in between is seen at the next refresh.
         self._roster_stamps, self._key_stamps = self._stamps()
         self.keyring = folder.keyring()
         self._reported = self.keyring
@@ -47,7 +47,7 @@ class LiveKeys:
         self._reloading = asyncio.Lock()
         self._polled = self._refused = self._checked = -float("inf")
         self._vouched: object = None
-        self._trouble: dict[str, str] = {}
+        self._last_errors: dict[str, str] = {}
 
     async def refresh(self) -> bool:
         """Return True if the keyring has changed since the last refresh. Only the first waits for the authority."""
@@ -64,8 +64,8 @@ class LiveKeys:
         before, asked = self.keyring, time.monotonic()
         await self._reload()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_CATCH_UP_PATIENCE):
-                # Only a poll that began after the question can answer it. All who ask meanwhile share that one.
+            async with asyncio.timeout(_CATCH_UP_TIMEOUT):
+                # A poll that began before this call may have missed the change. Concurrent callers share the next.
                 while self._client and self._polled < asked:
                     self._start_poll(_CATCH_UP_INTERVAL)
                     await asyncio.sleep(_CATCH_UP_INTERVAL / 10)
@@ -107,32 +107,32 @@ class LiveKeys:
         roster = self.keyring.roster
         for path in self._folder.roster_files:
             if path.exists():
-                with self._watching(str(path)):
+                with self._logging_failure(str(path)):
                     roster = read_file(path, roster.updated)
         keyring = self.keyring if roster is self.keyring.roster else self.keyring.with_roster(roster)
         if keys_changed:
-            with self._watching("keys"):
+            with self._logging_failure("keys"):
                 keyring = self._folder.keyring_under(roster)
         self.keyring = keyring
-        with self._watching("remembering"):
+        with self._logging_failure("remembering"):
             self._folder.remember(roster)
 
     def _start_poll(self, interval: float) -> None:
         idle = self._polling is None or self._polling.done()
         if self._client and idle and time.monotonic() - self._polled >= interval:
             self._polled = time.monotonic()
-            self._polling = asyncio.create_task(self._follow(self._client))
+            self._polling = asyncio.create_task(self._poll(self._client))
 
-    async def _follow(self, client: AuthorityClient) -> None:
-        with self._watching("authority"):
+    async def _poll(self, client: AuthorityClient) -> None:
+        with self._logging_failure("authority"):
             held = self.keyring.roster
             if (roster := held.updated(await asyncio.to_thread(client.roster, held))) is not held:
-                # In memory first: a revocation must hold even where the folder cannot be written.
+                # Update the keyring before the files: a revocation must hold even if the folder cannot be written.
                 async with self._reloading:
                     self.keyring = self.keyring.with_roster(self.keyring.roster.updated(roster.to_bytes()))
                 await asyncio.to_thread(self._folder.remember, roster)
             if time.monotonic() - self._refused >= _RETRY_INTERVAL:
-                with self._watching("renewal"):
+                with self._logging_failure("renewal"):
                     await asyncio.to_thread(self._renew_if_due, client, roster)
 
     def _renew_if_due(self, client: AuthorityClient, roster: Roster) -> None:
@@ -151,16 +151,16 @@ class LiveKeys:
         self._vouched = vouched
 
     @contextmanager
-    def _watching(self, what: str) -> Iterator[None]:
+    def _logging_failure(self, what: str) -> Iterator[None]:
         """Log a failure once, not every second, and go on."""
         try:
             yield
         except (PartsealError, OSError) as error:
-            if self._trouble.get(what) != str(error):
+            if self._last_errors.get(what) != str(error):
                 _log.warning("keys not updated", source=what, cause=str(error))
-            self._trouble[what] = str(error)
+            self._last_errors[what] = str(error)
         else:
-            if self._trouble.pop(what, None):
+            if self._last_errors.pop(what, None):
                 _log.info("keys updated again", source=what)
 
 
@@ -173,7 +173,7 @@ def renew(folder: Folder, ask: Callable[[bytes], bytes], *, keys: bool = False, 
     with locked(folder.path / ".renewal.lock"):
         folder.finish_renewal()
         roster, secrets = folder.roster(), folder.secrets()
-        wants_certificate = certificate_due(folder, roster) or (rotate and _is_ours(folder, roster))
+        wants_certificate = certificate_due(folder, roster) or (rotate and _issued_by_authority(folder, roster))
         if not (keys or rotate or wants_certificate) and folder.has_current_grant(roster):
             return False
         if rotate:
@@ -201,7 +201,7 @@ def renew(folder: Folder, ask: Callable[[bytes], bytes], *, keys: bool = False, 
 
 def certificate_due(folder: Folder, roster: Roster) -> str | None:
     """Return why a folder needs a new certificate, if it does. One from another CA is its operator's to renew."""
-    if not _is_ours(folder, roster):
+    if not _issued_by_authority(folder, roster):
         return None
     with suppress(InputError):
         certificate = folder.certificate()
@@ -215,7 +215,7 @@ def certificate_due(folder: Folder, roster: Roster) -> str | None:
     return "it is missing or damaged"
 
 
-def _is_ours(folder: Folder, roster: Roster) -> bool:
+def _issued_by_authority(folder: Folder, roster: Roster) -> bool:
     with suppress(InputError):
         series = folder.certificate().serial_number >> certificates.SERIAL_RANDOM_BITS
         return any(series == roster.series(folder.name, number) for _, number in roster.members[folder.name].signing)

@@ -119,7 +119,7 @@ async def _discard(spare: asyncio.Task[Process]) -> None:
 
 
 async def _end(process: Process) -> None:
-    # The whole group, so that nothing that the job started lives on with the input.
+    # Kill the whole process group, so that no child of the job survives with a copy of the input.
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     # The pipes must be emptied before the process counts as ended.

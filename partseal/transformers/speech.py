@@ -24,7 +24,7 @@ def prepare(model: str | None) -> None:
     name = model or DEFAULT_MODEL
     logging.set_verbosity_error()
     logging.disable_progress_bar()
-    # Every job has a new process, and only the first should have to ask the hub.
+    # Try the local cache first: every job has a new process, and only the first should download the model.
     for cached in (True, False):
         try:
             _loaded = (

@@ -47,7 +47,7 @@ def main() -> None:
     plan = _read(requests)
     try:
         functions = _prepare([Operation(*each) for each in plan["operations"]], plan["model"])
-    except Exception as error:  # It has seen no input yet, so the text is safe.
+    except Exception as error:  # No input has been read yet, so the error's text cannot quote it.
         cause = str(error) if isinstance(error, PartsealError) else f"{type(error).__name__}: {error}"
         _end(answers, {"rule": "transform.failed", "reason": cause})
     # From here on, what a library prints may quote the input.
@@ -55,12 +55,12 @@ def main() -> None:
     answers.write(frame({}))
     answers.flush()
     job = _read(requests)
-    _confine(job["seconds"], plan["memory"])
+    _set_limits(job["seconds"], plan["memory"])
     _end(answers, _run(functions[job["operation"]], job["data"], job["parameters"]))
 
 
 def _prepare(operations: list[Operation], model: str | None) -> dict[str, Function]:
-    # Last, so that a file in this folder cannot stand in for a library.
+    # The current folder is searched last, so that a file in it cannot shadow a library.
     sys.path.append(os.getcwd())
     functions = {operation.name: Function(operation) for operation in operations}
     if speech := sys.modules.get("partseal.transformers.speech"):
@@ -68,7 +68,7 @@ def _prepare(operations: list[Operation], model: str | None) -> dict[str, Functi
     return functions
 
 
-def _confine(seconds: float, memory: int) -> None:
+def _set_limits(seconds: float, memory: int) -> None:
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
     # The agent ends a job that is late. This ends one whose agent has died.
     signal.alarm(math.ceil(seconds) + 1)
@@ -86,7 +86,7 @@ def _run(function: Function, data: bytes, parameters: dict[str, Any]) -> dict[st
         return {"rule": error.rule, "reason": error.reason}
     except MemoryError:
         return {"rule": "transform.too-large", "reason": "the job needs more memory than it may have"}
-    except Exception as error:  # Its text may quote the input.
+    except Exception as error:  # The error's text may quote the input, so only its type is given.
         return {"rule": "transform.failed", "reason": f"the operation raised {type(error).__name__}"}
     outputs = list(result) if isinstance(result, list | tuple) else [result]
     if not outputs or not all(isinstance(output, bytes | str) for output in outputs):
@@ -104,7 +104,7 @@ def _read(stream: BinaryIO) -> Any:
 def _end(stream: BinaryIO, answer: dict[str, Any]) -> None:
     stream.write(frame(answer))
     stream.flush()
-    # At once: no exit handler gets to run.
+    # `_exit` skips exit handlers, which could otherwise run with the input still in memory.
     os._exit(0)
 
 

@@ -176,7 +176,7 @@ def test_notes_are_bounded_in_an_outage_and_the_lost_ones_counted(source, impati
 async def test_a_commit_that_hangs_is_refused_in_time(source, monkeypatch):
     released = threading.Event()
     with source.log() as audit, monkeypatch.context() as patch:
-        patch.setattr(log, "PATIENCE", 0.05)
+        patch.setattr(log, "TIMEOUT", 0.05)
         patch.setattr(audit._writer._store, "append", lambda rows: released.wait() and 0)
         with pytest.raises(Unavailable):
             await audit.record(decision())

@@ -128,7 +128,7 @@ async def test_only_a_node_that_follows_an_authority_goes_stale(home):
 
 async def test_a_node_far_from_home_follows_the_service_through_its_whole_life(partseal, home, office, monkeypatch):
     monkeypatch.setattr(renewal, "_RETRY_INTERVAL", 0.5)
-    monkeypatch.setattr(renewal, "_CATCH_UP_PATIENCE", 60)
+    monkeypatch.setattr(renewal, "_CATCH_UP_TIMEOUT", 60)
     folder, port = moved_out(home, "auditor"), free_port()
     keys = LiveKeys(folder, f"https://127.0.0.1:{port}", poll_interval=0.1)
     first = sealed(keyring(home, "intake"))

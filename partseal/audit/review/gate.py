@@ -5,11 +5,12 @@ A script may send the credential as a bearer token, in the place of signing in.
 
 import hmac
 import secrets
-import time
 from hashlib import sha256
 from ipaddress import ip_address
+from threading import Lock
 from urllib.parse import urlsplit
 
+from cachetools import TLRUCache
 from fastapi import Request
 
 SESSION_LIFE = 8 * 3600
@@ -29,7 +30,8 @@ _MAX_SESSIONS = 64
 class Gate:
     def __init__(self, credential: str) -> None:
         self._credential = _digest(credential)
-        self._sessions: dict[bytes, float] = {}
+        self._sessions = TLRUCache[bytes, None](_MAX_SESSIONS, lambda _key, _value, now: now + SESSION_LIFE)
+        self._lock = Lock()
         # Browsers share cookies between ports, so two pages on one machine need two names.
         self.cookie = f"partseal-review-{secrets.token_hex(4)}"
 
@@ -38,19 +40,20 @@ class Gate:
 
     def new_session(self) -> str:
         session = secrets.token_urlsafe(32)
-        self._sessions[_digest(session)] = time.monotonic() + SESSION_LIFE
-        if len(self._sessions) > _MAX_SESSIONS:
-            del self._sessions[next(iter(self._sessions))]
+        with self._lock:
+            self._sessions[_digest(session)] = None
         return session
 
     def end_session(self, request: Request) -> None:
-        self._sessions.pop(self._session_of(request), None)
+        with self._lock:
+            self._sessions.pop(self._session_of(request), None)
 
     def admits(self, request: Request) -> bool:
         scheme, _, credential = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return self.accepts(credential)
-        return time.monotonic() < self._sessions.get(self._session_of(request), -1)
+        with self._lock:
+            return self._session_of(request) in self._sessions
 
     def _session_of(self, request: Request) -> bytes:
         return _digest(request.cookies.get(self.cookie, ""))

@@ -46,10 +46,10 @@ class Watch:
         while not self._stopped.wait(rest):
             began = time.time()
             try:
-                self.sources = self._find()  # principals are added, and keys rotate
+                self.sources = self._find()  # take up new principals and rotated keys
                 reports = [verify_log(source, self._witnesses) for source in self.sources]
             except Exception as error:
-                # An old verdict that says all is well must not stay up.
+                # If verification cannot run, the page must stop showing the last good result.
                 cause = str(error) if isinstance(error, PartsealError) else type(error).__name__
                 reports = [Report("all logs", "", problems=[Problem("unreadable", f"the check failed: {cause}")])]
             self._verdict = Verdict([report for report in reports if report.exists or report.problems], began)

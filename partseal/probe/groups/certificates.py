@@ -23,7 +23,7 @@ _DATE_ERRORS = (9, 10)
 _NAME_ERRORS = (62, 64)
 
 
-async def _objection(trial: Trial, context: ssl.SSLContext) -> ssl.SSLCertVerificationError | None:
+async def _verification_error(trial: Trial, context: ssl.SSLContext) -> ssl.SSLCertVerificationError | None:
     try:
         async with trial.endpoint.connect(context):
             return None
@@ -38,7 +38,7 @@ async def _server_name(trial: Trial) -> str:
     context = lenient_context(trial, (await server_certificate(trial)).public_bytes(Encoding.PEM).decode())
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN | _NO_CHECK_TIME
     context.check_hostname = True
-    if error := await _objection(trial, context):
+    if error := await _verification_error(trial, context):
         if error.verify_code in _NAME_ERRORS:
             raise Failed(f"the certificate's alternative names do not include {trial.endpoint.host}")
         raise Inconclusive(f"the name could not be checked: {error.verify_message}")
@@ -50,7 +50,7 @@ async def _server_chain(trial: Trial) -> str:
     context = lenient_context(trial)
     context.verify_flags |= _NO_CHECK_TIME
     trusted = "the given CA" if trial.credentials.roots else "one of the system's CAs"
-    if error := await _objection(trial, context):
+    if error := await _verification_error(trial, context):
         raise Failed(f"the chain does not lead to {trusted}: {error.verify_message}")
     return f"the chain leads to {trusted}"
 
@@ -60,7 +60,7 @@ async def _server_dates(trial: Trial) -> str:
     dates = f"from {leaf.not_valid_before_utc:%Y-%m-%d %H:%M} to {leaf.not_valid_after_utc:%Y-%m-%d %H:%M} UTC"
     if not leaf.not_valid_before_utc <= datetime.now(UTC) <= leaf.not_valid_after_utc:
         raise Failed(f"the certificate is valid only {dates}")
-    if (error := await _objection(trial, lenient_context(trial))) and error.verify_code in _DATE_ERRORS:
+    if (error := await _verification_error(trial, lenient_context(trial))) and error.verify_code in _DATE_ERRORS:
         raise Failed(f"in the chain, a {error.verify_message}")
     return f"the certificate is valid {dates}"
 

@@ -12,7 +12,7 @@ from partseal.probe.outcomes import Failed, Inconclusive
 from partseal.probe.results import Dimension, Probe
 from partseal.probe.trial import Trial, require
 
-# The reply's time is not what is being tested.
+# These probes do not test the reply's expiry, so any difference between the clocks is allowed.
 _SKEW = 3600
 
 

@@ -116,7 +116,7 @@ async def _card(trial: Trial) -> str:
 
 async def _status_paths(trial: Trial) -> str:
     await trial.control()
-    # As the least trusted caller that gets an answer at all.
+    # Ask as the least trusted caller that gets an answer, since a leak to that caller matters most.
     identity = ANONYMOUS
     if not (await trial.endpoint.ask(Request("GET", trial.endpoint.path), identity)).status:
         identity = trial.first

@@ -53,7 +53,7 @@ async def _disguised_type(trial: Trial) -> str:
             if trial.engine and not await _rules_against(trial, trial.engine, flow):
                 continue
         except Skipped:
-            pass  # The policy cannot say without the principals' names, so a refusal is expected.
+            pass  # Without the principals' names the policy cannot be evaluated, so a refusal is expected.
         return _judge_flow(trial, flow, await trial.call(dialect.send(marked(), part)))
     raise Skipped("the policy allows the disguised types between these principals")
 
