@@ -1,6 +1,7 @@
 """The operations `resize` and `transcode`."""
 
 import re
+from io import BytesIO
 from typing import Annotated
 
 from PIL import Image
@@ -8,6 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from partseal.content import images
 from partseal.content.sniffing import canonical, media_matches
+from partseal.model.errors import Malformed
 from partseal.transformers.operations import bad_parameters
 
 _THUMBNAIL = 256
@@ -51,11 +53,12 @@ def resize(
     scale: Annotated[float, Field(gt=0, le=16)] | None = None,
     format: Format | None = None,
     quality: Quality | None = None,
+    first_frame: bool = False,
 ) -> bytes:
     """Scale the whole picture. It is never cropped, so that protected regions can be put back."""
     if sum(map(bool, (width or height, size, max_width or max_height, scale))) > 1:
         raise bad_parameters("give only one of: width and height; size; max_width and max_height; scale")
-    picture = images.load(data)
+    picture = _load(data, first_frame)
     across, down = picture.pixels.size
     if width or height:
         scale = width / across if width else (height or down) / down
@@ -67,10 +70,24 @@ def resize(
     return images.save(picture.pixels.resize(target, Image.Resampling.LANCZOS), format or picture.format, quality)
 
 
-def transcode(data: bytes, *, format: Format | None = None, quality: Quality | None = None) -> bytes:
+def transcode(
+    data: bytes, *, format: Format | None = None, quality: Quality | None = None, first_frame: bool = False
+) -> bytes:
     """With no format named, a JPEG becomes a PNG, and anything else a JPEG."""
-    picture = images.load(data)
+    picture = _load(data, first_frame)
     return images.save(picture.pixels, format or ("PNG" if picture.format == "JPEG" else "JPEG"), quality)
+
+
+def _load(data: bytes, first_frame: bool) -> images.Picture:
+    picture = images.load(data)
+    # A JPEG's further frames are previews, depth maps and the like, and not more content.
+    if not first_frame and picture.format != "JPEG":
+        with Image.open(BytesIO(data), formats=[picture.format]) as image:
+            if getattr(image, "is_animated", False):
+                raise Malformed(
+                    "transform.input", "only the first page or frame would be kept; set first_frame for that"
+                )
+    return picture
 
 
 def _fitting(pixels: Image.Image, size: tuple[int, int]) -> float:

@@ -104,3 +104,15 @@ def test_sound_past_the_limit_of_length_is_refused():
         file.writeframes(bytes(16000 * 602))
     with pytest.raises(TooLarge, match="10 minutes"):
         sound_samples(out.getvalue())
+
+
+@pytest.mark.parametrize("operation", ["resize", "transcode"])
+@pytest.mark.parametrize("kind", ["TIFF", "GIF", "PNG", "WEBP", "MPO"])
+def test_further_pages_are_dropped_only_when_the_job_asks_for_that(operation, kind):
+    file = BytesIO()
+    Image.new("RGB", (8, 8), "white").save(file, kind, save_all=True, append_images=[Image.new("RGB", (8, 8))])
+    if kind != "MPO":
+        with pytest.raises(Malformed, match=r"transform\.input.*first_frame"):
+            run(operation, file.getvalue())
+    parameters = {} if kind == "MPO" else {"first_frame": True}
+    assert decoded(run(operation, file.getvalue(), **parameters)).convert("L").getpixel((0, 0)) > 250
