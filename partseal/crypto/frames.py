@@ -43,7 +43,7 @@ class EncapsulationCache:
     """Encapsulations that peers have sent. Each is kept under its own hash, so no peer can plant one for another."""
 
     def __init__(self) -> None:
-        self._kept = TTLCache[bytes, Encapsulation](maxsize=1024, ttl=600)
+        self._kept: TTLCache[bytes, Encapsulation] = TTLCache(maxsize=1024, ttl=600)
         self._lock = Lock()
 
     def get(self, wanted: bytes) -> Encapsulation | None:

@@ -51,10 +51,12 @@ class Sealer:
     def __init__(self, keyring: Keyring) -> None:
         self.keyring: Final = keyring
         self._lock = Lock()
-        self._current = TTLCache[tuple[str | None, str | None], tuple[Encapsulation, bytes]](_CACHED, REUSE_SECONDS)
+        self._current: TTLCache[tuple[str | None, str | None], tuple[Encapsulation, bytes]] = TTLCache(
+            _CACHED, REUSE_SECONDS
+        )
         # Secrets are kept in two caches, so that having sealed something never counts as being able to open it.
-        self._made = TTLCache[bytes, bytes](_CACHED, _SECRET_SECONDS)
-        self._opened = TTLCache[bytes, bytes](_CACHED, _SECRET_SECONDS)
+        self._made: TTLCache[bytes, bytes] = TTLCache(_CACHED, _SECRET_SECONDS)
+        self._opened: TTLCache[bytes, bytes] = TTLCache(_CACHED, _SECRET_SECONDS)
 
     def seal(
         self,

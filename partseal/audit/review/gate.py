@@ -30,7 +30,7 @@ _MAX_SESSIONS = 64
 class Gate:
     def __init__(self, credential: str) -> None:
         self._credential = _digest(credential)
-        self._sessions = TLRUCache[bytes, None](_MAX_SESSIONS, lambda _key, _value, now: now + SESSION_LIFE)
+        self._sessions: TLRUCache[bytes, None] = TLRUCache(_MAX_SESSIONS, lambda _key, _value, now: now + SESSION_LIFE)
         self._lock = Lock()
         # Browsers share cookies between ports, so two pages on one machine need two names.
         self.cookie = f"partseal-review-{secrets.token_hex(4)}"
