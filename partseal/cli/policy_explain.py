@@ -10,6 +10,7 @@ import typer
 
 from partseal.cli.options import JsonOption
 from partseal.cli.policy_output import OpaOption, PolicyArgument, counted, report, running, say
+from partseal.content.claims import with_stated
 from partseal.model.errors import InputError, Malformed, TooLarge
 from partseal.model.formula import fold
 from partseal.model.label import PartPath, Transform
@@ -52,7 +53,7 @@ def explain(
             _word(purpose or metadata.get("purpose_of_use")),
             transform=Transform(operation) if operation else None,
         )
-        found = asyncio.run(_explain(policy, parts, path, opa))
+        found = asyncio.run(_explain(policy, parts, metadata, path, opa))
     except (Malformed, TooLarge) as error:
         raise InputError(f"{content}: a node would refuse this before deciding: {error}") from None
     denied = sum(each.decision.outcome == "denied" for each in found)
@@ -66,12 +67,14 @@ def explain(
     raise typer.Exit(1 if denied else 0)
 
 
-async def _explain(policy: Policy, parts: list[Part], path: PartPath, opa: str | None) -> list[Explanation]:
+async def _explain(
+    policy: Policy, parts: list[Part], metadata: Mapping[str, Any], path: PartPath, opa: str | None
+) -> list[Explanation]:
     async with running(policy, opa) as engine:
         return [
             await explanation.explain(
                 engine,
-                policy.content.facts(part),
+                with_stated(policy.content.facts(part), metadata),
                 path._replace(urgency=_word((part.metadata or {}).get("urgency"))),
                 len(part.as_bytes()),
                 part,

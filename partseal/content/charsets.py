@@ -1,126 +1,108 @@
-"""The ways in which bytes may be read as text, so that no choice of encoding gets text past a filter."""
+"""Bytes as text: by their byte-order mark, else their stated charset, else UTF-8. No charset is guessed.
 
+Only that one reading is ever edited. A recipient may read the bytes in another way, so `Reading.others` names the
+encodings in which a match must still stop them.
+"""
+
+import codecs
 import re
-from collections.abc import Callable
 from encodings import aliases
 from typing import NamedTuple
 
 _WINDOW = 512
 _CONTROLS = bytes({*range(32), 127} - {*b"\t\n\v\f\r\x1b"})
 _HIGH = bytes(range(128, 256))
-_MARKS = (
-    (b"\xff\xfe\0\0", "utf-32-le"),
-    (b"\0\0\xfe\xff", "utf-32-be"),
-    (b"\xff\xfe", "utf-16-le"),
-    (b"\xfe\xff", "utf-16-be"),
-)
-_WIDE = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+_MARKS = {"\ufeff".encode(name): name for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")}
 _ASCII_RUN = re.compile(rb"[ -~]{11}")
 _CHARSET = re.compile(r';\s*charset\s*=\s*"?([\w.:-]{1,24})"?', re.IGNORECASE | re.ASCII)
 # Python's own table, less the entries that are no character sets or exist only on Windows.
 _CODECS = {name for name in aliases.aliases.values() if not name.endswith("_codec")} - {"rot_13", "mbcs"} | {"koi8_u"}
 
 
-class Readings(NamedTuple):
-    encodings: tuple[str, ...]  # all that are worth searching; () for bytes that hold no text
-    plain: bool  # the bytes are text throughout, and not just in places
+class Reading(NamedTuple):
+    text: str | None = None  # None if the bytes are not text in `encoding`
+    encoding: str = "utf-8"
+    plain: bool = False  # they are text throughout, though perhaps in a charset that nobody named
+    others: tuple[str, ...] = ()
+
+    def encode(self, text: str) -> bytes:
+        return text.encode(self.encoding, "surrogateescape")
 
 
-def readings(data: bytes, media_type: str | None = None, *, stated_text: bool = False) -> Readings:
-    """Judge by the start, the middle and the end. Bytes that are said to be text are always searched."""
-    last = len(data) - _WINDOW
-    # Whole code units, so that the sample of a UTF-16 or UTF-32 text is one too.
-    starts = (0, last // 8 * 4, last // 4 * 4)
-    windows = [data] if len(data) <= 3 * _WINDOW else [data[at : at + _WINDOW] for at in starts]
-    sample = b"".join(windows)
-    wide = _wide_encoding(sample)
-    stated = _stated_encodings(media_type)
-    plain = bool(data) and (wide is not None or _is_narrow_text(sample))
-    in_places = len(windows) == 1 or any(map(_has_few_controls, windows)) or _ASCII_RUN.fullmatch(data[-11:])
-    if not (plain or in_places or stated_text or stated):
-        return Readings((), False)
-    if wide:
+def read(data: bytes, media_type: str | None = None) -> Reading:
+    stated = _stated_encoding(media_type) or "utf-8"
+    marked = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
+    encoding = marked or {"utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(stated, stated)
+    others = dict.fromkeys((stated, "utf-8", "cp1252"))
+    if (text := _decode(data, encoding)) is None:
+        windows = _windows(data)
+        plain = _looks_like_text(b"".join(windows))
+        if plain or marked:
+            others |= dict.fromkeys(("utf-16-le", "utf-16-be"))
+        in_places = len(windows) == 1 or any(map(_has_few_controls, windows)) or _ASCII_RUN.fullmatch(data[-11:])
+        return Reading(None, encoding, plain, (*others,) if plain or in_places or marked or stated != "utf-8" else ())
+    if encoding in _MARKS.values():
         # A byte-order mark proves nothing about what follows it.
-        guessed = (wide, "utf-8") if _ASCII_RUN.search(data) else (wide,)
-        stated = tuple(encoding for encoding in stated if encoding not in _WIDE)
-    else:
-        guessed = ("utf-8",) if _is_utf8(data) else ("utf-8", "cp1252")
-    return Readings(tuple(dict.fromkeys((*stated, *guessed))), plain)
-
-
-def rewrite(data: bytes, encoding: str, change: Callable[[str], str]) -> bytes:
-    """Apply `change` to the text that `data` holds. What it leaves alone stays, undecodable bytes included."""
-    whole = len(data) - len(data) % (4 if "32" in encoding else 2) if encoding in _WIDE else len(data)
-    errors = "surrogatepass" if encoding in _WIDE else "surrogateescape"
-    try:
-        text = data[:whole].decode(encoding, errors)
-    except UnicodeError:
-        text = data[:whole].decode(encoding, "replace")
-    changed = change(text)
-    if changed is text:
-        return data
-    try:
-        return changed.encode(encoding, errors) + data[whole:]
-    except UnicodeError:
-        return changed.encode(encoding, "replace")
+        others = others if _ASCII_RUN.search(data) else {}
+        others |= {} if marked else dict.fromkeys(_MARKS.values())
+    elif encoding == "utf-8" and not any("\udc80" <= end <= "\udcff" for end in text[:1] + text[-1:]):
+        others = {}
+    return Reading(text, encoding, bool(text), tuple(each for each in others if each != encoding))
 
 
 def without_charset(media_type: str) -> tuple[str, str]:
     """Split a media type into the type with its charset, and its other parameters."""
     name, _, rest = media_type.partition(";")
     charset = _CHARSET.search(media_type)
-    if charset and _stated_encodings(media_type):
+    if charset and _stated_encoding(media_type):
         return name + charset[0], _CHARSET.sub("", ";" + rest, count=1)
     return name, rest
 
 
-def _stated_encodings(media_type: str | None) -> tuple[str, ...]:
+def _stated_encoding(media_type: str | None) -> str | None:
     if not media_type or not (charset := _CHARSET.search(media_type)):
-        return ()
+        return None
     name = charset[1].lower().replace("-", "_")
     name = aliases.aliases.get(name, name)
-    if name not in _CODECS:
-        return ()
-    name = name.replace("_", "-")
-    return (f"{name}-le", f"{name}-be") if name in ("utf-16", "utf-32") else (name,)
+    return name.replace("_", "-") if name in _CODECS else None
 
 
-def _wide_encoding(sample: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if sample.startswith(mark) and _reads_well(sample, encoding):
-            return encoding
-    if b"\0" not in sample:
+def _decode(data: bytes, encoding: str) -> str | None:
+    try:
+        if encoding == "utf-8":
+            # A stream's chunk may begin and end in the middle of a character.
+            start = len(data[:3]) - len(data[:3].lstrip(_HIGH[:64]))
+            middle, used = codecs.utf_8_decode(memoryview(data)[start:], "strict", False)
+            text = middle if used == len(data) else data.decode(encoding, "surrogateescape")
+        else:
+            text = data.decode(encoding)
+    except UnicodeError:
         return None
-    # Without a mark, only spaces give it away: in the wrong byte order, or in samples of sound, there are next to none.
-    for encoding in reversed(_WIDE):
-        text = sample.decode(encoding, "ignore")
-        mostly_ascii = len(text.encode("ascii", "ignore")) * 2 > len(text) and len(set(text)) > 4
-        if (mostly_ascii or text.count(" ") * 16 > len(text)) and _reads_well(sample, encoding):
-            return encoding
-    return None
+    # UTF-16 without a mark can be valid UTF-8, with a control character beside each letter.
+    sample = text[:4096].encode("ascii", "replace")
+    return None if "\0" in text or _count(sample, _CONTROLS) * 16 > len(sample) else text
 
 
-def _reads_well(sample: bytes, encoding: str) -> bool:
-    text = "".join(sample.decode(encoding, "replace").split())
-    odd = sum(character == "\ufffd" or character < " " or "\ue000" <= character < "\uf900" for character in text)
-    return odd * 32 <= len(text) + 32 and odd < len(text)
+def _windows(data: bytes) -> list[bytes]:
+    last = len(data) - _WINDOW
+    return [data] if len(data) <= 3 * _WINDOW else [data[at : at + _WINDOW] for at in (0, last // 2, last)]
 
 
-def _is_narrow_text(sample: bytes) -> bool:
-    if (len(sample) - len(sample.translate(None, _CONTROLS))) * 64 > len(sample):
+def _looks_like_text(sample: bytes) -> bool:
+    """Mostly letters, or as many two-byte spaces as prose has. This tells text from a file, and names no charset."""
+    letters = sample.replace(b"\0", b"")
+    if len(set(letters)) <= 4 or len(letters) * 5 < len(sample):
         return False
-    mostly_ascii = len(sample.translate(None, _HIGH)) * 4 >= len(sample) * 3
-    return mostly_ascii or sample.decode("utf-8", "replace").count("\ufffd") * 100 <= len(sample)
+    if max(sample.count(b" \0"), sample.count(b"\0 ")) * 32 > len(sample):
+        return True
+    return _count(letters, _CONTROLS) * 64 <= len(letters) and _count(letters, _HIGH) * 4 <= len(letters)
 
 
 def _has_few_controls(window: bytes) -> bool:
     """One in ten of compressed or encrypted bytes is a control character."""
     window = window.replace(b"\0", b"")
-    return len(set(window)) > 8 and (len(window) - len(window.translate(None, _CONTROLS))) * 32 < len(window)
+    return len(set(window)) > 8 and _count(window, _CONTROLS) * 32 < len(window)
 
 
-def _is_utf8(data: bytes) -> bool:
-    try:
-        return data.isascii() or data.decode() is not None
-    except UnicodeError:
-        return False
+def _count(data: bytes, wanted: bytes) -> int:
+    return len(data) - len(data.translate(None, wanted))

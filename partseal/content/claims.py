@@ -1,14 +1,23 @@
 """What a sender says of its own part, in the part's metadata. Errors name the key, and never repeat a value."""
 
+from collections.abc import Mapping
+
 from partseal.model.errors import InputError, Malformed
 from partseal.model.formula import Formula, fold, parse
-from partseal.model.label import Label
+from partseal.model.label import Facts, Label
 from partseal.model.part import Json
 from partseal.model.principal import LEVELS
 
 _KEYS = ("confidentiality", "compliance", "cache", "readers", "nodes")
 _MAX_VALUES = 16
 _MAX_CATEGORY = 128
+
+
+def with_stated(facts: Facts, metadata: Mapping[str, Json]) -> Facts:
+    """Add what a message's or an artifact's metadata states, which applies to each of its parts."""
+    categories = tuple(sorted({*facts.categories, *read_categories(metadata.get("content_category"))}))
+    claims = () if metadata.get("security") is None else (read_claim(metadata["security"]),)
+    return facts._replace(categories=categories, claims=(*facts.claims, *claims))
 
 
 def read_claim(security: Json) -> Label:

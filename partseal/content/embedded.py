@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes
 import pybase64
 
 from partseal.content import budget
-from partseal.content.charsets import Readings, readings
+from partseal.content.charsets import Reading, read
 from partseal.content.sniffing import OCTET_STREAM, canonical, examine, is_textual
 
 MIN_RUN = 12
@@ -30,7 +30,6 @@ _TEXT_START = re.compile(
     rb"|(?:[\xe0-\xf4][\x80-\xbf]{2,3}){3}|[ -~\xc0-\xff]{20}|\xff\xfe.{2,}\0|\xfe\xff.{2,}\0",
     re.DOTALL,
 )
-_NO_TEXT = Readings((), False)
 
 
 class Payload(NamedTuple):
@@ -38,7 +37,7 @@ class Payload(NamedTuple):
     end: int
     data: bytes
     types: tuple[str, ...]
-    readings: Readings
+    reading: Reading
 
 
 def payloads(text: str, *, escaped: bool = False) -> Iterator[Payload]:
@@ -61,7 +60,7 @@ def payloads(text: str, *, escaped: bool = False) -> Iterator[Payload]:
             if _TEXT_START.match(head) or examine(head).types:
                 data = _decode(text[start : run.end()])
                 types, sound = examine(data, canonical(stated))
-                yield Payload(start, run.end(), data, types, _NO_TEXT if sound else readings(data, stated))
+                yield Payload(start, run.end(), data, types, Reading() if sound else read(data, stated))
                 break
 
 
@@ -81,7 +80,7 @@ def data_url_types(text: str, *, unescaped: bool = False) -> Iterator[str]:
         else:
             data = unquote_to_bytes(payload.encode(errors="replace"))
             yield from examine(data, stated).types
-        is_text = readings(data).plain
+        is_text = read(data).plain
         if stated and not (stated == OCTET_STREAM and (is_text or examine(data).types)):
             yield stated
         if stated and is_text and not is_textual(stated):

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import ahocorasick
 import pybase64
 
-from partseal.content import budget, charsets, embedded
+from partseal.content import budget, embedded
 from partseal.content.detectors import BUILT_IN
 from partseal.content.patterns import Pattern
 from partseal.content.views import foldings, spellings
@@ -174,18 +174,14 @@ def _search_payloads(
     for payload in payloads:
         if types is not None:
             types.update(payload.types)
-        found: list[Hit] = []
-
-        def change(inner: str, found: list[Hit] = found) -> str:
-            hits = search(inner, matchers, types, depth + 1)
-            found += hits
-            return redact(inner, hits)[0]
-
-        data = payload.data
-        for encoding in payload.readings.encodings:
-            data = charsets.rewrite(data, encoding, change)
-        if found:
-            run = text[payload.start : payload.end]
+        reading, data, again = payload.reading, payload.data, None
+        found = search(reading.text or "", matchers, types, depth + 1)
+        if found and reading.text is not None:
+            data, run = reading.encode(redact(reading.text, found)[0]), text[payload.start : payload.end]
             again = pybase64.b64encode_as_string(data, b"-_" if "-" in run or "_" in run else None)
-            for blocks, name in {(hit.blocks, hit.detector) for hit in found}:
-                yield Hit(payload.start, payload.end, blocks, name, again if payload.readings.plain else None)
+        for encoding in reading.others:
+            if more := search(data.decode(encoding, "replace"), matchers, types, depth + 1):
+                # It cannot be edited in place, so the whole run goes.
+                found, again = found + more, None
+        for blocks, name in {(hit.blocks, hit.detector) for hit in found}:
+            yield Hit(payload.start, payload.end, blocks, name, again)

@@ -4,23 +4,27 @@ Labelling and filtering take the same walk over a part, so whatever one of them 
 file name, the media type's parameters and metadata. No rule is applied here; Rego decides what the facts mean.
 """
 
+import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import orjson
 
-from partseal.content import budget, charsets
+from partseal.content import budget, charsets, embedded
 from partseal.content.claims import read_categories, read_claim
 from partseal.content.detectors import BUILT_IN
 from partseal.content.matching import REDACTED, FilterRule, Matcher, Screen, redact, search
+from partseal.content.names import named_types
 from partseal.content.patterns import check_pattern
-from partseal.content.sniffing import canonical, examine, is_textual, sniff
+from partseal.content.sniffing import canonical, examine, falls_under, is_textual, sniff
 from partseal.content.streaming import StreamFilter
+from partseal.content.text_formats import TextFormats
+from partseal.content.views import spellings
 from partseal.model.errors import Malformed, TooLarge
 from partseal.model.formula import fold
-from partseal.model.label import Facts, Label
+from partseal.model.label import UNSTATED, Facts, Label
 from partseal.model.part import Json, Part
 
 __all__ = ["DETECTORS", "ContentRules", "FilterRule", "Filtered", "Scrubbed", "StreamFilter", "check_pattern"]
@@ -56,11 +60,16 @@ class ContentRules:
     """A policy's filters, by declaration name, and the detectors that its `match.detects` use.
 
     `vocabulary` holds the folded categories, region kinds and attributes that the policy names. They are left alone
-    where they steer the policy, so that a filter cannot undo a part's category.
+    where they steer the policy, so that a filter cannot undo a part's category. `declared` holds the media patterns
+    of its declarations.
     """
 
     def __init__(
-        self, filters: Mapping[str, FilterRule], detects: Iterable[str] = (), vocabulary: Iterable[str] = ()
+        self,
+        filters: Mapping[str, FilterRule],
+        detects: Iterable[str] = (),
+        vocabulary: Iterable[str] = (),
+        declared: Iterable[str] = (),
     ) -> None:
         self._filters = {name: Matcher(rule) for name, rule in filters.items()}
         self._detects = frozenset(detects)
@@ -68,9 +77,15 @@ class ContentRules:
         self._everything = [*self._filters.values(), *self._detectors]
         self._screen = Screen(self._everything)
         self._vocabulary = frozenset(vocabulary)
+        self._declared = frozenset(declared)
+        self._formats = TextFormats(self._declared)
+        self._declares_unstated = falls_under(UNSTATED, self._declared)
 
     def facts(self, part: Part, claims: tuple[Label, ...] = ()) -> Facts:
-        """Return what labels the part. Raise Malformed for a bad media type, `security` or `content_category`."""
+        """Return what labels the part. Raise Malformed for a bad media type, `security` or `content_category`.
+
+        It is also raised, here if the policy has `match.detects` and else by `filter`, for text that cannot be read.
+        """
         return self.survey(part, claims)[0]
 
     def survey(self, part: Part, claims: tuple[Label, ...] = ()) -> tuple[Facts, bool]:
@@ -83,18 +98,21 @@ class ContentRules:
             if part.metadata.get("security") is not None:
                 claims = (*claims, read_claim(part.metadata["security"]))
         if textual and self._is_clean(part):
-            return Facts(stated, (), categories, (), claims), True
+            return Facts(stated, self._all_types(part, stated, set()), categories, (), claims), True
 
         walk = self._walk(self._detectors if textual else self._everything, set())
         with budget.Limited():
             walk.part(part)
+        if walk.unreadable and self._detects:
+            raise _unreadable()
         types = walk.types or set()
         if not textual and part.kind == "data":
             types.add(_DEFAULT_TYPES["data"])
         # A name or a URL does not make a picture a text, until there is something in it that a filter is there for.
         elif not textual and (part.kind == "text" or walk.plain or walk.redactions):
             types.add(_TEXT)
-        return Facts(stated, _bounded(types), categories, tuple(sorted(walk.detected & self._detects)), claims), False
+        detected = tuple(sorted(walk.detected & self._detects))
+        return Facts(stated, self._all_types(part, stated, types), categories, detected, claims), False
 
     def filter(self, part: Part, names: tuple[str, ...]) -> Filtered:
         """Apply these declarations' filters. The part is the same object when they found nothing."""
@@ -103,6 +121,8 @@ class ContentRules:
         walk = self._walk(self._named(names), None)
         with budget.Limited():
             filtered = walk.part(part)
+        if walk.unreadable:
+            raise _unreadable()
         return Filtered(filtered if walk.redactions else part, walk.blocked, walk.redactions)
 
     def scrub(self, value: Json, names: tuple[str, ...]) -> Scrubbed:
@@ -116,6 +136,25 @@ class ContentRules:
 
     def stream(self, names: tuple[str, ...], *, shadow: bool = False) -> StreamFilter:
         return StreamFilter(self._named(names), self._screen, shadow)
+
+    def _all_types(self, part: Part, stated: str, sniffed: set[str]) -> tuple[str, ...]:
+        """Add the declared types that a general one would hide, and the types of the part's names."""
+        types: set[str] = set()
+        if part.kind == "data" and stated.startswith("text/"):
+            types |= self._formats.of_whole("{}")
+        elif part.kind == "raw" and stated == UNSTATED and _TEXT in sniffed:
+            types |= self._formats.of_whole(part.content[:256].replace(b"\0", b"").decode(errors="ignore"))
+        if self._formats:
+            with budget.Limited():
+                types.update(*map(self._formats.within, _texts(part, is_textual(stated) or _TEXT in sniffed)))
+        if part.filename or part.kind == "url":
+            url = part.content if part.kind == "url" else None
+            types |= named_types(part.filename, url, {stated, *sniffed, *types}, self._declared)
+        types.discard(stated)
+        # A sniffed type stands in for a stated one that says nothing, but a name does not vouch for unknown bytes.
+        if types and stated == UNSTATED and not sniffed and (part.kind == "raw" or self._declares_unstated):
+            types = types | {UNSTATED} if self._declares_unstated else set()
+        return _bounded(sniffed | types) if sniffed or types else ()
 
     def _is_clean(self, part: Part) -> bool:
         kind, content, media_type, filename, metadata = part
@@ -146,6 +185,7 @@ class _Walk:
         self._steps = self.redactions = 0
         self.blocked = False
         self.plain = False  # the part's bytes are text throughout
+        self.unreadable = False  # they are text, but not in the charset that they must be read in
 
     def part(self, part: Part) -> Part:
         kind, content, media_type, filename, metadata = part
@@ -208,11 +248,23 @@ class _Walk:
             self.types.update(types)
         if sound and not (textual and self.types is None):
             return data
-        encodings, plain = charsets.readings(data, media_type, stated_text=textual)
-        self.plain = plain and not types
-        for encoding in encodings:
-            data = charsets.rewrite(data, encoding, self.text)
+        reading = charsets.read(data, media_type)
+        self.plain = reading.plain and not types
+        self.unreadable = reading.text is None and not sound and (textual or (self.plain and stated == UNSTATED))
+        if reading.text is not None and (textual or not types):
+            if (text := self.text(reading.text)) is not reading.text:
+                data = reading.encode(text)
+        elif reading.text is not None:
+            self._search_only(reading.text)
+        for encoding in reading.others:
+            self._search_only(data.decode(encoding, "replace"))
         return data
+
+    def _search_only(self, text: str) -> None:
+        """An edit would damage bytes that may not be text, so a match in them blocks the part."""
+        before = self.redactions
+        self.text(text)
+        self.blocked = self.blocked or self.redactions > before
 
     def _metadata(self, metadata: dict[str, Json]) -> dict[str, Json]:
         if _passes(self._screen, metadata):
@@ -263,6 +315,27 @@ class _Walk:
                 name = f"{name} {len(found) + 1}"
             found[name] = value
         return found
+
+
+def _texts(part: Part, is_text: bool) -> Iterator[str]:
+    """Yield the part's content and metadata, with escapes undone, and the texts that they hold in base64."""
+    values: list[Json] = [part.metadata] if part.metadata else []
+    if part.kind != "raw":
+        values.append(part.content)
+    elif is_text:
+        values.append(
+            charsets.read(part.content, part.media_type).text or part.content.replace(b"\0", b"").decode("latin-1")
+        )
+    for value in values:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        text = spellings(text)[-1].text.replace('\\"', '"')
+        yield text
+        yield from (payload.reading.text or "" for payload in embedded.payloads(text))
+
+
+def _unreadable() -> Malformed:
+    cause = "the part's text must be searched, but is not in its stated charset, or in UTF-8 if it states none"
+    return Malformed("part.unreadable", f"{cause}; send UTF-8, or state the charset as in text/plain; charset=latin1")
 
 
 def _passes(screen: Screen, value: Json) -> bool:

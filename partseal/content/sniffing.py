@@ -184,6 +184,12 @@ def is_textual(media_type: str) -> bool:
     return _TEXTUAL.fullmatch(media_type) is not None
 
 
+def is_file_format(media_type: str) -> bool:
+    """Whether a canonical type is that of a picture, recording, document, archive or program."""
+    known = media_type in (DICOM, "application/x-tar", *(each.name for each in _FORMATS))
+    return known or media_type.startswith(("image/", "audio/", "video/")) or bool(_OFFICE.fullmatch(media_type))
+
+
 def _is_office(container: str, stated: str, data: bytes) -> bool:
     if container not in ("application/zip", "application/x-ole-storage") or not _OFFICE.fullmatch(stated):
         return False

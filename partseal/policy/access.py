@@ -1,20 +1,23 @@
 """Who may do what with each kind of part, asked of the real engine."""
 
 from collections.abc import Iterable, Iterator
-from itertools import product
+from itertools import combinations, product
 from typing import NamedTuple
 
-from partseal.content.sniffing import media_matches
+from partseal.content.sniffing import falls_under
 from partseal.model.errors import TooLarge
 from partseal.model.label import Facts, Label, PartPath, Transform
 from partseal.model.principal import Principal
 from partseal.policy.engine import Engine
+from partseal.policy.grammar import Match
 from partseal.policy.language import Policy
 
 SEND, CARRY, RECEIVE, READ, BREAK_GLASS = "send", "carry", "receive", "read", "break the glass on"
 
 # It stands for whichever end of a path is not being asked about.
 ANYONE = Principal("anyone", frozenset({"clearance:public"}))
+
+MAX_EXCEPTIONS = 6
 
 _OTHER = "x-other"
 _FIXED = ("clearance:", "certified:", "caches:", "relays:")
@@ -27,18 +30,40 @@ class Row(NamedTuple):
 
 
 def kinds_of_part(*policies: Policy) -> Iterator[Facts]:
-    """Yield a part of every kind that these policies tell apart, with one type, category and detector at most.
+    """Yield a part of every kind that these policies tell apart: one type, with one category and detector at most.
 
-    A part with several gets the join of those kinds' labels. `type/x-other` stands for the types that only
-    `type/*` names.
+    A part with several gets the join of those kinds' labels, unless they make an exception. So each kind also comes
+    with every combination of the categories and detectors under `unless`, or past MAX_EXCEPTIONS with each and with
+    all. `type/x-other` stands for the types that only `type/*` names, and `x-other` for any other category.
     """
     matches = [each.match for policy in policies for each in policy.declarations.values()]
-    for media in dict.fromkeys(pattern.replace("*", _OTHER) for match in matches for pattern in match.media):
-        near = [match for match in matches if any(media_matches(pattern, media) for pattern in match.media)]
-        categories = dict.fromkeys((category,) for match in near for category in match.category)
-        detectors = dict.fromkeys((detector,) for match in near for detector in match.detects)
-        for category, detected in product([(), *categories], [(), *detectors]):
-            yield Facts(media, (), category, detected)
+    patterns = [pattern for policy in policies for each in policy.conditions for pattern in each.media]
+    free = [each for policy in policies for each in policy.free_categories.items()]
+    stray = [(_OTHER,)] if len({bool(policy.categories) for policy in policies}) > 1 else []
+    for media in dict.fromkeys(pattern.replace("*", _OTHER) for pattern in patterns):
+        if not (near := [match for match in matches if falls_under(media, match.media)]):
+            continue
+        categories = [(category,) for match in near for category in match.category]
+        categories += [(category,) for category, types in free if falls_under(media, types)]
+        detectors = [(detector,) for match in near for detector in match.detects]
+        terms = exception_terms(near)
+        sizes = range(len(terms) + 1) if len(terms) <= MAX_EXCEPTIONS else (0, 1, len(terms))
+        exceptions = [chosen for size in sizes for chosen in combinations(terms, size)]
+        kinds = product(dict.fromkeys([(), *categories, *stray]), dict.fromkeys([(), *detectors]), exceptions)
+        yield from dict.fromkeys(
+            Facts(media, (), _with(category, more, "category"), _with(detected, more, "detects"))
+            for category, detected, more in kinds
+        )
+
+
+def exception_terms(matches: Iterable[Match]) -> list[tuple[str, str]]:
+    """Return each key and value, other than a type, that an `unless` of these matches asks for."""
+    exceptions = [match.unless for match in matches if match.unless]
+    return sorted({(key, value) for each in exceptions for key, values in each if key != "media" for value in values})
+
+
+def _with(values: tuple[str, ...], terms: Iterable[tuple[str, str]], key: str) -> tuple[str, ...]:
+    return tuple(sorted({*values, *(value for each, value in terms if each == key)}))
 
 
 def describe(kinds: Iterable[Facts]) -> str:

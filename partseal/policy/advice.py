@@ -1,18 +1,20 @@
 """Warnings: what a valid policy says that its author probably did not mean.
 
-They cover an attribute that nobody has, a formula that nobody satisfies, a declaration that can never match, and a kind
-of part with no reader, no allowed purpose or too large a label. Only the listed principals are known here, so an
-attribute that only tokens bring is warned of too.
+They cover an attribute that nobody has, a formula that nobody satisfies, a declaration that can never match, an
+exception that any sender can claim, and a kind of part with no reader, no allowed purpose or too large a label. Only
+the listed principals are known here, so an attribute that only tokens bring is warned of too.
 """
 
 import difflib
 import mimetypes
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 
-from partseal.content.sniffing import canonical
+from partseal.content.sniffing import canonical, falls_under, media_matches
+from partseal.content.text_formats import RECOGNISED
 from partseal.model.errors import TooLarge
+from partseal.model.formula import Formula
 from partseal.model.part import SEALED_MEDIA_TYPE
-from partseal.policy.access import describe, kinds_of_part
+from partseal.policy.access import Access, describe, kinds_of_part
 from partseal.policy.document import shown
 from partseal.policy.engine import Engine
 from partseal.policy.grammar import Declaration
@@ -25,12 +27,17 @@ _FAMILIES = ("application", "audio", "font", "haptics", "image", "message", "mod
 
 async def warnings(engine: Engine) -> list[Problem]:
     policy = engine.policy
-    found = [*_formulas(policy), *[each async for each in _labels(engine)]]
+    found = [
+        *_formulas(policy),
+        *[each async for each in _labels(engine)],
+        *[each async for each in _exceptions(engine)],
+    ]
     # Python's own table, not the machine's, so that a policy gets the same warnings everywhere.
     usual = sorted({"application/dicom", *map(canonical, mimetypes.MimeTypes().types_map[True].values())})
     for name, declaration in policy.declarations.items():
         for keys, cause, suggestion in _declaration(declaration, usual):
             found.append(policy.source.problem(("modalities", name, *keys), f"{shown(name)} {cause}", suggestion))
+    found += _hidden_types(policy)
     return sorted(set(found), key=lambda problem: problem[:4])
 
 
@@ -63,10 +70,45 @@ def _declaration(declaration: Declaration, usual: list[str]) -> Iterator[tuple[t
                     yield ("match", "media"), f"may never match: {pattern} is not a usual type", f"{family}/{meant}"
     if match.detects and all(each.startswith(_RECORDINGS) and "svg" not in each for each in match.media):
         yield ("match", "detects"), "can never match on a picture or a recording: detectors read only text", None
+    excepted = match.unless.media if match.unless and match.unless.model_fields_set == {"media"} else ()
+    if all(any(media_matches(pattern, each) for pattern in excepted) for each in match.media):
+        yield ("match", "unless"), "can never match: its exception covers all its types", None
     if declaration.regions and not any(each.startswith(("image/", "*/")) for each in match.media):
         yield ("regions",), "protects regions, which are cut only out of images", None
     if declaration.emergency and declaration.readers == "recipient":
         yield ("emergency",), "is end to end, so the glass can never be broken", None
+
+
+def _hidden_types(policy: Policy) -> Iterator[Problem]:
+    """Only a sender can say that some JSON is of a vendor's own format."""
+    declared = {pattern for each in policy.declarations.values() for pattern in each.match.media}
+    general = declared & {"application/json", "application/xml", "text/xml"}
+    for name, declaration in policy.declarations.items():
+        for pattern in {*declaration.match.media} - RECOGNISED:
+            if "+" in pattern and falls_under(pattern, general - {*declaration.match.media}):
+                cause = f"{shown(name)} applies only to parts that state {pattern}, which cannot be told from its bytes"
+                yield policy.source.problem(("modalities", name, "match", "media"), cause)
+
+
+async def _exceptions(engine: Engine) -> AsyncIterator[Problem]:
+    """A sender chooses a part's type, category and text, so only `senders` can limit who gets an exception."""
+    policy, access = engine.policy, Access(engine)
+    for name, declaration in policy.declarations.items():
+        match = declaration.match
+        bound = _allowed(policy, [declaration.senders] if declaration.senders else [])
+        for kind in filter(match.is_about, kinds_of_part(policy) if match.unless else ()):
+            label = await access.label(kind)
+            if label.undeclared or name in label.declarations:
+                continue
+            if not label.senders or (len(bound) > 1 and _allowed(policy, label.senders) >= bound):
+                cause = f"any sender can take a part out of {shown(name)}, as {describe([kind])}"
+                advice = "match that in another declaration, with `senders` for who may"
+                yield policy.source.problem(("modalities", name, "match", "unless"), f"{cause}; {advice}")
+                break
+
+
+def _allowed(policy: Policy, senders: Sequence[Formula]) -> set[str]:
+    return {name for name, who in policy.principals.items() if all(f.satisfied_by(who.attributes) for f in senders)}
 
 
 async def _labels(engine: Engine) -> AsyncIterator[Problem]:

@@ -13,10 +13,22 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from itertools import islice, product
 from typing import Any, NamedTuple
 
+from partseal.content.sniffing import falls_under
 from partseal.model.formula import Formula, fold
 from partseal.model.label import Facts, Label, PartPath
 from partseal.model.principal import LEVELS, Principal
-from partseal.policy.access import CARRY, READ, RECEIVE, SEND, Access, describe, kinds_of_part, purpose_for
+from partseal.policy.access import (
+    CARRY,
+    MAX_EXCEPTIONS,
+    READ,
+    RECEIVE,
+    SEND,
+    Access,
+    describe,
+    exception_terms,
+    kinds_of_part,
+    purpose_for,
+)
 from partseal.policy.engine import Engine
 from partseal.policy.language import Policy
 
@@ -37,6 +49,12 @@ async def compare(old: Access, new: Access) -> list[Change]:
     for kind in kinds_of_part(old.policy, new.policy):
         groups.setdefault((await old.label(kind), await new.label(kind)), []).append(kind)
     changes = []
+    matches = [each.match for side in (old, new) for each in side.policy.declarations.values()]
+    if old.policy.declarations != new.policy.declarations and any(
+        len(exception_terms(match for match in matches if falls_under(media, match.media))) > MAX_EXCEPTIONS
+        for media in {kind.stated for kinds in groups.values() for kind in kinds}
+    ):
+        changes.append(Change(True, "the declarations changed, and have too many exceptions to compare"))
     for gained, tight, loose in ((True, old, new), (False, new, old)):
         for labels, kinds in groups.items():
             before, after = labels if gained else labels[::-1]

@@ -7,9 +7,11 @@ expanded. No tag ever constructs an object.
 from __future__ import annotations
 
 import codecs
+import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ruamel.yaml import YAML, events
@@ -30,7 +32,9 @@ _MARKS = (
 )
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")
-_ODD_SPACE = r"[\u00a0\u2000-\u200b\u202f\u3000]"
+_JSON_START = re.compile(r'\s*\{\s*"')
+_PROPERTIES = re.compile(r"^(?:[&!]\S*\s*)+")
+_ODD_SPACE = r"[\u00a0\u00ad\u1680\u180e\u2000-\u200b\u200e\u200f\u2028\u2029\u202f\u205f\u2060\u3000\ufeff]"
 _ODD_INDENT = re.compile(rf"^ *{_ODD_SPACE}", re.MULTILINE)
 _ODD_GAP = re.compile(rf"^[ -]*+[\w-]*+:{_ODD_SPACE}", re.MULTILINE)
 _HARMLESS = "\u00a0\u200c\u200d\u3000"  # spaces and joiners that ordinary names hold
@@ -47,6 +51,8 @@ class Node:
     start: tuple[int, int] | None = None  # where a one-line scalar's first character is
     weight: int = 1  # how many values it stands for once aliases are expanded
     height: int = 0
+    quoted: bool = False
+    lines: tuple[str, ...] = ()  # the lines of a scalar that YAML folded into one
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -78,22 +84,48 @@ def decode(content: bytes, name: str) -> str:
 def parse(text: str, name: str) -> tuple[Node, list[tuple[int, int, str]]]:
     """Return the document, and the problems that did not stop the parser: line, column and cause."""
     if odd := _ODD_INDENT.search(text):
-        cause = f"this line is indented with U+{ord(odd[0][-1]):04X}; indent with plain spaces"
+        cause = f"this line is indented with {_named(odd[0][-1])}; indent with plain spaces"
         raise InputError(f"{name}:{_place(text[: odd.end() - 1])}: {cause}")
-    builder = _Builder(YAML(typ="safe", pure=True).parse(text), name)
+    builder = _Builder(text, name)
     try:
         return builder.document(), builder.problems
     except ReaderError as error:
         raise InputError(f"{name}:{_place(text[: error.position])}: a control character cannot stand here") from None
     except MarkedYAMLError as error:
         if odd := _ODD_GAP.search(text):
-            cause = f"U+{ord(odd[0][-1]):04X} follows this key; YAML needs a plain space after the colon"
+            cause = f"{_named(odd[0][-1])} follows this key; YAML needs a plain space after the colon"
             raise InputError(f"{name}:{_place(text[: odd.end() - 1])}: {cause}") from None
         mark = error.problem_mark or error.context_mark
-        raise InputError(f"{name}:{mark.line + 1}:{mark.column + 1}: {_syntax(error, text)}") from None
+        line, column, cause = _json_error(text) or (mark.line + 1, mark.column + 1, _syntax(error, text))
+        lines = text.split("\n")
+        odd_space = name_odd_space(lines, line) or name_odd_space(lines, line - 1)
+        raise InputError(f"{name}:{line}:{column}: {cause}{odd_space}") from None
     except (YAMLError, ValueError, OverflowError, AssertionError):
         # The parser raises these raw for an escape past U+10FFFF and for a %YAML version that it does not know.
         raise InputError(f"{name}:{builder.line}:1: a bad escape or directive follows this place") from None
+
+
+def name_odd_space(lines: Sequence[str], line: int) -> str:
+    """Return words to add to a problem, if its line has a character that looks like a plain space or like nothing."""
+    if not (0 < line <= len(lines) and (odd := re.search(_ODD_SPACE, lines[line - 1]))):
+        return ""
+    return f"; line {line} has {_named(odd[0])} at column {odd.end()}, which is not a plain space"
+
+
+def _named(character: str) -> str:
+    return f"U+{ord(character):04X} ({unicodedata.name(character).lower()})"
+
+
+def _json_error(text: str) -> tuple[int, int, str] | None:
+    """YAML is a superset of JSON, so its parser notices a slip in JSON late, and describes it in YAML's terms."""
+    try:
+        if _JSON_START.match(text):
+            json.loads(text, parse_int=str)
+    except json.JSONDecodeError as error:
+        return error.lineno, error.colno, f"not valid JSON: {error.msg[0].lower()}{error.msg[1:].removesuffix(' at')}"
+    except RecursionError:
+        pass
+    return None
 
 
 def _place(before: str) -> str:
@@ -114,10 +146,11 @@ def _syntax(error: MarkedYAMLError, text: str) -> str:
 
 
 class _Builder:
-    def __init__(self, stream: Iterator[Any], name: str) -> None:
+    def __init__(self, text: str, name: str) -> None:
         self.problems: list[tuple[int, int, str]] = []
         self.line = 1
-        self._stream = stream
+        self._text = text
+        self._stream: Iterator[Any] = YAML(typ="safe", pure=True).parse(text)
         self._name = name
         self._anchors: dict[str, Node] = {}
         self._values = 0
@@ -139,7 +172,7 @@ class _Builder:
                 cause = f'no anchor "{shown(event.anchor)}" ends before here; put a value that starts with * in quotes'
                 raise self._fatal(event, cause)
             self._count(event, named.weight, depth + named.height)
-            return Node(named.value, node.line, column, named.spelling, named.start, named.weight, named.height)
+            return replace(named, line=node.line, column=column)
         before = self._values
         # A long text counts for more, or one alias of it could stand for gigabytes.
         self._count(event, 1 + len(getattr(event, "value", "")) // 64, depth)
@@ -167,6 +200,11 @@ class _Builder:
         node.value = node.spelling = text
         if event.start_mark.line == event.end_mark.line and not (event.anchor or event.tag):
             node.start = node.line, node.column + bool(event.style)
+        node.quoted = event.style in ("'", '"')
+        if event.style in (None, ">") and event.start_mark.line < event.end_mark.line:
+            typed = self._text[event.start_mark.index : event.end_mark.index].split("\n")
+            # The first line also holds any anchor, tag or `>`.
+            node.lines = tuple(typed[1:] if event.style else [_PROPERTIES.sub("", typed[0]), *typed[1:]])
         if event.style or event.tag:
             return
         if text[:1] in ("“", "”", "‘", "„"):

@@ -73,7 +73,7 @@ async def explain(engine: Engine, facts: Facts, path: PartPath, size: int, part:
     label = await engine.label(facts)
     filtered, blocked, redactions = engine.policy.content.filter(part, label.filters) if part else (None, False, 0)
     decision = await engine.decide(label, path, size, blocked, took=facts.types)
-    lines = tuple(_lines(engine.policy, label))
+    lines = (*_lines(engine.policy, label), *_exceptions(engine.policy, label, facts))
     reasons = [
         Reason(rule, await _why(engine, rule, label, facts, path, size), _places(engine.policy, rule, lines, path))
         for rule in decision.rules
@@ -102,6 +102,13 @@ def _lines(policy: Policy, label: Label) -> Iterator[Line]:
             for key in sorted(keys, key=lambda key: source.problem(("modalities", name, key), "")):
                 value = _spelt(getattr(declaration, key.replace("-", "_")))
                 yield Line(source.place("modalities", name, key), name, key, value)
+
+
+def _exceptions(policy: Policy, label: Label, facts: Facts) -> Iterator[Line]:
+    for name, declaration in policy.declarations.items():
+        if declaration.match.unless and name not in label.declarations and declaration.match.is_about(facts):
+            value = f"{_spelt(declaration.match.unless)}; the part fits this, so it does not match"
+            yield Line(policy.source.place("modalities", name, "match", "unless"), name, "unless", value)
 
 
 def _spelt(value: Any) -> str:

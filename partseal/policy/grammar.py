@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -17,9 +17,10 @@ from pydantic import (
 )
 
 from partseal.content.rules import DETECTORS, check_pattern
-from partseal.content.sniffing import canonical
+from partseal.content.sniffing import canonical, falls_under
 from partseal.model.errors import InputError
 from partseal.model.formula import Formula, FormulaError, all_of, any_of, atom, fold, parse
+from partseal.model.label import Facts
 from partseal.policy.document import shown
 from partseal.policy.source import BadValue, closest
 
@@ -138,6 +139,8 @@ Level = Annotated[
 
 
 class Section(BaseModel):
+    SPLITS_LISTS: ClassVar[bool] = True  # see `lists`
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -173,6 +176,12 @@ class Match(Conditions):
     """Which parts a declaration is about. Every key that is given must hold."""
 
     unless: Conditions | None = Field(None, description="A part that fits this does not match.")
+
+    def is_about(self, facts: Facts) -> bool:
+        """Whether the part would match, but for `unless`. This only finds words: Rego does the matching."""
+        asked = ((self.category, facts.categories), (self.detects, facts.detected))
+        typed = any(falls_under(each, self.media) for each in facts.types)
+        return typed and all(not wanted or {*wanted} & {*found} for wanted, found in asked)
 
 
 class Filter(Section):

@@ -54,7 +54,8 @@ class Policy:
         self.free_categories = categories.free(matches, file.categories)
         self.categories = frozenset(self.free_categories).union(*(match.category for match in matches))
         detects = {detector for each in self.conditions for detector in each.detects}
-        self.content = ContentRules(self.filters, sorted(detects), self._vocabulary())
+        declared = {pattern for match in matches for pattern in match.media}
+        self.content = ContentRules(self.filters, sorted(detects), self._vocabulary(), declared)
 
     def principal(self, name: str) -> Principal:
         """Return the principal of that name, or a stranger with no attributes."""

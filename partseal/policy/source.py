@@ -16,7 +16,8 @@ from pydantic import BaseModel, ValidationError
 
 from partseal.model.errors import InputError
 from partseal.model.formula import fold
-from partseal.policy.document import MAX_BYTES, Node, decode, parse, shown
+from partseal.policy import lists
+from partseal.policy.document import MAX_BYTES, Node, decode, name_odd_space, parse, shown
 
 M = TypeVar("M", bound=BaseModel)
 Keys = tuple[str | int, ...]
@@ -95,6 +96,8 @@ class Source:
         self._root, found = parse(self.text, name)
         self.problems = [Problem(name, *each) for each in found]
         self.data: Any = self._root.plain()
+        self._lines = self.text.split("\n")
+        self._splits = False
         self._known: dict[Keys, list[str]] = {}
         self._choices: dict[Keys, list[str]] = {}
 
@@ -113,6 +116,7 @@ class Source:
 
     def shaped(self, model: type[BaseModel]) -> Any:
         """Return the data with each forgivable spelling changed to the one that `model` takes."""
+        self._splits = getattr(model, "SPLITS_LISTS", False)
         return {} if self.data is None else self._shape(self._root, model, ())
 
     def check(self, model: type[M], shaped: Any, others: Iterable[Problem] = ()) -> M:
@@ -121,10 +125,24 @@ class Source:
         try:
             checked = model.model_validate(shaped)
         except ValidationError as error:
-            raise Problems([*problems, *map(self._explain, error.errors()[: 10 * _MAX_PROBLEMS])]) from None
+            problems += map(self._explain, error.errors()[: 10 * _MAX_PROBLEMS])
         if problems:
-            raise Problems(problems)
+            raise Problems(map(self._with_odd_space, problems))
         return checked
+
+    def _with_odd_space(self, problem: Problem) -> Problem:
+        odd = name_odd_space(self._lines, problem.line) if problem.file == self.name else ""
+        return problem._replace(cause=problem.cause + odd)
+
+    def _items(self, node: Node, keys: Keys) -> list[Node]:
+        """Return the items of a list, or of the one value that stands for it."""
+        if not self._splits:
+            return node.value if isinstance(node.value, list) else [node]
+        try:
+            return lists.items(node, keys)
+        except lists.Ambiguous as error:
+            self.problems.append(Problem(self.name, node.line, node.column, f"{_dotted(keys)}: {error}"))
+            return [node]
 
     def _find(self, keys: Keys) -> tuple[Node, Keys]:
         node, found = self._root, []
@@ -147,9 +165,8 @@ class Source:
         wanted = _arm(wanted, value)
         origin, arguments = get_origin(wanted), get_args(wanted)
         if origin in _LISTS and arguments:
-            if isinstance(value, list):
-                return [self._shape(child, arguments[0], (*keys, index)) for index, child in enumerate(value)]
-            return [self._shape(node, arguments[0], keys)]
+            listed, items = isinstance(value, list), enumerate(self._items(node, keys))
+            return [self._shape(item, arguments[0], (*keys, index) if listed else keys) for index, item in items]
         if isinstance(value, dict):
             if origin in (dict, Mapping):
                 return {key: self._shape(child, arguments[1], (*keys, key)) for key, child in value.items()}

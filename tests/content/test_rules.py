@@ -145,15 +145,69 @@ def test_keys_values_and_numbers_of_a_data_part_are_filtered():
 
 
 @pytest.mark.parametrize("stated", [None, "text/plain", "image/png", "image/svg+xml"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "latin-1"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 @pytest.mark.parametrize("times", [1, 301])
 def test_text_sent_as_bytes_is_text_and_keeps_its_encoding(stated, encoding, times):
-    part = Part("raw", (f"Zoë of the École has {SSN}.\n" * times).encode(encoding), stated)
+    part = Part("raw", (f"\ufeffZoë of the École has {SSN}.\n" * times).encode(encoding), stated)
     facts = RULES.facts(part)
     assert "text/plain" in (facts.stated, *facts.sniffed)
-    assert filtered(part).content == (f"Zoë of the {R} has {R}.\n" * times).encode(encoding)
+    assert filtered(part).content == (f"\ufeffZoë of the {R} has {R}.\n" * times).encode(encoding)
+
+
+UNNAMED = [
+    *(
+        ("Zoë of the École is here.\n", each)
+        for each in ("latin-1", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+    ),
+    *(("это не секрет и не тайна ", each) for each in ("utf-16-le", "utf-16-be")),
+]
+
+
+@pytest.mark.parametrize("stated", [None, "text/plain", "application/json; charset=utf-8", "text/csv; charset=x"])
+@pytest.mark.parametrize(("text", "encoding"), UNNAMED)
+@pytest.mark.parametrize("times", [1, 301])
+def test_text_in_a_charset_that_nobody_named_is_refused_where_it_must_be_searched(stated, text, encoding, times):
+    part, only_filters = Part("raw", (text * times).encode(encoding), stated), ContentRules({"text": FilterRule(WORDS)})
+    with pytest.raises(Malformed, match="state the charset"):
+        RULES.facts(part)
+    assert only_filters.facts(part).types[0].startswith(("text/", "application/json"))
+    assert only_filters.filter(part, ()).part is part
+    with pytest.raises(Malformed, match="state the charset"):
+        filtered(part, only_filters)
+
+
+@pytest.mark.parametrize(("text", "encoding"), UNNAMED)
+@pytest.mark.parametrize("times", [1, 301])
+def test_such_text_does_not_get_past_a_filter_as_a_picture(text, encoding, times):
+    part = Part("raw", (text * times).encode(encoding), "image/png")
+    assert RULES.facts(part).sniffed == ("text/plain",)
+    assert RULES.filter(part, ("text",))[:2] == (part, True)
+
+
+@pytest.mark.parametrize(
+    ("data", "charset"),
+    [
+        (f"no {SSN}".encode(), "cp037"),
+        (f"no {SSN}".encode(), "utf-16"),
+        (f"no {SSN}".encode("utf-16-be"), "utf-16"),
+        ("это секрет".encode(), "latin-1"),
+        ("the café".encode("latin-1"), "utf-8"),
+    ],
+)
+def test_a_wrong_charset_hides_nothing(data, charset):
+    rules = ContentRules({"text": FilterRule((*WORDS, "café"), (), ("us-ssn",))})
+    try:
+        assert rules.filter(Part("raw", data, f"text/plain; charset={charset}"), ("text",)).blocked
+    except Malformed as refusal:
+        assert refusal.rule == "part.unreadable"
+
+
+def test_a_chunk_may_be_cut_inside_a_character():
+    cut = f"医 {SSN} 生".encode()[1:-1]
+    assert RULES.filter(Part("raw", cut, "text/plain"), ("text",))[:2] == (
+        Part("raw", cut.replace(SSN.encode(), R.encode()), "text/plain"),
+        False,
+    )
 
 
 @pytest.mark.parametrize(
@@ -180,15 +234,15 @@ def test_a_stated_charset_is_read(charset, text):
     ids=lambda disguise: disguise[:4].hex(),
 )
 @pytest.mark.parametrize("text", [SSN, "Some more words. " * 300 + f"{SSN} end"], ids=["short", "long"])
-def test_text_behind_a_forged_signature_is_filtered(disguise, text):
+def test_text_behind_a_forged_signature_blocks_the_part_and_is_not_edited(disguise, text):
     part = Part("raw", disguise + text.encode(), "image/png")
     assert "text/plain" in RULES.facts(part).sniffed
-    assert filtered(part).content == disguise + text.replace(SSN, R).encode()
+    assert RULES.filter(part, ("text",))[:2] == (part, True)
 
 
 @pytest.mark.parametrize(("start", "end"), [(PNG[:33], PNG[-12:]), (b"\xff\xd8\xff", b"\xff\xd9")], ids=["png", "jpeg"])
 def test_a_forged_ending_does_not_make_text_a_picture(start, end):
-    assert filtered(Part("raw", start + f" {SSN} ".encode() + end)).content == start + f" {R} ".encode() + end
+    assert RULES.filter(Part("raw", start + f" {SSN} ".encode() + end), ("text",)).blocked
 
 
 def test_a_real_file_is_not_read_as_text():
@@ -262,6 +316,7 @@ def test_base64_text_is_redacted_and_stays_base64():
     assert redacted(f"a {b64(f'SSN {SSN} ok')} b") == f"a {b64(f'SSN {R} ok')} b"
     assert redacted(b64(b64(SSN))) == b64(b64(R))
     assert redacted(b64(f"no {SSN}".encode("utf-16"))) == b64(f"no {R}".encode("utf-16"))
+    assert redacted(b64(f"no {SSN}".encode("utf-16-le"))) == redacted(b64(f"{SSN} is Zoë's".encode("latin-1"))) == R
     assert RULES.filter(Part("url", f"data:text/plain;base64,{b64('the embargo')}"), ("strict",)).blocked
 
 

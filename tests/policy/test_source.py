@@ -86,7 +86,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}
         ("items:\n\ta: {}", "f:2:1: YAML does not allow a tab"),
         ("items:\n\u00a0\u00a0a: {}", "f:2:1: this line is indented with U+00A0"),
         ("items: {a: {names: [“x”]}}", "f:1:21: YAML does not read curly quotes"),
-        ("a:\u00a01\nitems: {}", "f:1:3: U+00A0 follows this key"),
+        ("a:\u00a01\nitems: {}", "f:1:3: U+00A0 (no-break space) follows this key"),
         ("```yaml\nitems: {}\n```", "f:1:1: this is a Markdown code block"),
         ("items: */*", "put a value that starts with * in quotes"),
         ("items: !!python/object:os.system x", "f:1:8: YAML tags are not supported"),

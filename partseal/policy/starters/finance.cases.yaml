@@ -31,8 +31,15 @@ cases:
     parts:
       - {text: "Use AKIAIOSFODNN7EXAMPLE", expect: denied, because: content.blocked}
 
-  - name: marketing gets figures without names
+  - name: the agency gets nothing from support, marked or not
     from: support
+    to: marketing
+    parts:
+      - {text: "Ana is three months behind on her loan", expect: denied, because: reader.not-allowed}
+      - {category: analytics, expect: denied, because: sender.not-allowed}
+
+  - name: it gets reports, without account numbers and addresses
+    from: reporting
     to: marketing
     parts:
       - category: analytics

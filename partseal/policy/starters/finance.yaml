@@ -1,5 +1,5 @@
 # A starter policy for a bank. Rename the principals, then run `partseal policy check` and `partseal policy matrix`.
-# A part whose type matches no declaration below is denied.
+# A part is denied if its type matches no declaration below, or if it states a category that none of those names.
 version: 1
 
 # Who exists. Invent any attribute; clearance, certified, caches, relays and speaks-for have a fixed meaning.
@@ -7,6 +7,7 @@ principals:
   support: {org: bank, role: support, clearance: moderate}
   payments: {org: bank, role: payments, clearance: high, certified: pci}
   fraud-desk: {org: bank, role: fraud, clearance: high, certified: pci}
+  reporting: {org: bank, role: reporting, clearance: low}
   auditor: {org: audit-firm, role: auditor, clearance: moderate}
   marketing: {org: agency, role: marketing, clearance: low, caches: true}
 
@@ -17,7 +18,8 @@ principals:
   card-gateway: {org: bank, certified: pci, speaks-for: "org:bank"}
   cdn: {org: vendor, caches: true}
 
-  transcriber: {org: vendor, clearance: moderate}
+  # Callers read out card numbers, so the vendor that hears them must be certified.
+  transcriber: {org: vendor, clearance: moderate, certified: pci}
 
 # What each kind of part needs. Where several declarations match one part, the strictest wins.
 modalities:
@@ -30,6 +32,14 @@ modalities:
       action: block
       detectors: api-key
 
+  # Any text may be about a customer. So it stays with the bank and its auditor, unless it is marked for analytics.
+  customer-text:
+    match:
+      media: *text
+      unless:
+        category: analytics
+    readers: org:bank OR (org:audit-firm AND role:auditor)
+
   # No sender has to say so: a card number in the text is enough to raise the label.
   card-data:
     match:
@@ -41,11 +51,12 @@ modalities:
     purposes: [payment, fraud-review]
     audit: every-access
 
-  # What is marked for analytics loses whatever points at a person.
+  # The agency reads this, so only the reporting agent may send it. The filter is a second guard: it finds no names.
   analytics:
     match:
       media: *text
       category: analytics
+    senders: org:bank AND role:reporting
     filter:
       action: redact
       detectors: [email, iban, phone, us-ssn]
@@ -57,10 +68,10 @@ modalities:
     confidentiality: moderate
     cache: no-store
     senders: org:bank
-    readers: role:support OR role:auditor
+    readers: (org:bank AND role:support) OR (org:audit-firm AND role:auditor)
     max-size: 20 MiB
     # The fraud desk may break the glass, for a stated reason and on the record.
-    emergency: role:fraud
+    emergency: org:bank AND role:fraud
 
   call-recording:
     match:
@@ -75,8 +86,9 @@ transformers:
     takes: call-recording
     may: transcribe
     produces: text/plain
+    requires: certified:pci
     retain: none
     max-output: 1 MiB
 
 # Under load, these senders' `urgency: high` goes first.
-urgent-senders: role:fraud
+urgent-senders: org:bank AND role:fraud

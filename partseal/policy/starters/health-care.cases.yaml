@@ -8,6 +8,34 @@ cases:
     parts:
       - {text: "SSN 123-45-6789, due Monday", becomes: "SSN [REDACTED], due Monday", expect: readable}
 
+  - name: nothing about a patient leaves the hospital, marked or not
+    from: physician
+    to: researcher
+    purpose: research
+    parts:
+      - {text: "HIV positive, started on ART", expect: denied, because: reader.not-allowed}
+      - {media: application/json, expect: denied, because: reader.not-allowed}
+      - {category: conversation, expect: denied, because: reader.not-allowed}
+      - {media: image/jpeg, expect: denied, because: reader.not-allowed}
+      - {media: audio/wav, expect: denied, because: reader.not-allowed}
+
+  - name: clinical notes and FHIR records are for clinicians
+    from: intake
+    to: physician
+    purpose: treatment
+    parts:
+      - {category: clinical, expect: readable, obligations: audit-every-access}
+      - {media: application/fhir+json, expect: readable, obligations: audit-every-access}
+
+  - name: billing gets neither, however they are marked
+    from: intake
+    to: billing
+    purpose: payment
+    parts:
+      - {category: clinical, expect: denied, because: reader.not-allowed}
+      - {category: clinical-note, expect: denied, because: category.undeclared}
+      - {text: '{"resourceType": "Condition"}', expect: denied, because: reader.not-allowed}
+
   - name: a scan reaches the radiologist through the certified gateway
     from: intake
     via: core-gateway

@@ -1,5 +1,5 @@
 # A starter policy for a hospital. Rename the principals, then run `partseal policy check` and `partseal policy matrix`.
-# A part whose type matches no declaration below is denied.
+# A part is denied if its type matches no declaration below, or if it states a category that none of those names.
 version: 1
 
 # Who exists. Invent any attribute; clearance, certified, caches, relays and speaks-for have a fixed meaning.
@@ -19,17 +19,20 @@ principals:
   core-gateway: {org: mercy, zone: internal, certified: [hipaa, pci], speaks-for: "org:mercy"}
   public-edge: {org: vendor, zone: public, caches: true}
 
-  # A vendor's services. What they may do is under `transformers`.
-  thumbnailer: {org: vendor, role: transformer, clearance: low}
+  # A vendor's services. They see what they work on, so give `certified: hipaa` only under a business associate
+  # agreement. What they may do is under `transformers`.
+  thumbnailer: {org: vendor, role: transformer, clearance: low, certified: hipaa}
   transcriber: {org: vendor, role: transformer, clearance: moderate, certified: hipaa}
 
 # What each kind of part needs. Where several declarations match one part, the strictest wins.
 modalities:
-  # Notes and structured data: sealed between nodes, with these words and numbers taken out.
+  # Any text may be about a patient, whether or not its sender says so. So only the hospital's own agents read it.
+  # It is sealed between nodes, with these words and numbers taken out.
   text:
     match:
       media: [text/*, application/json]
     confidentiality: low
+    readers: org:mercy
     filter:
       action: redact
       detectors: us-ssn
@@ -46,11 +49,28 @@ modalities:
     match:
       media: [text/*, application/json]
       category: financial
+      # A health record is never a bill: one that says so is refused.
+      unless:
+        media: [application/fhir+json, application/dicom+json]
     confidentiality: high
     nodes: certified:pci
     readers: org:mercy AND role:billing
 
   # `hipaa` means high, certified:hipaa on every node and reader, a stated purpose, and a record of every read.
+  clinical-text:
+    match:
+      media: [text/*, application/json]
+      category: clinical
+    compliance: hipaa
+    readers: org:mercy AND role:clinician
+
+  # These are recognised also when they come as plain JSON or text.
+  health-record:
+    match:
+      media: [application/fhir+json, application/fhir+xml, application/cda+xml, application/dicom+json]
+    compliance: hipaa
+    readers: org:mercy AND role:clinician
+
   medical-imaging:
     match:
       media: application/dicom
@@ -63,27 +83,29 @@ modalities:
     # To let any of the hospital's clinicians break the glass, on the record:
     # emergency: org:mercy AND role:clinician
 
-  # Faces are cut out and sealed apart. Other readers see the picture with the faces filled in.
+  # A photo and its EXIF data can tell who, where and when, so it stays in the hospital. The faces that its sender
+  # marks are cut out and sealed apart, and only clinicians see them.
   photo:
     match:
       media: [image/jpeg, image/png]
     confidentiality: low
+    readers: org:mercy
     regions:
-      face: role:clinician
+      face: org:mercy AND role:clinician
 
   voice:
     match:
       media: audio/*
     confidentiality: moderate
     cache: no-cache
-    readers: role:clinician
+    readers: org:mercy AND role:clinician
 
-  # Anybody may watch it, but only a camera may send it, and any change shows.
+  # Anybody may watch it, so have only cameras that show no patients mark their video so. Any change shows.
   surveillance-video:
     match:
       media: video/*
       category: public-surveillance
-    senders: role:camera
+    senders: org:mercy AND role:camera
     integrity: signed
     audit: every-access
 
@@ -92,8 +114,11 @@ transformers:
   thumbnailer:
     takes: photo
     may: resize
+    requires: certified:hipaa
+    retain: none
   transcriber:
     takes: voice
     may: transcribe
     produces: text/plain
+    requires: certified:hipaa
     retain: none

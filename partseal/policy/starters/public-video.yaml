@@ -1,5 +1,5 @@
 # A starter policy for city cameras. Rename the principals, then run `partseal policy check` and `partseal policy matrix`.
-# A part whose type matches no declaration below is denied.
+# A part is denied if its type matches no declaration below, or if it states a category that none of those names.
 version: 1
 
 # Who exists. Invent any attribute; clearance, certified, caches, relays and speaks-for have a fixed meaning.
@@ -10,7 +10,7 @@ principals:
   newsroom: {org: press, caches: true}
 
   # Nodes that carry parts.
-  city-gateway: {org: city, certified: cjis, speaks-for: "role:camera"}
+  city-gateway: {org: city, certified: cjis, speaks-for: "org:city AND role:camera"}
   cdn: {org: vendor, caches: true}
 
   thumbnailer: {org: vendor}
@@ -25,7 +25,7 @@ modalities:
     match:
       media: video/*
       category: public-surveillance
-    senders: role:camera
+    senders: org:city AND role:camera
     integrity: signed
     audit: every-access
     max-size: 2 GiB
@@ -33,23 +33,39 @@ modalities:
   # Video with neither category is undeclared, so a camera that forgets to say cannot publish by mistake.
   evidence:
     match:
-      media: [video/*, image/jpeg, image/png]
+      media: [video/*, image/jpeg, image/png, text/*, application/json]
       category: evidence
     confidentiality: high
     senders: org:city
     nodes: certified:cjis
-    readers: role:investigator
+    readers: org:police AND role:investigator
     purposes: investigation
     audit: every-access
 
-  # The picture is public. The regions that its sender marks are cut out and sealed apart.
+  # Pictures and text stay with the city and the police, unless they are marked as public.
+  internal:
+    match:
+      media: &stills-and-text [image/jpeg, image/png, text/*, application/json]
+      unless:
+        category: public-surveillance
+    confidentiality: moderate
+    readers: org:city OR org:police
+
+  # Only the city may mark them so. A picture is then public with its EXIF data, and with any face that is not marked.
+  published:
+    match:
+      media: *stills-and-text
+      category: public-surveillance
+    senders: org:city
+
+  # The regions that a picture's sender marks are cut out and sealed apart.
   still:
     match:
       media: [image/jpeg, image/png]
     integrity: signed
     regions:
-      face: role:investigator
-      number-plate: role:investigator OR role:operator
+      face: org:police AND role:investigator
+      number-plate: (org:police AND role:investigator) OR (org:city AND role:operator)
 
   caption:
     match:
@@ -61,5 +77,5 @@ modalities:
 # A transformer is never a reader. It gets one part's key for one job, and no protected region.
 transformers:
   thumbnailer:
-    takes: still
+    takes: [still, published]
     may: resize
