@@ -29,7 +29,8 @@ class Reading(NamedTuple):
         return text.encode(self.encoding, "surrogateescape")
 
 
-def read(data: bytes, media_type: str | None = None) -> Reading:
+def read(data: bytes, media_type: str | None = None, *, stated_text: bool = False) -> Reading:
+    """Of large bytes that are not said to be text, only the start, middle and end say whether to search them."""
     stated = _stated_encoding(media_type) or "utf-8"
     marked = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
     encoding = marked or {"utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(stated, stated)
@@ -37,10 +38,10 @@ def read(data: bytes, media_type: str | None = None) -> Reading:
     if (text := _decode(data, encoding)) is None:
         windows = _windows(data)
         plain = _looks_like_text(b"".join(windows))
-        if plain or marked:
+        if said := plain or marked or stated_text or stated != "utf-8":
             others |= dict.fromkeys(("utf-16-le", "utf-16-be"))
         in_places = len(windows) == 1 or any(map(_has_few_controls, windows)) or _ASCII_RUN.fullmatch(data[-11:])
-        return Reading(None, encoding, plain, (*others,) if plain or in_places or marked or stated != "utf-8" else ())
+        return Reading(None, encoding, plain, (*others,) if said or in_places else ())
     if encoding in _MARKS.values():
         # A byte-order mark proves nothing about what follows it.
         others = others if _ASCII_RUN.search(data) else {}

@@ -22,7 +22,7 @@ from partseal.content.sniffing import canonical, examine, falls_under, is_textua
 from partseal.content.streaming import StreamFilter
 from partseal.content.text_formats import TextFormats
 from partseal.content.views import spellings
-from partseal.model.errors import Malformed, TooLarge
+from partseal.model.errors import Denied, Malformed, TooLarge
 from partseal.model.formula import fold
 from partseal.model.label import UNSTATED, Facts, Label
 from partseal.model.part import Json, Part
@@ -84,7 +84,7 @@ class ContentRules:
     def facts(self, part: Part, claims: tuple[Label, ...] = ()) -> Facts:
         """Return what labels the part. Raise Malformed for a bad media type, `security` or `content_category`.
 
-        It is also raised, here if the policy has `match.detects` and else by `filter`, for text that cannot be read.
+        Text that cannot be read raises Denied: here if the policy has `match.detects`, and else in `filter`.
         """
         return self.survey(part, claims)[0]
 
@@ -248,9 +248,9 @@ class _Walk:
             self.types.update(types)
         if sound and not (textual and self.types is None):
             return data
-        reading = charsets.read(data, media_type)
+        reading = charsets.read(data, media_type, stated_text=textual)
         self.plain = reading.plain and not types
-        self.unreadable = reading.text is None and not sound and (textual or (self.plain and stated == UNSTATED))
+        self.unreadable = reading.text is None and not types and (textual or (self.plain and stated == UNSTATED))
         if reading.text is not None and (textual or not types):
             if (text := self.text(reading.text)) is not reading.text:
                 data = reading.encode(text)
@@ -333,9 +333,9 @@ def _texts(part: Part, is_text: bool) -> Iterator[str]:
         yield from (payload.reading.text or "" for payload in embedded.payloads(text))
 
 
-def _unreadable() -> Malformed:
+def _unreadable() -> Denied:
     cause = "the part's text must be searched, but is not in its stated charset, or in UTF-8 if it states none"
-    return Malformed("part.unreadable", f"{cause}; send UTF-8, or state the charset as in text/plain; charset=latin1")
+    return Denied("part.unreadable", f"{cause}; send UTF-8, or state the charset as in text/plain; charset=latin1")
 
 
 def _passes(screen: Screen, value: Json) -> bool:

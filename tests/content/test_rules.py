@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from partseal.content import budget
 from partseal.content.matching import Matcher, Screen, search
 from partseal.content.rules import DETECTORS, ContentRules, FilterRule, check_pattern
-from partseal.model.errors import InputError, Malformed, TooLarge
+from partseal.model.errors import Denied, InputError, Malformed, TooLarge
 from partseal.model.formula import parse
 from partseal.model.label import Facts, Label
 from partseal.model.part import Part
@@ -168,11 +168,11 @@ UNNAMED = [
 @pytest.mark.parametrize("times", [1, 301])
 def test_text_in_a_charset_that_nobody_named_is_refused_where_it_must_be_searched(stated, text, encoding, times):
     part, only_filters = Part("raw", (text * times).encode(encoding), stated), ContentRules({"text": FilterRule(WORDS)})
-    with pytest.raises(Malformed, match="state the charset"):
+    with pytest.raises(Denied, match="state the charset"):
         RULES.facts(part)
     assert only_filters.facts(part).types[0].startswith(("text/", "application/json"))
     assert only_filters.filter(part, ()).part is part
-    with pytest.raises(Malformed, match="state the charset"):
+    with pytest.raises(Denied, match="state the charset"):
         filtered(part, only_filters)
 
 
@@ -198,7 +198,7 @@ def test_a_wrong_charset_hides_nothing(data, charset):
     rules = ContentRules({"text": FilterRule((*WORDS, "café"), (), ("us-ssn",))})
     try:
         assert rules.filter(Part("raw", data, f"text/plain; charset={charset}"), ("text",)).blocked
-    except Malformed as refusal:
+    except Denied as refusal:
         assert refusal.rule == "part.unreadable"
 
 

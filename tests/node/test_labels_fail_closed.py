@@ -19,7 +19,7 @@ async def test_none_of_them_reaches_the_agent(net, connect):
         ({"url": "https://pacs.example/1.DCM?token=a"}, (403, "reader.not-allowed")),
         ({"data": RECORD}, (403, "reader.not-allowed")),
         (raw(json.dumps(RECORD).encode()), (403, "reader.not-allowed")),
-        (raw("Zoë has 123-45-6789".encode("latin-1"), "text/plain"), (400, "part.unreadable")),
+        (raw("Zoë has 123-45-6789".encode("latin-1"), "text/plain"), (403, "part.unreadable")),
     ]:
         assert refusal(await client.post("/", json=message(part))) == refused
     assert agent.messages == []
