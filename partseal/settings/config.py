@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -134,6 +134,8 @@ class Limits(_Section):
 
 class _ConfigFile(_Section):
     """What a file may hold. It need not be complete, since variables and arguments can add the rest."""
+
+    SPLITS_LISTS: ClassVar[bool] = True  # `a, b` in a file is two items
 
     version: Literal[1] = 1
     home: File | None = None

@@ -166,3 +166,9 @@ def test_several_values_in_a_variable_are_not_taken_for_one(monkeypatch, typed):
     monkeypatch.setenv("PARTSEAL_WEBHOOK_HOSTS", typed)
     with pytest.raises(InputError, match=r"PARTSEAL_WEBHOOK_HOSTS: .*one value or several"):
         load_config(home="home", name="a")
+
+
+@pytest.mark.parametrize("typed", ["a.example, b.example", "|\n  a.example\n  b.example"])
+def test_several_values_in_a_file_need_no_brackets(tmp_path, typed):
+    (tmp_path / "node.yaml").write_text(f"webhook-hosts: {typed}\n")
+    assert load_config(tmp_path / "node.yaml", home="home", name="a").webhook_hosts == ["a.example", "b.example"]
