@@ -1,6 +1,7 @@
 """The shape of a policy file, key by key. Values leave here folded and parsed. The JSON Schema is made from this."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -107,7 +108,7 @@ def _pattern(text: str) -> str:
 def _phrase(text: str) -> str:
     if not text.strip():
         raise BadValue("a word cannot be empty")
-    return text.strip()
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def _ordered(values: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -56,6 +56,10 @@ def test_a_comma_that_belongs_to_an_item_stays():
     assert policy(role="a\n    speaks-for: role:a OR\n@role:b").principal("clerk").speaks_for.text == "role:a OR role:b"
 
 
+def test_a_word_is_the_same_however_its_spaces_and_accents_are_saved():
+    assert policy(words="e\u0301cole\u00a0du  nord").digest == policy(words="\u00e9cole du nord").digest
+
+
 def test_a_comma_between_patterns_is_named_as_ambiguous():
     with pytest.raises(InputError, match=r"policy.yaml:14:7: .*patterns: a comma may part two patterns"):
         policy(patterns=r"MRN-\d{6}, ACC-\d+")
