@@ -157,7 +157,9 @@ def _path(node: _Node) -> str:
 
 def _keys(node: _Node) -> list[_Node]:
     """Return the indexes along one reference."""
-    return [*_keys(node.children[0]), *node.children[1:]] if node.data in ("field", "index") else []
+    if node.data not in ("field", "index"):
+        return []
+    return _keys(node.children[0]) + ([node.children[1]] if node.data == "index" else [])
 
 
 def _null(node: _Node) -> _Refused:
@@ -247,7 +249,7 @@ class _Body:
         self._defined: set[str] = set()
         self._not_null: set[str] = set()
         self._negated = self._may_fail = False
-        self._wildcards: list[_Node] = []  # the indexes of this condition that may be `_`
+        self._wildcards: list[_Node] = []  # the indexes that may be `_`: those of one reference in this condition
         self._risks: dict[str, _Node] = {}  # what may be null, and what may be undefined, in this condition
         self._untyped = {"input", *parameters}
         self.iterates = False
@@ -282,7 +284,8 @@ class _Body:
     def _statement(self, node: _Node) -> None:
         first, last = (node.children or [node])[0], (node.children or [node])[-1]
         sides = {"assignment": [last], "some": [last], "comparison": [first, last]}.get(node.data, [node])
-        self._wildcards, self._risks = [key for side in sides for key in _keys(side)], {}
+        iterating = (keys for keys in map(_keys, sides) if "_" in map(_path, keys))
+        self._wildcards, self._risks = next(iterating, []), {}
         if node.data == "some":
             of = self.type(last)
             item, self.iterates = _item(last, of), True
@@ -442,6 +445,8 @@ class _Body:
 
     def _operation(self, node: _Node, left: _Node, sign: _Node, right: _Node) -> Type:
         kinds = {"&": "set", "-": "number or set"}.get(sign, "number")
+        if any(each.data == "operation" and (each.children[1] == "&") != (sign == "&") for each in (left, right)):
+            raise _Refused(node, "the engines group & and - differently; bind one of them first, with :=")
         operands = [self._operand(each, kinds) for each in (left, right)]
         if (both := _join(node, operands)).item:
             self._check_plain(node, both.item)

@@ -116,6 +116,8 @@ async def test_a_built_in_that_is_given_null_refuses_on_both():
         ("a := 1 if input.echo\na := 2 if input.forwarded\n" + denial("a == 1"), "two values at once"),
         ("a := n if { some n in listed }\n" + denial('a == "x"'), "two values at once"),
         ("a if not a\n" + denial("a"), "refers to itself"),
+        (denial("names - roles & names == roles"), "group & and - differently"),
+        (denial("listed[_] == input.sender.attributes[_]"), "some ... in"),
         (denial("not\u00a0input.echo"), "NO-BREAK SPACE"),
         ('deny contains "r" if { input.echo', "ends in the middle"),
     ],
