@@ -13,7 +13,7 @@ import cbor2
 from fuzz import SAMPLES, trees
 from partseal.content.sniffing import sniff
 from partseal.model.errors import BadUpstream, Denied, Malformed, NotFound, TooLarge
-from partseal.protocols.a2a import codec
+from partseal.protocols.a2a import decoding
 from partseal.protocols.a2a.document import Dialect
 from partseal.protocols.a2a.refusals import read_refusal, refusal
 from partseal.protocols.events import EventReader
@@ -70,10 +70,10 @@ def seeds():
             body = as_bytes(result(answer) if request.grammar.jsonrpc else answer)
             with suppress(BadUpstream):
                 if request.streams:
-                    codec.decode_event(request, *EventReader(LIMITS).feed(b"data: %s\n\n" % body), LIMITS)
+                    decoding.decode_event(request, *EventReader(LIMITS).feed(b"data: %s\n\n" % body), LIMITS)
                     yield b"events %d\n: hello\r\nevent: message\ndata: %s\n\n" % (number, body)
                 else:
-                    reply = codec.decode_reply(request, HttpReply(200, JSON, body), LIMITS)
+                    reply = decoding.decode_reply(request, HttpReply(200, JSON, body), LIMITS)
                     yield from (b"reply %d 200\n" % number + body, b"skeleton %d\n" % number + reply.skeleton())
     yield from (b"push\n" + as_bytes(answer) for dialect in Dialect for answer in _answers(dialect)[:3])
     yield from (b"skeleton 0\n" + path.read_bytes() for path in sorted(SAMPLES.glob("skeleton-*.json")))
@@ -99,21 +99,21 @@ def check(data):
 
 def _check_request(sent):
     try:
-        request = codec.decode_request(sent, LIMITS, sniff=sniff)
+        request = decoding.decode_request(sent, LIMITS, sniff=sniff)
     except _CALLER_FAULTS as error:
         assert refusal(error, sent).status == error.status
         return
-    again = codec.decode_request(request.encode(), LIMITS)
+    again = decoding.decode_request(request.encode(), LIMITS)
     assert (_parts(again), again.operation, again.task_ids) == (_parts(request), request.operation, request.task_ids)
     assert again.encode().body == request.encode().body
-    _same_skeleton(request, codec.restore_request(request.skeleton(), LIMITS))
-    assert codec.decode_reply(request, refusal(Denied("node.caches"), request), LIMITS).is_error
+    _same_skeleton(request, decoding.restore_request(request.skeleton(), LIMITS))
+    assert decoding.decode_reply(request, refusal(Denied("node.caches"), request), LIMITS).is_error
 
 
 def _check_reply(request, answered):
     read_refusal(answered)
     try:
-        reply = codec.decode_reply(request, answered, LIMITS)
+        reply = decoding.decode_reply(request, answered, LIMITS)
     except BadUpstream:
         return
     try:
@@ -123,8 +123,8 @@ def _check_reply(request, answered):
         assert request.envelope is not None
         return
     if request.envelope is None and not request.streams:
-        assert _parts(codec.decode_reply(request, written, LIMITS)) == _parts(reply)
-    _same_skeleton(reply, codec.restore_reply(request, reply.skeleton(), LIMITS))
+        assert _parts(decoding.decode_reply(request, written, LIMITS)) == _parts(reply)
+    _same_skeleton(reply, decoding.restore_reply(request, reply.skeleton(), LIMITS))
 
 
 def _check_events(request, body):
@@ -132,26 +132,26 @@ def _check_events(request, body):
     assert _events([body[start : start + 7] for start in range(0, len(body), 7)]) == events
     for event in events or ():
         try:
-            reply = codec.decode_event(request, event, LIMITS)
+            reply = decoding.decode_event(request, event, LIMITS)
         except BadUpstream:
             return
         (written,) = _events([reply.encode_event()])
-        assert _parts(codec.decode_event(request, written, LIMITS)) == _parts(reply)
+        assert _parts(decoding.decode_event(request, written, LIMITS)) == _parts(reply)
 
 
 def _check_push(body):
     try:
-        reply = codec.decode_notification(body, JSON, LIMITS)
+        reply = decoding.decode_notification(body, JSON, LIMITS)
     except _CALLER_FAULTS:
         return
-    assert _parts(codec.decode_notification(reply.encode().body, JSON, LIMITS)) == _parts(reply)
+    assert _parts(decoding.decode_notification(reply.encode().body, JSON, LIMITS)) == _parts(reply)
 
 
 def _check_skeleton(request, body):
     with suppress(*_CALLER_FAULTS):
-        codec.restore_request(body, LIMITS).encode()
+        decoding.restore_request(body, LIMITS).encode()
     with suppress(BadUpstream):
-        codec.restore_reply(request, body, LIMITS).encode()
+        decoding.restore_reply(request, body, LIMITS).encode()
 
 
 def _same_skeleton(document, restored):

@@ -57,7 +57,7 @@ async def respond(outgoing: Outgoing, receive: Receive, send: Send, patience: fl
         headers["partseal-receipt"] = proof
     raw = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers.items()]
     if isinstance(body, bytes):
-        if status != 204:
+        if status not in (204, 304):
             raw.append((b"content-length", b"%d" % len(body)))
         await send({"type": "http.response.start", "status": status, "headers": raw})
         await send({"type": "http.response.body", "body": body})

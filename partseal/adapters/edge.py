@@ -6,10 +6,10 @@ from partseal.adapters import asgi
 from partseal.adapters.asgi import Receive, Scope, Send
 from partseal.adapters.server.listener import Listener
 from partseal.model.errors import InputError
+from partseal.node.a2a.notifications import Notifications
+from partseal.node.calls import handle
 from partseal.node.exchange import Agent
 from partseal.node.node import Node
-from partseal.node.pipeline.calls import handle
-from partseal.node.pipeline.notifications import Notifications
 from partseal.settings.config import Config
 from partseal.settings.values import split_address
 

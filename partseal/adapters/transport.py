@@ -9,15 +9,15 @@ from urllib.parse import quote
 
 import httpx
 
+from partseal.core.sealing import Audience
 from partseal.crypto.manifest import Manifest
 from partseal.crypto.packet import proof_of, verify_proof
 from partseal.keys.home import Folder
 from partseal.model.errors import Denied
 from partseal.model.formula import fold
+from partseal.node.calls import handle
 from partseal.node.exchange import Chunks, Incoming, plain_headers, reader
 from partseal.node.node import Node
-from partseal.node.pipeline.calls import handle
-from partseal.node.pipeline.sealing import Company
 from partseal.settings.config import load_config
 
 SCHEME = "partseal"
@@ -77,27 +77,27 @@ class PartsealTransport(httpx.AsyncBaseTransport):
 
     async def send_to_each(self, recipients: Iterable[str], request: Mapping[str, Any]) -> dict[str, httpx.Response]:
         """Send one JSON-RPC call to several recipients. Its parts are sealed once, and decided for each of them."""
-        company = Company(tuple(dict.fromkeys(map(fold, recipients))))
+        audience = Audience(tuple(dict.fromkeys(map(fold, recipients))), {}, asyncio.Lock())
         sent = httpx.Request("POST", f"{SCHEME}://each/", json=request, headers={"a2a-version": "1.0"})
 
         async def send(name: str) -> httpx.Response:
-            response = await self._send(sent, name, company)
+            response = await self._send(sent, name, audience)
             await response.aread()
             return response
 
-        return dict(zip(company.names, await asyncio.gather(*map(send, company.names)), strict=True))
+        return dict(zip(audience.names, await asyncio.gather(*map(send, audience.names)), strict=True))
 
     async def aclose(self) -> None:
         if self._node is not None:
             node, self._node = self._node, None
             await node.close()
 
-    async def _send(self, request: httpx.Request, recipient: str, company: Company | None) -> httpx.Response:
+    async def _send(self, request: httpx.Request, recipient: str, audience: Audience | None) -> httpx.Response:
         node = self._node or await self._start()
         target = f"/to/{quote(recipient, safe='')}{request.url.raw_path.decode('ascii')}"
         body = reader(await request.aread())
         incoming = Incoming(request.method, target, plain_headers(request.headers.raw), body, f"{SCHEME}://{recipient}")
-        status, headers, answer, signed = await handle(node, incoming, own=True, company=company)
+        status, headers, answer, signed = await handle(node, incoming, own=True, audience=audience)
         stream = httpx.ByteStream(answer) if isinstance(answer, bytes) else _Stream(answer)
         if signed is not None and signed.manifest.receipts and self._on_receipt is not None:
             try:

@@ -36,9 +36,25 @@ def content_digest(key: bytes, content: bytes) -> str:
     return _keyed(key, b"partseal content", content).hex()
 
 
-def patient_digest(key: bytes, patient_id: str) -> str:
-    normalised = unicodedata.normalize("NFC", patient_id.strip()).encode(errors="surrogatepass")
-    return _keyed(key, b"partseal patient", normalised).hex()
+def patient_token(patient_id: str) -> str:
+    """Return what stands for a patient's id between nodes. It hides the id, but not from somebody who can guess it."""
+    return blake2b(_normalised(patient_id), digest_size=16, person=b"partseal patient").hexdigest()
+
+
+def patient_digest(key: bytes, token: str) -> str:
+    """Return what a log stores of a patient's token."""
+    return _keyed(key, b"partseal token", token.encode()).hex()
+
+
+def patient_digests(key: bytes, patient_id: str) -> tuple[str, str]:
+    """Return each digest that a log may hold for this patient: the first release made its own from the id itself."""
+    return patient_digest(key, patient_token(patient_id)), _keyed(
+        key, b"partseal patient", _normalised(patient_id)
+    ).hex()
+
+
+def _normalised(patient_id: str) -> bytes:
+    return unicodedata.normalize("NFC", patient_id.strip()).encode(errors="surrogatepass")
 
 
 def tag_of(key: bytes, leaf: bytes) -> bytes:
@@ -92,7 +108,9 @@ class Encoder:
         if entry.task_id is not None:
             fields["task_id"] = entry.task_id
         patient = (
-            entry.patient_digest if entry.patient_id is None else patient_digest(self._digest_key, entry.patient_id)
+            entry.patient_digest
+            if entry.patient_id is None
+            else patient_digest(self._digest_key, patient_token(entry.patient_id))
         )
         if patient is not None:
             fields["patient"] = patient

@@ -98,9 +98,9 @@ class AuditLog:
         """Return a keyed digest, by which nobody without this node's key can test a guess at the content."""
         return content_digest(self._digest_key, content)
 
-    def patient_digest(self, patient_id: str) -> str:
-        """Return what this log stores in place of a patient's id."""
-        return patient_digest(self._digest_key, patient_id)
+    def patient_digest(self, token: str) -> str:
+        """Return what this log stores in place of a patient's token."""
+        return patient_digest(self._digest_key, token)
 
     def use_key(self, signing_seed: bytes) -> None:
         self._key = SigningKey(signing_seed)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from partseal.audit import terms
-from partseal.audit.encoding import patient_digest, time_of
+from partseal.audit.encoding import patient_digests, time_of
 from partseal.audit.records import Record
 from partseal.audit.sources import Source
 from partseal.audit.store import BLOCK, SEGMENT, Store
@@ -62,13 +62,8 @@ class Filter(NamedTuple):
             since, until = max(since, made), min(until, made + 1)
         return cls(since, until, **texts)
 
-    def wanted(self, source: Source) -> set[tuple[str, str]]:
-        """Return the kind and value of each thing that an entry of this log must have."""
-        patient = None
-        if self.patient is not None:
-            if source.digest_key is None:
-                raise InputError(f"the log of {source.node} cannot be searched by patient without that node's keys")
-            patient = patient_digest(source.digest_key, self.patient)
+    def wanted(self, source: Source) -> list[set[tuple[str, str]]]:
+        """Return the kind and value of each thing that an entry of this log must have, for each way to match."""
         values = {
             terms.EVENT: self.event,
             terms.DECISION: self.decision,
@@ -76,10 +71,14 @@ class Filter(NamedTuple):
             terms.MODALITY: self.modality,
             terms.RULE: self.rule,
             terms.MESSAGE: self.message,
-            terms.PATIENT: patient,
             terms.PART: self.part,
         }
-        return {(kind, value) for kind, value in values.items() if value is not None}
+        needed = {(kind, value) for kind, value in values.items() if value is not None}
+        if self.patient is None:
+            return [needed]
+        if source.digest_key is None:
+            raise InputError(f"the log of {source.node} cannot be searched by patient without that node's keys")
+        return [needed | {(terms.PATIENT, digest)} for digest in patient_digests(source.digest_key, self.patient)]
 
 
 class Logs:
@@ -138,7 +137,7 @@ class Logs:
                 yield (_time(record) - start) // step, 1, record.fields["decision"] == "deny"
             return
         for log in self.chosen(wanted):
-            store, marks = self.stores[log], _search_terms(wanted.wanted(self.sources[log]))
+            store, marks = self.stores[log], _search_terms(*wanted.wanted(self.sources[log]))
             sql = (
                 "SELECT (CAST(time AS BIGINT) - ?) / ?, count(*), count(*) FILTER (WHERE {find}(terms, ?) > 0)"  # noqa: S608
                 f" FROM entries WHERE {_conditions(marks)} GROUP BY 1"
@@ -154,8 +153,13 @@ class Logs:
         return [log for log in self.stores if wanted.node in (None, self.sources[log].node)]
 
     def _search(self, log: int, wanted: Filter, low: int, high: int, backwards: bool) -> Iterator[Record]:
-        store, needed = self.stores[log], wanted.wanted(self.sources[log])
-        marks = _search_terms(needed)
+        found = [self._having(log, wanted, needed, low, high, backwards) for needed in wanted.wanted(self.sources[log])]
+        return heapq.merge(*found, key=lambda record: record.number, reverse=backwards)
+
+    def _having(
+        self, log: int, wanted: Filter, needed: set[tuple[str, str]], low: int, high: int, backwards: bool
+    ) -> Iterator[Record]:
+        store, marks = self.stores[log], _search_terms(needed)
         sql = (
             f"SELECT number, CAST(body AS {{bytes}}) FROM entries WHERE {_conditions(marks)}"  # noqa: S608
             f" ORDER BY number {'DESC' if backwards else 'ASC'} LIMIT {_PAGE}"

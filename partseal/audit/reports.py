@@ -5,7 +5,7 @@ from datetime import timedelta
 from itertools import islice
 from typing import NamedTuple
 
-from partseal.audit.encoding import patient_digest
+from partseal.audit.encoding import patient_digests
 from partseal.audit.entry import Entry
 from partseal.audit.journey import deliveries_in, fate
 from partseal.audit.query import Filter, Logs
@@ -83,7 +83,7 @@ def patient_report(logs: Logs, wanted: Filter) -> PatientReport:
             logs.newest(Filter(wanted.since, wanted.until, message=message)), max(2 * LIMIT - len(records), 0)
         )
         records.update(((record.log, record.number), record) for record in found)
-    digests = {log: patient_digest(logs.sources[log].digest_key or b"", patient) for log in logs.stores}
+    digests = {log: patient_digests(logs.sources[log].digest_key or b"", patient) for log in logs.stores}
     accesses, lookups, deliveries = [], [], deliveries_in(records.values())
     for record in sorted(records.values(), key=lambda record: -record.fields["time"]):
         fields = record.fields
@@ -92,7 +92,7 @@ def patient_report(logs: Logs, wanted: Filter) -> PatientReport:
         if fields["event"] == "log-read":
             lookups.append(record)
         theirs = (
-            fields["patient"] == digests[record.log] if "patient" in fields else fields.get("message_id") in messages
+            fields["patient"] in digests[record.log] if "patient" in fields else fields.get("message_id") in messages
         )
         who = fields.get("recipient") or record.actor or fields["node"]
         for part in record.parts:

@@ -118,7 +118,7 @@ def _decode_message(path: Path, message: dict[str, Any], body: bytes) -> tuple[l
 
 
 def _decode(path: Path, target: str, body: bytes) -> tuple[list[Part], Mapping[str, Any]]:
-    from partseal.protocols.a2a.codec import decode_request
+    from partseal.protocols.a2a.decoding import decode_request
     from partseal.protocols.messages import HttpRequest, Limits
 
     request = HttpRequest("POST", target, {"content-type": "application/json"}, body)
@@ -143,7 +143,7 @@ def _show(index: int, found: Explanation) -> None:
         ],
         "filters": [f"found {found.redactions}" if found.redactions else ""],
         "rules": [f"{rule}: {text}" + (f" ({', '.join(at)})" if at else "") for rule, text, at in found.reasons],
-        "obligations": [", ".join(decision.obligations)],
+        "obligations": [", ".join(() if decision.rules else decision.obligations)],
         "regions": [", ".join(decision.regions)],
     }
     for heading, lines in rows.items():

@@ -19,7 +19,7 @@ from partseal.content.matching import REDACTED, FilterRule, Matcher, Screen, red
 from partseal.content.names import named_types
 from partseal.content.patterns import check_pattern
 from partseal.content.sniffing import canonical, examine, falls_under, is_textual, sniff
-from partseal.content.streaming import StreamFilter
+from partseal.content.streaming import TextRun
 from partseal.content.text_formats import TextFormats
 from partseal.content.views import spellings
 from partseal.model.errors import Denied, Malformed, TooLarge
@@ -27,7 +27,7 @@ from partseal.model.formula import fold
 from partseal.model.label import UNSTATED, Facts, Label
 from partseal.model.part import Json, Part
 
-__all__ = ["DETECTORS", "ContentRules", "FilterRule", "Filtered", "Scrubbed", "StreamFilter", "check_pattern"]
+__all__ = ["DETECTORS", "ContentRules", "FilterRule", "Filtered", "Scrubbed", "TextRun", "check_pattern"]
 
 DETECTORS = tuple(BUILT_IN)
 MAX_TYPES = 32
@@ -86,10 +86,6 @@ class ContentRules:
 
         Text that cannot be read raises Denied: here if the policy has `match.detects`, and else in `filter`.
         """
-        return self.survey(part, claims)[0]
-
-    def survey(self, part: Part, claims: tuple[Label, ...] = ()) -> tuple[Facts, bool]:
-        """Return its facts, and True if it is already plain that no filter would find anything in it."""
         stated, textual = _stated(part.kind, part.media_type)
         categories: tuple[str, ...] = ()
         if part.metadata:
@@ -98,7 +94,7 @@ class ContentRules:
             if part.metadata.get("security") is not None:
                 claims = (*claims, read_claim(part.metadata["security"]))
         if textual and self._is_clean(part):
-            return Facts(stated, self._all_types(part, stated, set()), categories, (), claims), True
+            return Facts(stated, self._all_types(part, stated, set()), categories, (), claims)
 
         walk = self._walk(self._detectors if textual else self._everything, set())
         with budget.Limited():
@@ -112,7 +108,7 @@ class ContentRules:
         elif not textual and (part.kind == "text" or walk.plain or walk.redactions):
             types.add(_TEXT)
         detected = tuple(sorted(walk.detected & self._detects))
-        return Facts(stated, self._all_types(part, stated, types), categories, detected, claims), False
+        return Facts(stated, self._all_types(part, stated, types), categories, detected, claims)
 
     def filter(self, part: Part, names: tuple[str, ...]) -> Filtered:
         """Apply these declarations' filters. The part is the same object when they found nothing."""
@@ -134,8 +130,9 @@ class ContentRules:
             scrubbed = walk.value(value)
         return Scrubbed(scrubbed if walk.redactions else value, walk.blocked, _bounded(walk.types or set()))
 
-    def stream(self, names: tuple[str, ...], *, shadow: bool = False) -> StreamFilter:
-        return StreamFilter(self._named(names), self._screen, shadow)
+    def text_run(self) -> TextRun | None:
+        """Return a search across chunks, or None if the policy looks for nothing."""
+        return TextRun(self._filters, self._detectors, self._screen) if self._everything else None
 
     def _all_types(self, part: Part, stated: str, sniffed: set[str]) -> tuple[str, ...]:
         """Add the declared types that a general one would hide, and the types of the part's names."""

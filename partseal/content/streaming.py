@@ -1,8 +1,10 @@
-"""A filter for text that arrives in chunks."""
+"""Filters and detectors for text that arrives in chunks."""
 
 import re
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
 from partseal.content import budget
 from partseal.content.detectors import BUILT_IN, CONTEXT
@@ -18,79 +20,121 @@ _RELEASED_KEPT = 2 * CONTEXT
 _BASE64_BACKWARDS = re.compile(rf"=?[{ALPHABET}]{{16,}}")
 
 
-class StreamFilter:
-    """Releases what no later chunk can make part of a match, and holds the rest.
+class Taken(NamedTuple):
+    text: str
+    blocked: bool
+    redactions: int
 
-    After `blocked` has become true, it releases nothing more. That also happens when more than MAX_HELD characters
-    could still be one match, since they can be neither released nor kept. With `shadow` it goes on releasing,
-    and redacts what would have blocked.
+
+class TextRun:
+    """Text that arrives in chunks, and is searched as if it came whole. Places count characters from its start.
+
+    When more than MAX_HELD characters could still be one match, they can be neither released nor kept, and block.
     """
 
-    def __init__(self, matchers: Sequence[Matcher], screen: Screen, shadow: bool = False) -> None:
-        self._matchers, self._screen, self._shadow = matchers, screen, shadow
-        self._released = ""  # the last of it, as it came: what precedes a match decides whether it is one
-        self._held = ""
-        self.blocked = False
-        self.redactions = 0
+    def __init__(self, filters: Mapping[str, Matcher], detectors: Sequence[Matcher], screen: Screen) -> None:
+        self._filters, self._detectors, self._screen = filters, detectors, screen
+        self._pieces: list[str] = []  # what is not yet released, and the end of what is: it decides what is a match
+        self._base = 0
+        self._hits: dict[tuple[str, ...] | None, deque[Hit]] = {}  # by the filters' names; None is the detectors
+        self._settled: dict[tuple[str, ...], int] = {}
+        self._overflowed = False
+        self.length = self.released = 0
+        self.ended = False
 
     def __repr__(self) -> str:
-        return "<stream filter>"
+        return "<text run>"
 
-    def feed(self, text: str) -> str:
-        if not self._matchers:
-            return text
-        text = self._released + self._held + text
-        with budget.Limited():
-            return self._release(text, self._open_from(text))
+    def feed(self, text: str) -> None:
+        if (spent := self.released - _RELEASED_KEPT - self._base) > 0:
+            self._pieces, self._base = [self._text()[spent:]], self._base + spent
+        self._pieces.append(text)
+        self.length += len(text)
+        self._hits, self._settled = {}, {}
 
-    def flush(self) -> str:
-        """Return the rest: the text has ended."""
-        text = self._released + self._held
-        return self._release(text, len(text))
+    def settled(self, names: tuple[str, ...]) -> int:
+        """Return the place up to which no later chunk can change what these filters, or the detectors, find."""
+        if self.ended or not (names or self._detectors):
+            return self.length
+        if names not in self._settled:
+            with budget.Limited():
+                end = self._base + self._open_from(self._text(), [*self._matchers(names), *self._detectors])
+            for hit in sorted([*self._found(names), *self._found(None)], reverse=True, key=lambda hit: hit.start):
+                if hit.start < end < hit.end:
+                    end = max(hit.start, self.released)
+            if self.length - end > MAX_HELD:
+                self._overflowed, end = True, self.length
+            self._settled[names] = end
+        return self._settled[names]
 
-    def _release(self, text: str, end: int) -> str:
-        start = len(self._released)
-        clean = end == start or (text.isascii() and self._screen.passes(text.encode()))
-        hits = [] if clean else [hit for hit in search(text, self._matchers) if hit.end > start]
-        for hit in reversed(hits):
-            if hit.start < end < hit.end:
-                end = max(hit.start, start)
-        if len(text) - end > MAX_HELD:
-            self.blocked, end = True, len(text)
-        hits = [hit for hit in hits if hit.start < end > start]
-        self.blocked = self.blocked or any(hit.blocks for hit in hits)
-        if self.blocked and not self._shadow:
-            self._released = self._held = ""
-            return ""
-        self._released, self._held = text[:end][-_RELEASED_KEPT:], text[end:]
-        released, count = redact(text[start:end], (_shifted(hit, start) for hit in hits))
-        self.redactions += count
-        return released
+    def detected(self, start: int, end: int) -> set[str]:
+        """Return the detectors that find something between these places, or in what is unreleased before them."""
+        return {hit.detector for hit in self._reaching(None, min(start, self.released), end) if hit.detector}
 
-    def _open_from(self, text: str) -> int:
+    def take(self, end: int, names: tuple[str, ...]) -> Taken:
+        """Release the text up to `end`, redacted. A match that reaches further is released, and redacted, whole."""
+        start = self.released
+        hits = self._reaching(names, start, end) if end > start else []
+        end = self.released = max([start, end, *(hit.end for hit in hits)])
+        text, count = redact(
+            self._text()[start - self._base : end - self._base], (_shifted(hit, start) for hit in hits)
+        )
+        return Taken(text, self._overflowed or any(hit.blocks for hit in hits), count)
+
+    def _text(self) -> str:
+        if len(self._pieces) != 1:
+            self._pieces = ["".join(self._pieces)]
+        return self._pieces[0]
+
+    def _matchers(self, names: tuple[str, ...] | None) -> Sequence[Matcher]:
+        return self._detectors if names is None else [self._filters[name] for name in names if name in self._filters]
+
+    def _found(self, names: tuple[str, ...] | None) -> deque[Hit]:
+        if names not in self._hits:
+            text, matchers, base = self._text(), self._matchers(names), self._base
+            with budget.Limited():
+                hits = (
+                    search(text, matchers)
+                    if matchers and not (text.isascii() and self._screen.passes(text.encode()))
+                    else ()
+                )
+            self._hits[names] = deque(hit._replace(start=hit.start + base, end=hit.end + base) for hit in hits)
+        return self._hits[names]
+
+    def _reaching(self, names: tuple[str, ...] | None, start: int, end: int) -> list[Hit]:
+        """Return the hits that overlap these places, and forget those that end before them."""
+        hits, reaching = self._found(names), []
+        while hits and hits[0].start < end:
+            if (hit := hits.popleft()).end > start:
+                reaching.append(hit)
+        hits.extendleft(reversed(reaching))
+        return reaching
+
+    def _open_from(self, text: str, matchers: Sequence[Matcher]) -> int:
         """Return where the tail begins that could still become a match."""
-        start = len(self._released)
+        start = self.released - self._base
         escape = UNFINISHED_ESCAPE.search(text, max(start, len(text) - 32))
         earliest = escape.start() if escape else len(text)
         if (run := _BASE64_BACKWARDS.match(text[-_MAX_HELD_BASE64:][::-1])) and run[0] != run[0].lower():
             earliest = min(earliest, len(text) - run.end())
         for end in {len(text), escape.start() if escape else len(text)}:
             for view in (view for spelling in spellings(text[:end]) for view in foldings(spelling)):
-                earliest = min([earliest, *(at for at, _ in view.locate(self._beginnings(view, end - start)))])
+                earliest = min([earliest, *(at for at, _ in view.locate(_beginnings(matchers, view, end - start)))])
         return max(start, earliest)
 
-    def _beginnings(self, view: View, unreleased: int) -> list[tuple[int, int]]:
-        text, starts = view.text, []
-        # Nothing that has been released can begin a match, and folding makes at most four characters of one.
-        first = max(0, len(text) - (4 * unreleased if view.steps else unreleased))
-        for matcher in self._matchers:
-            if matcher.words:
-                starts.append(matcher.words.beginning(text))
-            starts += (pattern.beginning(text, first) for pattern in matcher.patterns)
-            for name in matcher.detectors:
-                if match := _detector_beginnings(name).search(text, max(first, len(text) - MAX_HELD)):
-                    starts.append(match.start())
-        return [(at, at + 1) for at in starts if at < len(text)]
+
+def _beginnings(matchers: Sequence[Matcher], view: View, unreleased: int) -> list[tuple[int, int]]:
+    text, starts = view.text, []
+    # Nothing that has been released can begin a match, and folding makes at most four characters of one.
+    first = max(0, len(text) - (4 * unreleased if view.steps else unreleased))
+    for matcher in matchers:
+        if matcher.words:
+            starts.append(matcher.words.beginning(text))
+        starts += (pattern.beginning(text, first) for pattern in matcher.patterns)
+        for name in matcher.detectors:
+            if match := _detector_beginnings(name).search(text, max(first, len(text) - MAX_HELD)):
+                starts.append(match.start())
+    return [(at, at + 1) for at in starts if at < len(text)]
 
 
 def _shifted(hit: Hit, by: int) -> Hit:

@@ -10,6 +10,10 @@ from partseal.model.principal import LEVELS, Principal
 Outcome: TypeAlias = Literal["readable", "sealed", "transform", "denied"]
 
 UNSTATED = "application/octet-stream"  # the stated type that says nothing
+ASIDE = "application/vnd.partseal.aside"  # stated for what a message holds besides its parts
+OBLIGATIONS = frozenset(
+    {"seal", "sign", "filter", "no-store", "audit-every-access", "cut-regions", "permit", "retain-none", "urgent"}
+)
 STRAY_CATEGORY = "category"  # in `Label.undeclared`: the policy does not know a category that the part states
 
 

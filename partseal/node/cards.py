@@ -1,5 +1,6 @@
 """How this node presents the cards of the agents behind it, and what it learns from how they are served."""
 
+import asyncio
 import hashlib
 from urllib.parse import urlsplit
 
@@ -9,10 +10,9 @@ from joserfc.errors import JoseError
 from partseal.crypto.keyring import Keyring
 from partseal.model.errors import BadUpstream, InputError
 from partseal.model.part import Json
-from partseal.node.deadlines import Deadline
 from partseal.node.exchange import Agent
 from partseal.protocols.a2a.cards import CardSigner, KeySet, rewrite_card
-from partseal.protocols.a2a.codec import Routes
+from partseal.protocols.a2a.decoding import Routes
 from partseal.protocols.a2a.document import Dialect, Request
 from partseal.protocols.a2a.files_03 import Base64, base64_of
 from partseal.protocols.messages import HttpRequest
@@ -56,7 +56,7 @@ class Cards:
         if not request.streams and not any(part.kind == "raw" for slot in request.slots for part in slot.parts):
             return None
         try:
-            with Deadline(_CARD_SECONDS):
+            async with asyncio.timeout(_CARD_SECONDS):
                 answer = await agent(HttpRequest("GET", _CARD_PATH, {}, b""), config.name)
         except (TimeoutError, BadUpstream):
             return None

@@ -19,7 +19,7 @@ import orjson
 from partseal.identity.tls import file_stamp
 from partseal.model.errors import BadUpstream, Refused
 from partseal.node.exchange import Agent, Answer, agent_too_slow, read_whole
-from partseal.protocols.a2a.codec import decode_reply, decode_request
+from partseal.protocols.a2a.decoding import decode_reply, decode_request
 from partseal.protocols.a2a.refusals import read_refusal
 from partseal.protocols.messages import HttpReply, HttpRequest
 from partseal.routing.capabilities import Capabilities

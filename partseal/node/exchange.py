@@ -7,7 +7,6 @@ from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
 from partseal.crypto import frames
 from partseal.crypto.packet import Packet
 from partseal.model.errors import BadUpstream, Refused, TimedOut, TooLarge
-from partseal.node.deadlines import Deadline
 from partseal.protocols.messages import Headers, HttpRequest
 
 FRAMES = frames.MEDIA_TYPE
@@ -69,7 +68,7 @@ async def read_whole(read: Read, limit: int, timeout: float, late: Callable[[], 
     """Return a whole body. `timeout` covers all of it, so that dripping bytes does not keep a call alive."""
     chunks, size = [], 0
     try:
-        with Deadline(timeout):
+        async with asyncio.timeout(timeout):
             while chunk := await read():
                 size += len(chunk)
                 if size > limit:

@@ -8,7 +8,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 import aiohttp
@@ -23,13 +23,11 @@ from partseal.keys.home import Folder
 from partseal.model.errors import BadUpstream, InputError, Unauthenticated
 from partseal.model.part import EXTENSION
 from partseal.node.exchange import CALLER_HEADER, FRAMES, LARGE, Answer, Broken, Unreachable, plain_headers
+from partseal.node.inflow import Bodies
 from partseal.node.upstream_key import UpstreamKey
 from partseal.protocols.messages import Headers, HttpRequest
 from partseal.settings.config import Config, Peer
 from partseal.settings.egress import https_proxy, proxy_for
-
-if TYPE_CHECKING:
-    from partseal.node.pipeline.inflow import Bodies
 
 CONNECT_TIMEOUT = 5.0
 _AVOID_SECONDS = 3.0  # how long other paths are preferred to a node that was just found down

@@ -27,7 +27,8 @@ from partseal.node.gate import Gate
 from partseal.node.links import Links
 from partseal.policy.bundle import LivePolicy
 from partseal.policy.in_force import WAITING
-from partseal.protocols.a2a.codec import Routes
+from partseal.protocols.a2a.codec import A2A
+from partseal.protocols.a2a.decoding import Routes
 from partseal.protocols.messages import Headers, Limits
 from partseal.settings.config import Config
 from partseal.settings.egress import proxy_for
@@ -66,12 +67,12 @@ class Node:
             usual.jsonrpc if config.jsonrpc_paths is None else tuple(config.jsonrpc_paths),
             usual.rest if config.rest_paths is None else tuple(config.rest_paths),
         )
+        self.a2a = A2A(self.limits, self.routes)
         self.gate = Gate(limits.max_calls, limits.caller_timeout)
         self.encapsulations = EncapsulationCache()
         self.push_url: str | None = None
         self.resources = AsyncExitStack()
         self._passed = _TRACE_HEADERS.union(config.pass_headers)
-        self.calls = 0  # in the pipeline now
         self._streams = 0
         self._waiting: list[str] = []
 
@@ -109,13 +110,15 @@ class Node:
             if (value := headers[name]).isascii() and (len(value) <= _MAX_PASSED_HEADER or name not in _TRACE_HEADERS)
         }
 
-    def check_room(self) -> None:
+    def open_stream(self) -> None:
         if self._streams >= self.config.limits.max_streams:
             raise TooFast("streams.too-many", f"this node has {self._streams} streams open")
+        self._streams += 1
+        metrics.streams(+1)
 
-    def count_stream(self, change: int) -> None:
-        self._streams += change
-        metrics.streams(change)
+    def close_stream(self) -> None:
+        self._streams -= 1
+        metrics.streams(-1)
 
     def every_second(self, chore: Callable[[], Awaitable[object]]) -> None:
         """Keep doing `chore` until the node closes. Each has its own task, so a slow one delays no other."""

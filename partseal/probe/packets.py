@@ -87,7 +87,7 @@ class Sender:
         """Return the A2A answer that a packet carries, less its parts, or else the answer as it is."""
         if packet := packet_in(answer):
             with suppress(ValueError, TypeError, RecursionError):
-                _, _, _, status, _, document = json.loads(packet.skeleton)
+                _, _, _, status, _, document = json.loads(packet.skeleton.rpartition(b"\n")[2])
                 answer = Answer(int(status), {}, json.dumps(document).encode())
         return Reply(answer, rest=self.dialect.rest)
 
@@ -102,7 +102,13 @@ class Sender:
         message = document.get("params", document)["message"]
         message[self.dialect.parts_field] = 1
         headers = {name: value for name, value in request.headers.items() if name.startswith("a2a-")}
-        return message["messageId"], json.dumps([1, "request", "POST", request.path, headers, document]).encode()
+        # The outline, the places of the asides, of which there are none, and the document.
+        lines = (
+            [2, "a2a", "send", 1],
+            [[0] * ("metadata" in message), []],
+            [1, "request", "POST", request.path, headers, document],
+        )
+        return message["messageId"], "\n".join(json.dumps(line, separators=(",", ":")) for line in lines).encode()
 
 
 def packet_in(answer: Answer) -> Packet | None:

@@ -10,6 +10,7 @@ import pytest
 
 from partseal.audit import floods, log, writer
 from partseal.audit.backends import open_store
+from partseal.audit.encoding import patient_token
 from partseal.audit.entry import Entry
 from partseal.audit.log import AuditLog
 from partseal.audit.query import entries_of
@@ -87,10 +88,13 @@ def test_patients_and_content_are_stored_only_as_keyed_digests(tmp_path):
     with one.log() as audit, other.log() as elsewhere:
         entry = decision(patient_id="MRN-4711")
         audit.record_now(entry)
-        audit.record_now(decision(patient_digest=audit.patient_digest(" MRN-4711")))
-        assert audit.digest(b"MRN-4711") not in (elsewhere.digest(b"MRN-4711"), audit.patient_digest("MRN-4711"))
-        assert elsewhere.patient_digest("MRN-4711") != audit.patient_digest("MRN-4711")
-    assert [each["patient"] for each in stored(one)] == [audit.patient_digest("MRN-4711")] * 2
+        audit.record_now(decision(patient_digest=audit.patient_digest(patient_token(" MRN-4711"))))
+        assert audit.digest(b"MRN-4711") not in (
+            elsewhere.digest(b"MRN-4711"),
+            audit.patient_digest(patient_token("MRN-4711")),
+        )
+        assert elsewhere.patient_digest(patient_token("MRN-4711")) != audit.patient_digest(patient_token("MRN-4711"))
+    assert [each["patient"] for each in stored(one)] == [audit.patient_digest(patient_token("MRN-4711"))] * 2
     assert b"MRN" not in one.location.read_bytes() + repr(entry).encode()
     assert one.location.stat().st_mode & 0o777 == 0o600
 

@@ -443,10 +443,10 @@ def test_the_quick_screen_never_passes_what_a_search_would_find(text):
 
 
 @given(st.lists(st.sampled_from([*PIECES, SSN]), max_size=5).map("".join), st.sampled_from(["content", "name", "data"]))
-def test_a_part_that_the_survey_calls_clean_holds_nothing_for_a_filter(text, place):
+def test_a_filter_finds_in_any_place_of_a_part_what_a_search_finds(text, place):
     part = {"content": Part("text", text), "name": Part("text", "", filename=text), "data": Part("data", {"a": text})}
-    _, clean = RULES.survey(part[place])
-    assert not (clean and search(text, [*RULES._filters.values()]))
+    filtered = RULES.filter(part[place], tuple(RULES._filters))
+    assert filtered.redactions or not search(text, [*RULES._filters.values()])
 
 
 def test_capitals_outside_a_long_run_do_not_send_a_text_to_the_search():

@@ -31,8 +31,25 @@ SECRETS = [
 ]
 
 
+class Stream:
+    """Releases all that is settled after each chunk, as a node does for an artifact."""
+
+    def __init__(self, name):
+        self._run, self._names, self.blocked = RULES.text_run(), (name,), False
+
+    def feed(self, text):
+        self._run.feed(text)
+        taken = self._run.take(self._run.settled(self._names), self._names)
+        self.blocked |= taken.blocked
+        return "" if self.blocked else taken.text
+
+    def flush(self):
+        self._run.ended = True
+        return self.feed("")
+
+
 def chunks(name, *texts):
-    stream = RULES.stream((name,))
+    stream = Stream(name)
     return [*map(stream.feed, texts), stream.flush()]
 
 
@@ -84,7 +101,7 @@ def test_a_long_text_flows_through_in_bounded_memory():
 
 
 def test_nothing_is_released_from_a_blocked_word_on():
-    stream = RULES.stream(("block",))
+    stream = Stream("block")
     assert ([stream.feed("an emb"), stream.feed("argo")], stream.blocked) == (["an ", ""], False)
     assert ([stream.feed("!"), stream.feed("more"), stream.flush()], stream.blocked) == (["", "", ""], True)
 
@@ -95,5 +112,5 @@ def test_nothing_is_released_from_a_blocked_word_on():
     ids=["pattern", "padding"],
 )
 def test_a_match_that_stays_open_past_the_limit_blocks_the_stream(name, text):
-    stream = RULES.stream((name,))
+    stream = Stream(name)
     assert (stream.feed(text), stream.blocked) == ("", True)

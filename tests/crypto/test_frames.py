@@ -29,7 +29,7 @@ from partseal.model.errors import Malformed, Refused, TooLarge
 from partseal.model.formula import parse
 from partseal.model.label import Label
 from partseal.model.part import Part
-from partseal.protocols.a2a.codec import new_send
+from partseal.protocols.a2a.decoding import new_send
 from tests.support.sealing import NOW, flips, framed, mutations, packet_of, permit_for, refused, seal, sealer, unframed
 
 INTAKE, READER = sealer("intake"), sealer("radiologist")

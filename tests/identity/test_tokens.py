@@ -308,8 +308,13 @@ async def test_the_manuals_example_takes_keycloaks_access_tokens_and_not_its_id_
     node = Door(home, store, issuers=[trusted.model_copy(update={"url": issuer.url, "ca": issuer.ca})])
     issuer.keys, holder = [RSAKey.generate_key(2048, auto_kid=True)], OKPKey.generate_key("Ed25519")
     claims = {
-        "typ": "DPoP", "sub": "f:7c1e:ward/carol", "azp": "intake-app", "client_id": None,
-        "aud": ["radiology", "account"], "realm_access": {"roles": ["offline_access", "nurse"]}, "org": "mercy",
+        "typ": "DPoP",
+        "sub": "f:7c1e:ward/carol",
+        "azp": "intake-app",
+        "client_id": None,
+        "aud": ["radiology", "account"],
+        "realm_access": {"roles": ["offline_access", "nurse"]},
+        "org": "mercy",
         "cnf": {"jkt": holder.thumbprint(), "kc-jkt-type": "DPoP"},
     }
 

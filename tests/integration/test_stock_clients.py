@@ -154,3 +154,19 @@ async def test_the_javascript_client_sends_streams_gets_cancels_and_is_pushed_to
     assert saw["cancelled"]["status"]["state"] == "TASK_STATE_CANCELED"
     pushed = await webhook.until_completed()
     assert REDACTED in pushed and "123-45-6789" not in pushed and set(webhook.tokens) == {"mine"}
+
+
+@pytest.mark.parametrize("place", ["gateway", "middleware"])
+async def test_files_go_whole_between_the_javascript_client_and_the_python_agent_in_0_3_rest(net, node, place):
+    agent, texts = StockAgent(), ["hello, world", "test", "aGVsbG8gd29ybGQh"]
+
+    async def as_uvicorn_serves_it(scope, receive, send):
+        async def named(event):
+            await send(event | {"headers": [*event.get("headers", ()), (b"server", b"uvicorn")]})
+
+        await agent.app(scope, receive, named)
+
+    _, url = await plug_in(net, place, as_uvicorn_serves_it if place == "gateway" else agent.app)
+    saw = await run_with_recipe(net, node, url, "files-03.mjs", f"{url}/rest", *texts)
+    assert [[part.raw.decode() for part in message.parts] for message in agent.messages] == [texts, texts]
+    assert saw == {"sent": texts, "streamed": texts}

@@ -34,12 +34,13 @@ async def test_a_blocking_filter_ends_the_stream_and_refuses_the_stored_task(net
     assert refusal(fetched) == (403, "content.blocked")
 
 
-async def test_a_blocking_filter_refuses_a_part_and_text_outside_the_parts(net, connect):
+async def test_a_blocking_filter_refuses_a_part_and_withholds_an_aside(net, connect):
     edit_policy(net, "action: redact", "action: block")
     agent, client = await connect("intake", "physician")
-    for sent in (message(text("SSN 123-45-6789")), message(text("hi"), metadata={"note": "123-45-6789"})):
-        assert refusal(await client.post("/", json=sent)) == (403, "content.blocked")
+    assert refusal(await client.post("/", json=message(text("SSN 123-45-6789")))) == (403, "content.blocked")
     assert agent.calls == []
+    task_of(await client.post("/", json=message(text("hi"), metadata={"note": "123-45-6789", "ward": 7})))
+    assert agent.messages[0]["metadata"] == {"partseal": {"withheld": "content.blocked"}, "ward": 7}
 
 
 @pytest.mark.parametrize("pieces", [["SSN 123-45-6789", " and", " later"], ["SSN 123-45-", "6789 and", " later"]])
@@ -52,17 +53,16 @@ async def test_shadow_mode_lets_the_rest_of_a_blocked_stream_through(net, pieces
     assert joined(chunks_of(events)) == "SSN [REDACTED] and later"
     entries = await net.entries("physician")
     assert {(*entry["rules"], entry["shadow"]) for entry in entries if "rules" in entry} == {("content.blocked", True)}
-    assert entries[-1]["decision"] == "allow"
     task = task_of(await client.post("/", json=rpc("GetTask", {"id": events[0]["result"]["task"]["id"]})))
     assert joined(task["artifacts"][0]["parts"]) == "SSN [REDACTED] and later"
 
 
-async def test_shadow_mode_records_each_denied_event_and_lets_it_through(net):
+async def test_shadow_mode_records_a_denied_run_and_lets_it_through(net):
     agent = await net.edge("billing", shadow=True)
     agent.chunks = [[bill("Balance: ")], [text("twelve")]]
     events = events_of(await net.plain("intake", "billing").post("/", json=stream()))
     assert joined(chunks_of(events)) == "Balance: twelve"
-    assert [entry.get("shadow", False) for entry in await net.entries("billing")] == [False, False, True, True, False]
+    assert [entry.get("shadow", False) for entry in await net.entries("billing")] == [False, False, True]
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,8 @@ async def test_filters_see_across_chunks_that_repeat_their_category_or_type(net,
     agent, client = await net.edge("physician"), net.plain("intake", "physician")
     agent.chunks = [[chunk] for chunk in chunks]
     assert joined(chunks_of(events_of(await client.post("/", json=stream())))) == "SSN [REDACTED]"
-    assert sum(part.get("redactions", 0) for each in await net.entries("physician") for part in each.get("parts", ()))
+    (end,) = await net.entries("physician", "stream-end")
+    assert sum(part.get("redactions", 0) for part in end["parts"]) == 1
     stored = task_of(await client.post("/", json=message(text("go"))))
     assert joined(stored["artifacts"][0]["parts"]) == "SSN [REDACTED]"
 
@@ -163,7 +164,7 @@ async def test_a_first_chunk_may_say_append_when_the_whole_task_was_seen(net, su
 
 
 async def test_a_stream_forgets_old_artifacts_and_then_refuses_to_continue_them(net, monkeypatch):
-    monkeypatch.setattr("partseal.node.pipeline.chunks.MAX_OPEN", 1)
+    monkeypatch.setattr("partseal.core.labeller.MAX_RUNS", 1)
     agent, client = await net.edge("physician"), net.plain("intake", "physician")
 
     def update(name, **flags):

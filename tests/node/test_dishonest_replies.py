@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from partseal.crypto.manifest import Entry
-from partseal.node.pipeline import answering, forwarding
+from partseal.node import answering, forwarding
 from tests.support.network import Agent, answer_of, events_of, message, refusal, task_of, text, withheld
 from tests.support.streams import stream
 
@@ -57,7 +57,7 @@ async def test_an_event_cannot_be_repeated_or_skipped(net, monkeypatch):
     [
         ({"kind": "reply"}, "packet.malformed"),
         ({"message_id": "another"}, "manifest.mismatch"),
-        ({"purpose": "another"}, "manifest.mismatch"),
+        ({"purpose": "another"}, "purpose.not-allowed"),
     ],
 )
 async def test_a_signed_request_must_be_the_one_that_its_manifest_describes(net, monkeypatch, change, rule):

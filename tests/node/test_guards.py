@@ -9,8 +9,8 @@ from partseal.crypto.frames import MEDIA_TYPE
 from partseal.keys.authority.operations import Office
 from partseal.keys.home import Folder
 from partseal.model.part import EXTENSION
+from partseal.node.calls import handle
 from partseal.node.exchange import Incoming
-from partseal.node.pipeline.calls import handle
 from tests.support.network import (
     artifact_update,
     bill,
@@ -40,11 +40,7 @@ async def test_a_packet_without_a_message_runs_once_and_nothing_may_follow_it(ne
 
 
 async def test_text_outside_the_parts_is_filtered_again_where_it_arrives(net, monkeypatch):
-    async def careless(*_):
-        pass
-
-    for module in ("calls", "replies"):
-        monkeypatch.setattr(f"partseal.node.pipeline.{module}.filter_text", careless)
+    monkeypatch.setattr("partseal.core.asides.filtered", lambda snapshot, item, names: item)
     agent = await net.edge("physician")
     agent.script = lambda call: {"task": TASK | {"metadata": {"note": "123-45-6789"}}}
     sent = message(text("hi"), metadata={"note": "123-45-6789"})

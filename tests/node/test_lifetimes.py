@@ -5,8 +5,8 @@ import gc
 
 import pytest
 
-from partseal.node.pipeline.call import Call
-from partseal.node.pipeline.held import Held
+from partseal.core.stages import LabelledItem
+from partseal.node.call import Call
 from tests.support.network import bill, message, text
 
 
@@ -26,7 +26,7 @@ async def test_a_call_is_freed_at_once_however_it_ends(net, connect, monkeypatch
     elif end == "agent down":
         await net.stop("radiologist-agent")
     elif end == "node failed":
-        monkeypatch.setattr("partseal.node.pipeline.delivering.check_webhook", fail)
+        monkeypatch.setattr("partseal.node.delivering.claim_message", fail)
     gc.collect()
     before = in_memory()
     gc.disable()
@@ -41,4 +41,4 @@ async def test_a_call_is_freed_at_once_however_it_ends(net, connect, monkeypatch
 
 
 def in_memory():
-    return sum(type(each) in (Call, Held) for each in gc.get_objects())
+    return sum(type(each) in (Call, LabelledItem) for each in gc.get_objects())

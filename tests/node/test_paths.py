@@ -8,8 +8,8 @@ import pytest
 
 from partseal.keys.authority.operations import Office
 from partseal.model.errors import Unavailable
-from partseal.node.pipeline import paths
-from partseal.node.pipeline.inflow import STREAMED
+from partseal.node import paths
+from partseal.node.inflow import STREAMED
 from partseal.protocols.a2a import refusals
 from tests.support.journeys import (
     HOSPITAL_LINKS,

@@ -91,12 +91,11 @@ async def test_metadata_names_and_error_text_pass_the_filters(net):
 @pytest.mark.parametrize(
     ("fields", "rule"),
     [
-        ({"metadata": {"file": scan()["raw"]}}, "metadata.holds-file"),
         ({"messageId": "123-45-6789"}, "content.blocked"),
         ({"metadata": {"purpose_of_use": "123-45-6789"}}, "content.blocked"),
     ],
 )
-async def test_content_cannot_ride_outside_the_parts(net, fields, rule):
+async def test_an_id_or_purpose_that_a_filter_would_change_refuses_the_message(net, fields, rule):
     agent = await net.edge("physician")
     response = await net.plain("intake", "physician").post("/", json=message(text("hi"), **fields))
     assert refusal(response) == (403, rule)
@@ -253,7 +252,7 @@ async def test_a_context_answers_only_to_its_owner(net, caller_contexts):
 
 
 async def test_a_task_has_a_bounded_number_of_turns(net, monkeypatch):
-    monkeypatch.setattr("partseal.node.pipeline.tasks.MAX_TURNS", 2)
+    monkeypatch.setattr("partseal.node.tasks.MAX_TURNS", 2)
     await net.edge("physician")
     client = net.plain("intake", "physician")
     task = task_of(await client.post("/", json=message(text("one"))))

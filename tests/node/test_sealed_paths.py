@@ -18,7 +18,7 @@ from partseal.keys.authority.operations import Office
 from partseal.keys.home import Folder
 from partseal.model.label import Facts
 from partseal.model.part import EXTENSION, Part
-from partseal.protocols.a2a.codec import new_send
+from tests.support.a2a import skeleton_of
 from tests.support.network import (
     SCAN,
     SEALED,
@@ -61,7 +61,7 @@ def made_by_hand(net, signer, to, envelope, *, sender=None, purpose="treatment",
     manifest = Manifest(
         "request", sender or signer, to, id, purpose, issued, issued + life, os.urandom(8), b"", entries
     )
-    skeleton = new_send(id, [Part("text", "")], {}).skeleton()
+    skeleton = skeleton_of(id)
     return start_packet(keyring(net, signer), manifest, Hop(signer, to), skeleton, {0: (envelope,)})
 
 
@@ -118,11 +118,34 @@ async def test_the_last_edge_refuses_a_path_that_other_nodes_let_through(net):
     assert agent.calls == []
 
 
-async def test_shadow_mode_never_unseals(net):
+async def test_shadow_mode_between_nodes_records_a_denial_and_delivers_what_its_keys_open(net):
     agent = await net.edge("radiologist", shadow=True)
-    response = await net.sealing("intake", "radiologist", shadow=True).post("/", json=message(scan(), metadata={}))
-    task_of(response)
+    task_of(await net.sealing("intake", "radiologist", shadow=True).post("/", json=message(scan(), metadata={})))
+    assert agent.parts == [scan()] and SCAN[2000:2032] not in net.seen["radiologist"][0]
+    entry = (await net.entries("radiologist"))[0]
+    assert (entry["shadow"], entry["rules"]) == (True, ["purpose.not-allowed"])
+
+
+async def test_shadow_mode_refuses_what_it_cannot_open_and_never_hands_a_reader_ciphertext(net):
+    agent = await net.edge("physician", shadow=True)
+    response = await net.sealing("intake", "physician", shadow=True).post("/", json=message(scan()))
+    assert (refusal(response), agent.calls) == ((403, "reader.not-allowed"), [])
+
+
+async def test_shadow_mode_still_hands_a_relay_a_sealed_part(net):
+    agent = await net.edge("coordinator", shadow=True)
+    task_of(await net.sealing("intake", "coordinator", shadow=True).post("/", json=message(scan(), metadata={})))
     assert agent.parts[0]["mediaType"] == SEALED
+
+
+async def test_a_stricter_policy_in_shadow_mode_lets_a_weakly_sealed_part_through_on_the_record(net, tmp_path):
+    lax = tmp_path / "lax.yaml"
+    lax.write_text((net.home / "policy.yaml").read_text())
+    edit_policy(net, "confidentiality: low", "confidentiality: moderate")
+    agent = await net.edge("physician", shadow=True)
+    task_of(await net.sealing("intake", "physician", policy=str(lax)).post("/", json=message(text("hi"))))
+    assert agent.parts == [text("hi")]
+    assert (await net.entries("physician"))[0]["rules"] == ["label.lowered"]
 
 
 async def test_a_routing_node_withholds_what_its_own_policy_denies(net, tmp_path):
@@ -482,7 +505,7 @@ async def test_a_part_cannot_be_sent_again_under_another_message_id(net):
     agent = await net.edge("radiologist")
     envelope = await sealed_by_hand(net, Part("text", "give 10 mg"), Facts("text/plain"))
     first = made_by_hand(net, "intake", "radiologist", envelope)
-    skeleton, manifest = new_send("m-2", [Part("text", "")], {}).skeleton(), first.manifest._replace(message_id="m-2")
+    skeleton, manifest = skeleton_of("m-2"), first.manifest._replace(message_id="m-2")
     again = start_packet(keyring(net, "intake"), manifest, first.hops[0], skeleton, first.envelopes)
     assert (await post(net, "intake", "radiologist", first)).status_code == 200
     assert refusal(await post(net, "intake", "radiologist", again)) == (403, "manifest.mismatch")

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from partseal import PartsealTransport
+from partseal.audit.encoding import patient_token
 from partseal.crypto.packet import verify_proof
 from tests.support.journeys import (
     HOSPITAL_LINKS,
@@ -33,6 +34,7 @@ from tests.support.network import (
     withheld,
 )
 
+TOKEN = patient_token("MRN-7").encode()
 PATIENT = {**TREATMENT, "patient_id": "MRN-7"}
 
 
@@ -64,8 +66,8 @@ async def test_parts_come_together_in_order_and_the_cheap_path_sees_no_metadata(
     response = await client.post("/", json=call)
     assert agent.messages == [call["params"]["message"]] == task_of(response)["history"]
     (cheap,), (certified,) = packets_at(net, "public-edge"), packets_at(net, "core-gateway")
-    assert ([*cheap.envelopes], [*certified.envelopes]) == ([0, 2], [1, 3])
-    assert not any(secret in net.seen["public-edge"][0] for secret in (b"MRN-7", b"ward-seven", b"dicom"))
+    assert ([*cheap.envelopes], [*certified.envelopes]) == ([0, 2], [1, 3, 4])
+    assert not any(secret in net.seen["public-edge"][0] for secret in (TOKEN, b"ward-seven", b"dicom"))
     (receipt,) = receipts
     assert receipt.outcomes == ("readable",) * 4
     signed = verify_proof(sealer_of(net, "billing").keyring.roster, receipt.proof)
@@ -87,7 +89,7 @@ async def test_the_metadata_takes_a_path_that_is_fit_for_a_part_which_goes_by_a_
     client = net.sealing("intake", "physician", **hospital("intake"))
     response = await client.post("/", json=message(text("listen"), voice(), metadata=PATIENT))
     assert agent.parts == [text("listen"), text(TRANSCRIPT)] and answer_of(response)[0]["text"] == "not for a cache"
-    assert [name for name, seen in net.seen.items() if b"MRN-7" in b"".join(seen)] == ["physician", "core-gateway"]
+    assert [name for name, seen in net.seen.items() if TOKEN in b"".join(seen)] == ["physician", "core-gateway"]
     assert len(await net.entries("intake", "permit")) == 1
 
 
@@ -98,7 +100,7 @@ async def test_the_metadata_does_not_fall_back_to_the_cheap_path(net):
     client = net.sealing("intake", "radiologist", **hospital("intake"))
     response = await client.post("/", json=message(text("one"), scan(), metadata=PATIENT))
     assert refusal(response) == (503, "route.unreachable")
-    assert b"MRN-7" not in b"".join(net.seen["public-edge"])
+    assert TOKEN not in b"".join(net.seen["public-edge"])
 
 
 async def test_parts_that_have_no_path_in_common_still_arrive(net):

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 from partseal.model.label import Label
-from partseal.node.pipeline.push import find_hook
-from partseal.node.pipeline.tasks import Memory
+from partseal.node.a2a.webhooks import find_hook
+from partseal.node.tasks import Tasks
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "v1"
 
@@ -22,10 +21,9 @@ def node_with(key, sample):
 
 async def test_a_tasks_record_gives_its_owner_purpose_and_echoes():
     node = node_with(b"task\0billing\0t-1", "task.record")
-    call = Mock(node=node, recipient=SimpleNamespace(name="billing"))
-    memory = Memory(call)
-    assert (await memory.owner("t-1"), memory.purpose("t-1")) == ("intake", "treatment")
-    assert memory.echoes("ab") == [("intake", Label(("text",), confidentiality="low"))]
+    tasks = Tasks(node, "billing", "intake")
+    assert (await tasks.owner("t-1"), tasks.history.purpose("t-1")) == ("intake", "treatment")
+    assert tasks.history.labels_of("ab") == (Label(("text",), confidentiality="low"),)
 
 
 async def test_a_webhooks_record_gives_its_address_and_owner():

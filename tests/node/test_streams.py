@@ -51,7 +51,7 @@ async def test_a_files_later_chunks_keep_the_label_of_its_first(net, connect):
     assert b"".join(map(content_of, chunks_of(events))) == SCAN
     task_of(await client.post("/", json=rpc("GetTask", {"id": events[0]["result"]["task"]["id"]})))
     parts = [part for entry in await net.entries("physician") for part in entry.get("parts", ()) if part["size"] > 9000]
-    assert [part["label"]["compliance"] for part in parts] == [["hipaa"]] * 4
+    assert [part["label"]["compliance"] for part in parts] == [["hipaa"]] * 3
 
 
 async def test_later_chunks_of_a_withheld_part_are_withheld_too(net, connect):
@@ -140,7 +140,7 @@ async def test_a_stream_that_a_node_cuts_short_does_not_look_finished(net):
 
 
 async def test_an_agents_keep_alives_keep_the_callers_stream_alive(connect, monkeypatch):
-    monkeypatch.setattr("partseal.node.pipeline.delivering._HEARTBEAT", 0)
+    monkeypatch.setattr("partseal.node.delivering._HEARTBEAT", 0)
     agent, client = await connect("intake", "physician")
     agent.script = lambda call: (200, {"content-type": "text/event-stream"}, b": ping\n\n")
     assert (await client.post("/", json=stream())).text == ":\n\n"

@@ -1,6 +1,7 @@
 """What an edge remembers of a task gives its owner no more, and no less, than is theirs."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -58,7 +59,7 @@ async def test_an_agent_that_answers_a_message_with_somebody_elses_task_gives_no
 
 
 async def test_an_agent_that_always_answers_with_one_task_and_context_does_not_fill_the_store(net, monkeypatch):
-    monkeypatch.setattr("partseal.node.pipeline.tasks.MAX_TURNS", 3)
+    monkeypatch.setattr("partseal.node.tasks.MAX_TURNS", 3)
     agent = await net.edge("physician")
     agent.script = lambda call: {"task": TASK} if call["method"] == "SendMessage" else TASK
     owner, other = net.plain("intake", "physician"), net.plain("billing", "physician")
@@ -128,7 +129,7 @@ async def test_notifications_end_when_their_owner_leaves_the_policy(net, connect
 
 async def test_a_principal_that_only_a_token_vouches_for_gets_its_notifications(net):
     async def as_the_tokens_holder(**_):
-        return Caller(principal_from("visitor", {"clearance": "low"}))
+        return Caller(principal_from("visitor", {"clearance": "low"}), (), time.time() + 600)
 
     async def connect(sender, name, **settings):
         agent = await net.edge(name, **settings)

@@ -452,10 +452,7 @@ async def test_a_node_without_an_agent_does_no_job(net):
 
 
 async def test_a_picture_whose_sender_left_its_regions_in_is_not_given_to_the_transformer(net, monkeypatch):
-    async def careless(*_):
-        pass
-
-    monkeypatch.setattr("partseal.node.pipeline.sealing.cut_regions", careless)
+    monkeypatch.setattr("partseal.core.sealing.cut_regions", lambda snapshot, item, decision: item)
     agent = await net.edge("thumbnailer", thumbnailer())
     response = await net.sealing("physician", "thumbnailer").post("/", json=job("resize", portrait(), size=64))
     assert refusal(response) == NOT_PERMITTED and agent.calls == []

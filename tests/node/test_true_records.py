@@ -9,6 +9,7 @@ from partseal.audit.journey import trace
 from partseal.audit.query import Filter, Logs
 from partseal.audit.reports import patient_report
 from partseal.cli.audit_options import Where
+from partseal.core import clearing
 from partseal.crypto import frames
 from partseal.model.errors import Denied, TooFast, TooLarge
 from tests.support.network import answer_of, artifact_update, message, refusal, rpc, scan, task_of, text
@@ -34,7 +35,7 @@ async def test_a_later_read_of_a_task_is_in_the_patients_report(net, connect, me
     agent, client = await connect("radiologist", "physician")
     agent.answer = lambda _: [scan()]
     task = task_of(await client.post("/", json=message(text("the scan"), metadata=PATIENT)))
-    task_of(await client.post("/", json=rpc(method, {"id": task["id"]})))
+    task_of(await client.post("/", json=rpc(method, {"id": task["id"]} if method == "GetTask" else {})))
     assert await readers_of_the_scan(net) == ["radiologist"] * 2
 
 
@@ -57,12 +58,13 @@ async def test_a_fetch_by_another_route_leaves_no_gap_in_the_trace(net):
 
 @pytest.mark.parametrize("direction", ["request", "reply"])
 async def test_a_part_that_is_refused_once_it_is_opened_does_not_count_as_read(net, monkeypatch, direction):
-    async def inspect(call, held, part, *_):
-        if call.direction == direction:
+    def inspect(decided, each, part):
+        if decided.leg.direction == direction:
             raise Denied("label.lowered")
-        return part
+        return real(decided, each, part)
 
-    monkeypatch.setattr("partseal.node.pipeline.releasing.inspect", inspect)
+    real = clearing._inspect
+    monkeypatch.setattr(clearing, "_inspect", inspect)
     sender, name = ("intake", "radiologist") if direction == "request" else ("radiologist", "physician")
     (await net.edge(name)).answer = lambda _: [scan()]
     sent = message(scan() if direction == "request" else text("the scan"), metadata=PATIENT)
@@ -99,18 +101,23 @@ async def test_a_reply_that_the_callers_dialect_cannot_hold_does_not_count_as_re
 
 
 @pytest.mark.parametrize("method", ["SendMessage", "SendStreamingMessage"])
-async def test_a_reply_that_no_packet_can_hold_is_not_on_record_as_allowed(net, monkeypatch, method):
+async def test_a_reply_that_no_packet_can_hold_is_on_record_as_stopped(net, monkeypatch, method):
     def encode_packet(packet):
         if packet.envelopes:
             raise TooLarge("format.too-large")
         return frames.encode_packet(packet)
 
-    monkeypatch.setattr("partseal.node.pipeline.answering.encode_packet", encode_packet)
+    monkeypatch.setattr("partseal.node.answering.encode_packet", encode_packet)
     (await net.edge("physician")).answer = lambda _: [scan()]
     response = await net.sealing("radiologist", "physician").post("/", json=message(text("hi"), method=method))
     assert "format.too-large" in response.text
     with_scan = [each for each in await net.entries("physician") if "application/dicom" in json.dumps(each)]
-    assert [each["decision"] for each in with_scan] == ["deny"]
+    assert [each["decision"] for each in with_scan][:2] == ["allow", "deny"]
+    assert (await net.entries("physician", "delivery"))[-1]["detail"] == {
+        "of": with_scan[0]["id"],
+        "outcome": "stopped",
+        "status": 0,
+    }
 
 
 async def test_a_route_that_is_passed_uninspected_has_an_outcome_and_waits_for_a_place(net, monkeypatch):
@@ -145,7 +152,7 @@ async def test_a_cancelled_call_has_an_outcome_and_frees_its_places(net):
     assert [each["detail"]["outcome"] for each in await net.entries("intake", "delivery")] == ["failed", "delivered"]
 
 
-async def test_calls_that_go_in_step_each_get_their_own_answer_and_record(net, connect):
+async def test_calls_at_once_each_get_their_own_answer_and_record(net, connect):
     agent, client = await connect("intake", "physician")
     agent.answer = lambda sent: [text("re: " + sent["parts"][0]["text"])]
     sent = [message(scan() if number % 4 == 3 else text(f"note {number}"), metadata={}) for number in range(16)]
@@ -158,7 +165,6 @@ async def test_calls_that_go_in_step_each_get_their_own_answer_and_record(net, c
     allowed = [each["message_id"] for each in await net.entries("physician") if each["decision"] == "allow"]
     ids = [each["params"]["message"]["messageId"] for each in sent]
     assert [allowed.count(each) for each in ids] == [2, 2, 2, 0] * 4
-    assert net.node("physician").calls == 0
 
 
 async def test_streams_that_wait_for_their_agent_count_towards_the_limit(net, connect):

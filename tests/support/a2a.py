@@ -3,8 +3,12 @@
 import base64
 import json
 
-from partseal.protocols.a2a.codec import decode_reply, decode_request
+from partseal.core.packets import Outline
+from partseal.model.part import Part, notice
+from partseal.node.packets import with_outline
+from partseal.protocols.a2a.decoding import decode_reply, decode_request, new_send
 from partseal.protocols.a2a.document import Dialect
+from partseal.protocols.a2a.items import cut, fill
 from partseal.protocols.messages import HttpReply, HttpRequest, Limits
 
 LIMITS = Limits()
@@ -44,6 +48,12 @@ def send(*parts, dialect=Dialect.JSONRPC, stream=False, **fields):
     return post(params, f"/rest/v1/message:{verb}")
 
 
+def skeleton_of(message_id, parts=1):
+    """Return the skeleton of a packet that sends so many parts."""
+    skeleton, _ = cut(new_send(message_id, [Part("text", "")] * parts, {}), None)
+    return with_outline(Outline("a2a", "send", parts), skeleton.to_bytes())
+
+
 def decoded(request, limits=LIMITS):
     return decode_request(request, limits)
 
@@ -56,6 +66,22 @@ def forwarded(request):
 def answered(body, request=None, status=200, limits=LIMITS, **headers):
     named = {name.replace("_", "-"): value for name, value in headers.items()}
     return decode_reply(decoded(request or send()), HttpReply(status, JSON | named, as_bytes(body)), limits)
+
+
+def through_the_items(document, change=lambda value: value):
+    """Cut a document's items out and put them back, with `change` of each aside. None stands for a notice."""
+    skeleton, items = cut(document, None)
+    changed = [item.part.content if item.role != "aside" else change(item.part.content) for item in items]
+    parts = [
+        item.part if item.role != "aside" else notice("a.rule") if value is None else Part("data", value)
+        for item, value in zip(items, changed, strict=True)
+    ]
+    fill(skeleton, [[part] for part in parts])
+    return document
+
+
+def without_asides(document):
+    return through_the_items(document, lambda value: None)
 
 
 def result(value):

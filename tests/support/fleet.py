@@ -24,7 +24,7 @@ from partseal.keys.home import Folder
 from partseal.model.part import EXTENSION, Part
 from partseal.policy.engine import start_engine
 from partseal.policy.language import load_policy
-from partseal.protocols.a2a.codec import new_send
+from tests.support.a2a import skeleton_of
 from tests.support.authority import eventually
 from tests.support.network import VERSION, Agent, message, text
 from tests.support.policies import HOSPITAL
@@ -94,7 +94,7 @@ class Sealed:
         self.id, self.to = os.urandom(8).hex(), to
         self.sealer = Sealer(Folder.find(home, "intake").keyring())
         self.envelopes = asyncio.run(self._seal(load_policy(home / "policy.yaml"), parts))
-        self._skeleton = new_send(self.id, parts, {}).skeleton()
+        self._skeleton = skeleton_of(self.id, len(parts))
         now, entries = int(time.time()), tuple(Entry(each.id) for each in self.envelopes)
         self._manifest = Manifest("request", "intake", to, self.id, None, now, now + 600, os.urandom(8), b"", entries)
 

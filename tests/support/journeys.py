@@ -13,9 +13,9 @@ from partseal.crypto.packet import start_packet
 from partseal.crypto.sealer import Sealer
 from partseal.keys.authority.operations import Office
 from partseal.keys.home import Folder
-from partseal.model.part import EXTENSION, Part
-from partseal.protocols.a2a.codec import new_send
+from partseal.model.part import EXTENSION
 from partseal.transformers.operations import BUNDLED, Function
+from tests.support.a2a import skeleton_of
 from tests.support.media import FACE, encoded, photo
 from tests.support.network import TREATMENT, Agent, content_of, edit_policy, message, raw, text
 
@@ -106,7 +106,7 @@ def packet_around(sealer, hop, to, envelope, permit=None):
     """Return a request that a sender's own code made."""
     name, id, now = sealer.keyring.name, envelope.statement.message_id, int(time.time())
     manifest = Manifest("request", name, to, id, "treatment", now, now + 60, os.urandom(8), b"", (Entry(envelope.id),))
-    skeleton = new_send(id, [Part("text", "")], {}).skeleton()
+    skeleton = skeleton_of(id)
     return start_packet(sealer.keyring, manifest, Hop(name, *hop), skeleton, {0: (envelope,)}, permit and {0: permit})
 
 

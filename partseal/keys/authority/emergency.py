@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import structlog
+from yarl import URL
 
 from partseal.audit.entry import Entry, PartRecord
 from partseal.crypto import recipient
@@ -27,6 +28,7 @@ from partseal.model.label import Label
 from partseal.model.principal import Principal
 from partseal.policy.engine import start_engine
 from partseal.policy.language import Policy
+from partseal.settings.egress import proxy_for
 
 MAX_REASON = 500
 REQUEST_LIFE = 300
@@ -168,9 +170,12 @@ async def _alert(office: Office, alert: _Alert) -> None:
         import httpx
 
         try:
+            proxy = proxy_for(URL(url))
+            # With a transport of its own, httpx takes no proxy from the environment.
+            transport = httpx.AsyncHTTPTransport(proxy=proxy and str(proxy))
             async with (
                 asyncio.timeout(_ALERT_TIMEOUT),
-                httpx.AsyncClient(timeout=_ALERT_TIMEOUT) as client,
+                httpx.AsyncClient(timeout=_ALERT_TIMEOUT, transport=transport) as client,
                 client.stream("POST", url, json={"event": "emergency", **alert._asdict()}) as reply,
             ):
                 reply.raise_for_status()

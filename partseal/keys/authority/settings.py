@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from yarl import URL
 
 from partseal.crypto.certificates import LOOPBACK, check_host
 from partseal.crypto.roster import AUTHORITY
 from partseal.model.errors import InputError
 from partseal.policy.source import read_yaml
+from partseal.settings.egress import proxy_for
 from partseal.settings.values import ByName, HttpUrl, Listed, Seconds
 
 SETTINGS = Path(AUTHORITY, "settings.yaml")
@@ -51,4 +53,7 @@ class Settings(BaseModel):
 
 def load_settings(home: Path) -> Settings:
     path = home / SETTINGS
-    return read_yaml(path).validate(Settings) if path.exists() else Settings()
+    settings = read_yaml(path).validate(Settings) if path.exists() else Settings()
+    if settings.alert_url:
+        proxy_for(URL(settings.alert_url))  # an unusable proxy must show now, and not in an emergency
+    return settings

@@ -1,270 +1,179 @@
-"""Bytes to checked documents. Nothing here does I/O, and no error quotes what it was given.
+"""A2A as the core sees it."""
 
-Whatever decodes can be read in one way only. A caller's faults are Malformed, TooLarge or NotFound; an agent's are
-BadUpstream.
-"""
+from collections.abc import Container, Mapping, Sequence
+from functools import partial
+from os import urandom
 
-from collections.abc import Mapping, Sequence
-from uuid import uuid4
-
+from partseal.content.sniffing import sniff
+from partseal.core.message import Item, Message
+from partseal.core.stages import Cleared
+from partseal.model.errors import Malformed, Refused
+from partseal.model.formula import fold
 from partseal.model.part import Json, Part
-from partseal.protocols.a2a.answers import make_answer, read_answer
-from partseal.protocols.a2a.calls import GRAMMARS, call_headers, read_jsonrpc, read_rest
-from partseal.protocols.a2a.dialect import Dialect
-from partseal.protocols.a2a.document import SKELETON_VERSION, Reply, Request
-from partseal.protocols.a2a.envelopes import CBOR, Envelope, Sniffer, envelope_of, parse_cbor, read_envelope
-from partseal.protocols.a2a.files_03 import read_files
-from partseal.protocols.a2a.routes import MAX_TARGET, RestRoute, Routes, read_query, rest_route
-from partseal.protocols.a2a.shapes import Scan, check, media_type
-from partseal.protocols.a2a.slots import Node, Slot
+from partseal.protocols.a2a import decoding, refusals
+from partseal.protocols.a2a.document import Operation, Reply, Request
+from partseal.protocols.a2a.items import Skeleton, cut, fill, restore
+from partseal.protocols.a2a.routes import Routes
+from partseal.protocols.a2a.runs import ended_before
+from partseal.protocols.a2a.slots import Slot
 from partseal.protocols.events import Event
-from partseal.protocols.faults import Fault, PastLimit, WrongType
-from partseal.protocols.messages import Headers, HttpReply, HttpRequest, Limits, content_type, plain_body, too_large
+from partseal.protocols.faults import Fault
+from partseal.protocols.messages import Headers, HttpReply, HttpRequest, Limits
 from partseal.protocols.values import parse_json
 
-__all__ = [
-    "Routes",
-    "chunk_event",
-    "decode_event",
-    "decode_notification",
-    "decode_reply",
-    "decode_request",
-    "new_send",
-    "restore_reply",
-    "restore_request",
-]
-
-_USUAL_ROUTES = Routes()
-_USUAL_LIMITS = Limits()
-_JSON_TYPES = frozenset({"", "application/json", "application/a2a+json"})
-_UTF_8 = frozenset({"", "utf-8", "utf8", "us-ascii"})
-_REPLY_CHARSETS = frozenset({"utf-16", "utf-16le", "utf-16be", "iso-8859-1", "latin1", "windows-1252"})
-# Clients act on these statuses even when the agent's web server gave them, with a page of its own.
-_TELLING_STATUSES = {404: "NOT_FOUND", 405: "UNIMPLEMENTED", 429: "RESOURCE_EXHAUSTED"}
+_MAX_SHORT_TEXT = 256
+_MOST_ASIDES = 1 << 17
+_NOTHING = Part("text", "")
 
 
-def decode_request(
-    request: HttpRequest, limits: Limits, routes: Routes = _USUAL_ROUTES, sniff: Sniffer | None = None
-) -> Request:
-    """Return the call in any dialect or envelope. `sniff` names the types of a legacy message's bytes."""
-    scan = Scan(limits, limits.parts)
-    try:
-        path, query, headers, route = _locate(request.method, request.target, request.headers, routes, scan)
-        tree, in_cbor = _request_tree(request.body, request.headers, limits)
-        if route is None and (envelope := envelope_of(tree, in_cbor)):
-            return _from_envelope(envelope, path, query, tree, limits, sniff)
-        if in_cbor:
-            raise WrongType("only the multimodal envelope may be CBOR", "Content-Type")
-        if route is None:
-            return read_jsonrpc(path, headers, tree, scan, query)
-        return _with_files(read_rest(request.method, route, headers, query, tree, scan), scan, request.headers)
-    except Fault as fault:
-        raise fault.of_caller() from None
+class A2A:
+    name = "a2a"
+    operations: Container[str] = frozenset(Operation)
 
+    def __init__(self, limits: Limits = Limits(), routes: Routes = Routes()) -> None:  # noqa: B008
+        self._limits, self._routes = limits, routes
 
-def decode_reply(request: Request, reply: HttpReply, limits: Limits) -> Reply:
-    grammar, status = request.grammar, reply.status
-    try:
-        tree, in_cbor = _reply_tree(reply, limits, cbor=request.sent_as is not None)
-        if request.sent_as is not None and status == 200 and (envelope := envelope_of(tree, in_cbor)):
-            return _reply_from_envelope(request, envelope, tree, limits)
-        if in_cbor:
-            raise Fault("only the multimodal envelope may be CBOR", "Content-Type")
-        return read_answer(grammar, request, "reply", status, reply.headers, tree, limits)
-    except Fault as fault:
-        if status not in _TELLING_STATUSES:
-            fault.cause += "" if status == 200 else f" (the agent answered HTTP {status})"
-            raise fault.of_agent() from None
-    error: Node = {"code": -32603} if grammar.jsonrpc else {"code": status, "status": _TELLING_STATUSES[status]}
-    error["message"] = f"The agent answered HTTP {status}."
-    headers = {"retry-after": reply.headers.get("retry-after", "")}
-    return read_answer(grammar, request, "reply", status, headers, {"error": error}, limits)
+    def read_request(self, request: HttpRequest) -> Message:
+        document = decoding.decode_request(request, self._limits, self._routes, sniff)
+        return _request(*cut(document, None))._replace(size=len(request.body))
 
+    def read_reply(self, request: Message, reply: HttpReply) -> Message:
+        document = decoding.decode_reply(request_of(request), reply, self._limits)
+        return reply_message(document, request.skeleton, len(reply.body))
 
-def decode_event(request: Request, event: Event, limits: Limits) -> Reply:
-    try:
-        if len(event.data) > limits.body:
-            raise too_large(limits)
-        reply = read_answer(request.grammar, request, "event", 200, {}, parse_json(event.data, limits), limits)
-        if event.name == "error" and not reply.is_error:
-            raise Fault("an event that is named error holds no error")
-    except Fault as fault:
-        raise fault.of_agent() from None
-    return reply
+    def read_event(self, request: Message, event: Event) -> Message:
+        document = decoding.decode_event(request_of(request), event, self._limits)
+        return reply_message(document, request.skeleton, len(event.data), streaming=True)
 
+    def read_notification(self, body: bytes, headers: Headers) -> Message:
+        return reply_message(decoding.decode_notification(body, headers, self._limits), None, len(body), streaming=True)
 
-def decode_notification(body: bytes, headers: Headers, limits: Limits) -> Reply:
-    """Return what an agent posted to a webhook. Nothing but its shape tells its dialect."""
-    faults = []
-    for dialect in (Dialect.REST, Dialect.REST_03):
+    def write_request(self, cleared: Cleared) -> HttpRequest:
+        return filled_request(cleared).encode()
+
+    def write_reply(self, cleared: Cleared) -> HttpReply:
+        fill(cleared.message.skeleton, cleared.parts)
+        return reply_of(cleared.message).encode()
+
+    def write_event(self, cleared: Cleared) -> bytes:
+        fill(cleared.message.skeleton, cleared.parts)
+        return reply_of(cleared.message).encode_event()
+
+    def skeleton(self, cleared: Cleared) -> bytes:
+        skeleton: Skeleton = cleared.message.skeleton
+        return skeleton.to_bytes()
+
+    def restore_request(self, skeleton: bytes) -> Message:
+        layout, _, bones = skeleton.partition(b"\n")
+        document = decoding.restore_request(bones, self._limits, self._routes)
         try:
-            tree, in_cbor = _request_tree(body, headers, limits)
-            if in_cbor:
-                raise WrongType("expected application/json", "Content-Type")
-            bare = type(tree) is dict and not tree.keys().isdisjoint(("kind", "id", "status"))
-            grammar, sender = GRAMMARS[Dialect.JSONRPC_03 if bare else dialect], headers.get("user-agent", "")
-            return read_answer(grammar, None, "push", 200, {"user-agent": sender}, tree, limits)
-        except PastLimit as fault:
-            raise fault.of_caller() from None
+            return _request(*restore(document, parse_json(layout, self._limits), None, _MOST_ASIDES))
         except Fault as fault:
-            faults.append(fault)
-    raise faults[0].of_caller()
+            raise fault.of_caller() from None
 
-
-def restore_request(skeleton: bytes, limits: Limits, routes: Routes = _USUAL_ROUTES) -> Request:
-    """Undo `Request.skeleton`, checking as strictly as the first time. Each slot holds an empty part until `put`."""
-    scan = Scan(limits, limits.parts, "counted")
-    try:
-        kind, method, target, stated, tree = _bones(skeleton, limits, str)
-        if kind != "request":
-            raise _not_a_skeleton()
-        path, query, headers, route = _locate(method, target, stated, routes, scan)
-        if route is None:
-            return read_jsonrpc(path, headers, tree, scan, query)
-        return _with_files(read_rest(method, route, headers, query, tree, scan), scan, stated)
-    except Fault as fault:
-        raise fault.of_caller() from None
-
-
-def restore_reply(request: Request | None, skeleton: bytes, limits: Limits) -> Reply:
-    """Undo `Reply.skeleton`. `request` is None for a push notification."""
-    try:
-        kind, dialect, status, headers, tree = _bones(skeleton, limits, int)
-        if request is None:
-            fits = kind == "push" and status == 200 and dialect in GRAMMARS
-        else:
-            fits = kind in ("reply", "event") and dialect == request.dialect
-        if not fits:
-            raise _not_a_skeleton()
-        return read_answer(GRAMMARS[dialect], request, kind, status, headers, tree, limits, counted=True)
-    except Fault as fault:
-        raise (fault.of_caller() if request is None else fault.of_agent()) from None
-
-
-def new_send(message_id: str, parts: Sequence[Part], metadata: Mapping[str, Json]) -> Request:
-    """Return an A2A 1.0 JSON-RPC call, at "/", that sends these parts."""
-    fields = {"messageId": message_id, "metadata": dict(metadata) or None}
-    try:
-        return _send("/", fields, parts, _USUAL_LIMITS._replace(parts=len(parts)))
-    except Fault as fault:
-        raise fault.of_caller() from None
-
-
-def new_answer(request: Request, parts: Sequence[Part], limits: Limits, *, as_task: bool) -> Reply:
-    """Return an answer, in the caller's dialect, of these parts and new ids alone: a message, or a completed task."""
-    grammar, context = request.grammar, {"contextId": request.context_id or str(uuid4())}
-    message = {"messageId": str(uuid4()), **context, "role": grammar.agent_role, grammar.parts_key: len(parts)}
-    state = "completed" if grammar.dialect is Dialect.JSONRPC_03 else "TASK_STATE_COMPLETED"
-    artifact = {"artifactId": str(uuid4()), "parts": len(parts)}
-    task = {"id": str(uuid4()), **context, "status": {"state": state}, "artifacts": [artifact]}
-    result = grammar.wrap("task", task) if as_task else grammar.wrap("message", message)
-    return make_answer(request, "reply", result, parts, limits)
-
-
-def chunk_event(like: Reply, slot: Slot, part: Part) -> Reply:
-    """Return an event, in the stream that `like` is from, that appends `part` to the artifact of `slot`."""
-    artifact = {"artifactId": slot.holder_id, "parts": 1}
-    update = {"taskId": slot.task_id, "contextId": slot.context_id, "artifact": artifact, "append": True}
-    result = like.grammar.wrap("artifactUpdate", update)
-    if like.request is not None:
-        event = make_answer(like.request, "event", result, [part], _USUAL_LIMITS)
-    else:
-        event = read_answer(like.grammar, None, "push", 200, {}, result, _USUAL_LIMITS, counted=True)
-        event.slots[0].hold(part)
-    event.base64 = like.base64
-    return event
-
-
-def _locate(
-    method: str, target: str, headers: Headers, routes: Routes, scan: Scan
-) -> tuple[str, Node, Headers, RestRoute | None]:
-    """Return the path, the query, A2A's headers, and the REST route unless the call is JSON-RPC."""
-    if len(target) > MAX_TARGET:
-        raise PastLimit(f"a path and its query may have {MAX_TARGET} characters", rule="target.too-long")
-    path, _, raw_query = target.partition("?")
-    path, route = path or "/", None
-    if method != "POST" or not routes.serves_jsonrpc(path):
-        # First, so that a route which is not A2A's is unknown, whatever else is odd about the request.
-        route = rest_route(method, path, "1" if headers.get("a2a-version", "")[:1] == "1" else None, routes)
-    query = read_query(raw_query) if raw_query else {}
-    return path, query, call_headers(headers, query, scan), route
-
-
-def _with_files(request: Request, scan: Scan, headers: Headers) -> Request:
-    if request.dialect is Dialect.REST_03:
-        request.base64 = read_files(scan, headers)
-    return request
-
-
-def _request_tree(body: bytes, headers: Headers, limits: Limits) -> tuple[Json, bool]:
-    body = plain_body(body, headers, limits)
-    if not body:
-        return None, False
-    stated, charset = content_type(headers)
-    if stated == CBOR:
-        return parse_cbor(body, limits), True
-    if stated not in _JSON_TYPES:
-        raise WrongType("expected application/json", "Content-Type")
-    if charset not in _UTF_8:
-        raise Fault("agents differ on a charset other than UTF-8", "Content-Type", rule="request.ambiguous")
-    return parse_json(body, limits), False
-
-
-def _reply_tree(reply: HttpReply, limits: Limits, *, cbor: bool) -> tuple[Json, bool]:
-    # Looser than a request: the caller reads only our serialisation, and could not mend the agent's.
-    body = plain_body(reply.body, reply.headers, limits)
-    stated, charset = content_type(reply.headers)
-    if cbor and stated == CBOR:
-        return parse_cbor(body, limits), True
-    if charset in _REPLY_CHARSETS:
+    def restore_reply(self, request: Message, skeleton: bytes) -> Message:
+        layout, _, bones = skeleton.partition(b"\n")
+        document = decoding.restore_reply(request_of(request), bones, self._limits)
         try:
-            body = body.decode(charset).encode()
-        except UnicodeError:
-            raise Fault("the body is not in this charset", "Content-Type") from None
-    elif charset not in _UTF_8:
-        raise Fault("the charset is unknown", "Content-Type")
-    return parse_json(body, limits) if body else None, False
+            return _reply(*restore(document, parse_json(layout, self._limits), request.skeleton, _MOST_ASIDES))
+        except Fault as fault:
+            raise fault.of_agent() from None
+
+    def refusal(self, error: Refused, request: Message | HttpRequest) -> HttpReply:
+        return refusals.refusal(error, request_of(request) if isinstance(request, Message) else request)
+
+    def refusal_event(self, error: Refused, request: Message) -> bytes:
+        return refusals.refusal_event(error, request_of(request))
+
+    def job(self, request: Message | None, parameters: Mapping[str, Json] | None = None) -> Message:
+        """Return a request, or a new one, with no aside. A job's `parameters` come from its permit, which is signed."""
+        document = decoding.new_send(urandom(16).hex(), [_NOTHING], {}) if request is None else request_of(request)
+        for node, key in document.scan.texts:
+            del node[key]
+        document.scan.texts, document.scan.unknown = [], []
+        message = _request(*cut(document, None))
+        if parameters is not None:
+            document.params["message"]["metadata"] = {"transform": dict(parameters)}
+        return message
+
+    def job_answer(self, request: Message, outputs: int, *, as_task: bool) -> Message:
+        """Return a reply with places for a job's outputs, and new ids, since the transformer's could hold its input."""
+        document = decoding.new_answer(request_of(request), [_NOTHING] * outputs, self._limits, as_task=as_task)
+        return reply_message(document, None)
 
 
-def _from_envelope(
-    envelope: Envelope, path: str, query: Node, tree: Node, limits: Limits, sniff: Sniffer | None
-) -> Request:
-    parts, fields = read_envelope(envelope, tree, limits, sniff)
-    request = _send(path, {"messageId": str(uuid4()), **fields}, parts, limits, query)
-    request.envelope = envelope
-    return request
+def request_of(message: Message) -> Request:
+    document = message.skeleton.document
+    assert isinstance(document, Request)
+    return document
 
 
-def _reply_from_envelope(request: Request, envelope: Envelope, tree: Node, limits: Limits) -> Reply:
-    parts, fields = read_envelope(envelope, tree, limits, None)
-    grammar = request.grammar
-    message = {"messageId": str(uuid4()), **fields, "role": grammar.agent_role, grammar.parts_key: len(parts)}
-    return make_answer(request, "reply", grammar.wrap("message", message), parts, limits)
+def reply_of(message: Message) -> Reply:
+    document = message.skeleton.document
+    assert isinstance(document, Reply)
+    return document
 
 
-def _send(path: str, fields: Node, parts: Sequence[Part], limits: Limits, query: Node | None = None) -> Request:
-    message = {**fields, "role": "ROLE_USER", "parts": len(parts)}
-    tree = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
-    scan = Scan(limits, limits.parts, "counted")
-    request = read_jsonrpc(path, {"a2a-version": "1.0"}, tree, scan, query)
-    for slot, part in zip(request.slots, parts, strict=True):
-        slot.hold(part)
-        check(media_type, scan, part.media_type or "")
-    return request
+def filled_request(cleared: Cleared) -> Request:
+    fill(cleared.message.skeleton, cleared.parts)
+    return request_of(cleared.message)
 
 
-def _bones(skeleton: bytes, limits: Limits, fourth: type) -> list[Json]:
-    if len(skeleton) > limits.body:
-        raise too_large(limits)
-    bones = parse_json(skeleton, limits)
-    if type(bones) is not list or not bones or type(bones[0]) is not int:
-        raise _not_a_skeleton()
-    if bones[0] != SKELETON_VERSION:
-        raise Fault("the skeleton is of a later version: upgrade this node", rule="skeleton.version")
-    if [*map(type, bones[1:-1])] != [str, str, fourth, dict] or any(type(v) is not str for v in bones[4].values()):
-        raise _not_a_skeleton()
-    return bones[1:]
+def reply_message(document: Reply, request: Skeleton | None, size: int = 0, *, streaming: bool = False) -> Message:
+    skeleton, items = cut(document, request, streaming=streaming)
+    for position, slot in enumerate(skeleton.slots if streaming else ()):
+        if slot.place == "artifact" and (chunk := items[position].chunk):
+            items[position] = items[position]._replace(chunk=chunk._replace(tail=partial(_tail, document, slot)))
+    return _reply(skeleton, items)._replace(size=size)
 
 
-def _not_a_skeleton() -> Fault:
-    return Fault("not the skeleton that was expected", rule="skeleton.malformed")
+def _tail(like: Reply, slot: Slot, part: Part) -> Message:
+    return _reply(*cut(decoding.chunk_event(like, slot, part), None))
+
+
+def _request(skeleton: Skeleton, items: Sequence[Item]) -> Message:
+    document = skeleton.document
+    assert isinstance(document, Request)
+    ids, purpose, patient = [*document.identifiers()], skeleton.purpose, document.metadata.get("patient_id")
+    if purpose is not None:
+        ids.append(_short_text("purpose_of_use", purpose))
+    if isinstance(patient, int | float) and not isinstance(patient, bool):
+        # An SDK turns an integer into a double on the way.
+        patient = str(int(patient)) if patient == int(patient) else patient
+    asked = Part("data", {"transform": document.metadata.get("transform")})
+    jobs = (at for at, item in enumerate(items) if item.role == "aside" and item.part == asked)
+    return Message(
+        skeleton,
+        items,
+        ids,
+        operation=str(document.operation),
+        streams=document.streams,
+        id=document.message_id,
+        purpose=fold((purpose or "").strip()) or None,
+        subject=None if patient is None else _short_text("patient_id", patient),
+        job=None if asked.content["transform"] is None else next(jobs, None),
+        task=document.task_id,
+        uses=document.task_ids,
+        session=document.context_id if document.message_id else None,
+    )
+
+
+def _reply(skeleton: Skeleton, items: Sequence[Item]) -> Message:
+    document = skeleton.document
+    assert isinstance(document, Reply)
+    return Message(
+        skeleton,
+        items,
+        [*document.identifiers()],
+        creates=document.tasks,
+        ends_runs=ended_before(document),
+        final=document.final,
+        complete=document.holds_task,
+        listing=document.request is not None and document.request.operation is Operation.LIST_TASKS,
+    )
+
+
+def _short_text(key: str, value: Json) -> str:
+    if not isinstance(value, str) or len(value) > _MAX_SHORT_TEXT:
+        raise Malformed("metadata.malformed", f"{key} must be a string of at most {_MAX_SHORT_TEXT} characters")
+    return value

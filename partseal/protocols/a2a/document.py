@@ -23,24 +23,7 @@ SKELETON_VERSION = 1
 
 ReplyKind: TypeAlias = Literal["reply", "event", "push"]
 
-_WITHHELD = "The agent reported an error. Its text is withheld."
-_ERROR_INFO = "type.googleapis.com/google.rpc.ErrorInfo"
-# Clients of the REST binding tell errors apart by these alone.
-_REASONS = (
-    "TASK_NOT_FOUND",
-    "TASK_NOT_CANCELABLE",
-    "PUSH_NOTIFICATION_NOT_SUPPORTED",
-    "UNSUPPORTED_OPERATION",
-    "CONTENT_TYPE_NOT_SUPPORTED",
-    "INVALID_AGENT_RESPONSE",
-    "EXTENDED_AGENT_CARD_NOT_CONFIGURED",
-    "EXTENSION_SUPPORT_REQUIRED",
-    "VERSION_NOT_SUPPORTED",
-    "INVALID_PARAMS",
-    "INVALID_REQUEST",
-    "METHOD_NOT_FOUND",
-    "INTERNAL_ERROR",
-)
+_NO_TEXT = "The agent reported an error, with no text."
 
 
 class Webhook(NamedTuple):
@@ -53,38 +36,26 @@ class Webhook(NamedTuple):
 
 
 class Document:
-    __slots__ = ("_scan", "base64", "grammar", "headers", "slots")
+    __slots__ = ("base64", "grammar", "headers", "scan", "slots")
 
     def __init__(self, grammar: Grammar, scan: Scan, headers: Headers) -> None:
         self.grammar = grammar
         self.headers = headers  # only the version and extension headers, and a reply's Retry-After
         self.slots = scan.slots
         self.base64: Base64 | None = None  # how its sender writes files in 0.3 REST, if that can be told
-        self._scan = scan
+        self.scan = scan
 
     @property
     def dialect(self) -> Dialect:
         return self.grammar.dialect
 
-    def map_text(self, change: Callable[[Json], Json]) -> None:
-        """Change every non-empty value outside the parts in which content can hide. None removes it."""
-        for node, key in self._scan.texts:
-            if value := node.get(key):
-                node[key] = change(value)
-                if node[key] is None:
-                    del node[key]
-
-    def drop_text(self) -> None:
-        for node, key in self._scan.texts:
-            node.pop(key, None)
-
     def identifiers(self) -> Iterable[str]:
         """Return the short texts that cannot be redacted without breaking the call: ids, page tokens and the like."""
-        return dict.fromkeys(self._scan.ids)
+        return dict.fromkeys(self.scan.ids)
 
     def skeleton(self) -> bytes:
         """Return the document with a count in place of each list of parts."""
-        for holder in self._scan.holders:
+        for holder in self.scan.holders:
             holder.node[holder.key] = len(holder.slots)
         return orjson.dumps([SKELETON_VERSION, *self._bones()])
 
@@ -98,7 +69,7 @@ class Document:
         write = self.grammar.write_part
         if self.dialect is Dialect.REST_03:
             write = file_writer(write, self.base64, receiver)
-        for holder in self._scan.holders:
+        for holder in self.scan.holders:
             holder.fill(write)
 
 
@@ -172,26 +143,30 @@ class Request(Document):
         return self._message.get("metadata") or {}
 
     @property
+    def params(self) -> Node:
+        return self._params
+
+    @property
     def task_ids(self) -> tuple[str, ...]:
         """Every task that the call names: its own first, then referenced ones."""
         named = [self.task_id, *self._message.get("referenceTaskIds", ())]
-        for node in self._scan.webhooks:
+        for node in self.scan.webhooks:
             named.append(node.get("taskId"))
         return tuple(dict.fromkeys(filter(None, named)))
 
     @property
     def webhook(self) -> Webhook | None:
-        return _read_webhook(self._scan.webhooks[0]) if self._scan.webhooks else None
+        return read_webhook(self.scan.webhooks[0]) if self.scan.webhooks else None
 
     def set_webhook(self, url: str, token: str) -> None:
         """Replace the webhook that the call registers, and drop the caller's authentication."""
-        _write_webhook(self._scan.webhooks[0], Webhook(url, token), self.grammar)
+        write_webhook(self.scan.webhooks[0], Webhook(url, token), self.grammar)
 
     def set_metadata(self, key: str, value: Json) -> None:
         if not self._message:
             raise ValueError("only a call that sends a message has metadata")
-        if not any(node is self._message and name == "metadata" for node, name in self._scan.texts):
-            self._scan.texts.append((self._message, "metadata"))
+        if not any(node is self._message and name == "metadata" for node, name in self.scan.texts):
+            self.scan.texts.append((self._message, "metadata"))
         self._message["metadata"] = {**self.metadata, key: value}
 
     def encode(self, as_envelope: str | None = None) -> HttpRequest:
@@ -207,12 +182,12 @@ class Request(Document):
         return HttpRequest(self._method, self._target(), headers, orjson.dumps(self._body))
 
     def _encode_envelope(self, envelope: Envelope) -> HttpRequest:
-        if not self._message or self._scan.webhooks:
+        if not self._message or self.scan.webhooks:
             raise Malformed("operation.unsupported", f"this agent speaks {envelope}, which has no tasks or webhooks")
         self.sent_as = envelope
         parts = [part for slot in self.slots for part in slot.parts]
         try:
-            unknown = flatten(each for each in self._scan.unknown if each[0] is not self._query)
+            unknown = flatten(each for each in self.scan.unknown if each[0] is not self._query)
         except Fault as fault:
             raise fault.of_caller() from None
         media_type, body = write_envelope(envelope, Contents(parts, self._message), unknown)
@@ -259,17 +234,17 @@ class Reply(Document):
     @property
     def tasks(self) -> tuple[tuple[str | None, str | None], ...]:
         """The task id and context id of each task, update or lone message in it."""
-        return tuple(map(task_of, self._scan.owners))
+        return tuple(map(task_of, self.scan.owners))
 
     @property
     def holds_task(self) -> bool:
         """Whether it holds a task as it stands, and not just an update or a message."""
-        return any("id" in node for node in self._scan.owners)
+        return any("id" in node for node in self.scan.owners)
 
     @property
     def final(self) -> bool:
         """Whether the task has ended or waits for input. An error and a lone message are final too."""
-        for node in self._scan.owners:
+        for node in self.scan.owners:
             # Only a status update defines `final`; elsewhere it is an unknown field.
             said_final = "taskId" in node and "status" in node and node.get("final")
             if not ("messageId" in node or said_final or node.get("status", {}).get("state") in SETTLED):
@@ -302,22 +277,22 @@ class Reply(Document):
         kept = self._payload["tasks"] = [task for task in self._payload.get("tasks", ()) if keep(task["id"])]
         self._payload["totalSize"] = len(kept)
         owners = set(map(id, kept))
-        self._scan.holders = [holder for holder in self._scan.holders if id(holder.owner) in owners]
-        self.slots[:] = [slot for holder in self._scan.holders for slot in holder.slots]
+        self.scan.holders = [holder for holder in self.scan.holders if id(holder.owner) in owners]
+        self.slots[:] = [slot for holder in self.scan.holders for slot in holder.slots]
         self._look_again(Operation.LIST_TASKS)
 
     @property
     def webhooks(self) -> list[Webhook]:
-        return [*map(_read_webhook, self._scan.webhooks)]
+        return [*map(read_webhook, self.scan.webhooks)]
 
     def map_webhooks(self, change: Callable[[Webhook], Webhook | None]) -> None:
         """Change the push settings in it. None drops one from a list, and makes a lone one NotFound."""
         dropped = set()
-        for node in self._scan.webhooks:
-            if (changed := change(_read_webhook(node))) is None:
+        for node in self.scan.webhooks:
+            if (changed := change(read_webhook(node))) is None:
                 dropped.add(id(node))
             else:
-                _write_webhook(node, changed, self.grammar)
+                write_webhook(node, changed, self.grammar)
         if not dropped:
             return
         if self._operation is not Operation.PUSH_LIST:
@@ -325,14 +300,6 @@ class Reply(Document):
         entries = self._payload if type(self._payload) is list else self._payload["configs"]
         entries[:] = [entry for entry in entries if id(entry.get("pushNotificationConfig", entry)) not in dropped]
         self._look_again(Operation.PUSH_LIST)
-
-    def drop_text(self) -> None:
-        error = self._payload.get("error", {}) if self.is_error else {}
-        details = error.get("details")
-        stated = [each.get("reason") for each in details if type(each) is dict] if type(details) is list else []
-        super().drop_text()
-        if reasons := [reason for reason in _REASONS if reason in stated]:
-            error["details"] = [{"@type": _ERROR_INFO, "reason": reasons[0], "domain": "a2a-protocol.org"}]
 
     def encode(self) -> HttpReply:
         request = self._request
@@ -358,7 +325,7 @@ class Reply(Document):
         return None if self._request is None or self.is_error else self._request.operation
 
     def _look_again(self, operation: Operation) -> None:
-        old, new = self._scan, Scan(self._scan.limits, self._scan.room, "skipped")
+        old, new = self.scan, Scan(self.scan.limits, self.scan.room, "skipped")
         check(self.grammar.results[operation], new, self._payload)
         old.texts, old.owners, old.webhooks, old.ids = new.texts, new.owners, new.webhooks, new.ids
         old.unknown = new.unknown
@@ -366,14 +333,14 @@ class Reply(Document):
         old.ids += (slot.part.media_type for slot in self.slots if slot.part.media_type and ";" in slot.part.media_type)
 
     def _body(self) -> Json:
-        if self.is_error:
-            self._payload.get("error", self._payload).setdefault("message", _WITHHELD)
         if self.grammar.jsonrpc and self._kind != "push":
             self._beside["error" if self.is_error else "result"] = self._payload
             return self._beside
         return self._payload
 
     def _json(self) -> bytes:
+        if self.is_error:
+            self._payload.get("error", self._payload).setdefault("message", _NO_TEXT)
         self._fill(self._request.base64 if self._request else None)
         body = self._body()
         if self._request is not None and self.grammar.jsonrpc:
@@ -387,11 +354,11 @@ class Reply(Document):
         # An envelope has room for the answer alone: a task's artifacts, or else what the agent said last.
         answer = [slot for slot in self.slots if slot.place == "artifact"]
         answer = answer or [slot for slot in self.slots if slot.place != "history"]
-        owner = self._scan.owners[0]
+        owner = self.scan.owners[0]
         parts = [part for slot in answer for part in slot.parts]
         history = set(map(id, owner.get("history", ())))
         try:
-            unknown = flatten(each for each in self._scan.unknown if id(each[0]) not in history)
+            unknown = flatten(each for each in self.scan.unknown if id(each[0]) not in history)
         except Fault as fault:
             raise fault.of_agent() from None
         media_type, body = write_envelope(envelope, Contents(parts, {**owner, "taskId": task_of(owner)[0]}), unknown)
@@ -402,7 +369,7 @@ class Reply(Document):
         return self._kind, self.dialect, self.status, self._stated_headers(), self._body()
 
 
-def _read_webhook(node: Node) -> Webhook:
+def read_webhook(node: Node) -> Webhook:
     authentication = node.get("authentication", {})
     scheme = authentication.get("scheme") or next(iter(authentication.get("schemes", ())), None)
     credentials = authentication.get("credentials")
@@ -411,7 +378,7 @@ def _read_webhook(node: Node) -> Webhook:
     )
 
 
-def _write_webhook(node: Node, webhook: Webhook, grammar: Grammar) -> None:
+def write_webhook(node: Node, webhook: Webhook, grammar: Grammar) -> None:
     node["url"] = webhook.url
     node.pop("token", None)
     node.pop("authentication", None)

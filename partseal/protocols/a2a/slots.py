@@ -50,6 +50,16 @@ class Slot:
         self.part, self.parts, self.written = part, (part,), None
 
     @property
+    def holder(self) -> Node:
+        """The message or artifact that it stands in."""
+        return self._around[0]
+
+    @property
+    def owner(self) -> Node:
+        """The task or update around that, if any."""
+        return self._around[2]
+
+    @property
     def place(self) -> Place:
         return self._around[1]
 

@@ -15,7 +15,8 @@ result := {"fingerprint": _fingerprint, "decision": _decision} if shape.path(inp
 # The compiler writes the index as data, where the linter does not look.
 _fingerprint := data.partseal.index.fingerprint # regal ignore:unresolved-reference
 
-_decision := {"outcome": "denied", "rules": _rules, "obligations": set(), "regions": set()} if {
+# A denial has obligations too: a part that shadow mode lets through must still be sealed and filtered.
+_decision := {"outcome": "denied", "rules": _rules, "obligations": _obligations, "regions": set()} if {
 	count(_rules) > 0
 } else := {"outcome": _outcome, "rules": set(), "obligations": _obligations, "regions": _regions}
 

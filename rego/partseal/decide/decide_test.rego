@@ -45,7 +45,7 @@ test_each_rule_denies_by_itself[rule] if {
 		"part.too-large": {"oversize": true},
 		"team.no-marketing": {"purpose": "marketing"},
 	}
-	decided(changes) == {"outcome": "denied", "rules": {rule}, "obligations": set(), "regions": set()}
+	object.remove(decided(changes), {"obligations"}) == {"outcome": "denied", "rules": {rule}, "regions": set()}
 }
 
 test_a_relay_that_is_no_reader_counts_as_a_node if {

@@ -48,6 +48,17 @@ _states_nothing if {
 	count(input.sniffed) > 0
 }
 
+# An aside, such as metadata or an error's text, is of the types found in it. A message cannot do without its asides, so
+# their text and JSON need no declaration, and a category that was meant for the parts beside them is no misspelling.
+
+_states_nothing if _aside
+
+_aside if input.stated == "application/vnd.partseal.aside"
+
+default _need_no_declaration := set()
+
+_need_no_declaration := {"text/plain", "application/json"} if _aside
+
 # The declarations that are about one of the part's types and, if they name categories, one of its categories.
 _candidates contains {"type": type, "rule": rule, "match": match} if {
 	some type in _types
@@ -82,7 +93,7 @@ _holds(conditions) if {
 
 _matched contains match.type if some match in _matches
 
-_unmatched := _types - _matched
+_unmatched := (_types - _matched) - _need_no_declaration
 
 _undeclared := _all("undeclared") | _unmatched
 
@@ -99,6 +110,7 @@ _found(wanted, present) if {
 default _stray_category := set()
 
 _stray_category := {"category"} if {
+	not _aside
 	data.partseal.index.uses_categories # regal ignore:unresolved-reference
 	some category in input.categories
 	not category in _known_categories

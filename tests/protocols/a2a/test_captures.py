@@ -5,7 +5,7 @@ import json
 import pytest
 
 from partseal.model.part import Part
-from partseal.protocols.a2a.codec import (
+from partseal.protocols.a2a.decoding import (
     decode_event,
     decode_notification,
     decode_reply,
@@ -16,7 +16,7 @@ from partseal.protocols.a2a.codec import (
 from partseal.protocols.a2a.document import Dialect, Operation
 from partseal.protocols.events import EventReader
 from partseal.protocols.messages import HttpReply, HttpRequest
-from tests.support.a2a import LIMITS, SECRET
+from tests.support.a2a import LIMITS, SECRET, without_asides
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +123,7 @@ def test_no_content_is_left_once_parts_and_free_text_are_gone(exchanges):
     for name, request, reply in calls(exchanges):
         call = decode_request(request, LIMITS)
         for document in (call, *(document for document, _ in answers(call, reply))):
-            document.drop_text()
+            without_asides(document)
             for slot in document.slots:
                 slot.put()
             left = document.encode().body + document.skeleton()

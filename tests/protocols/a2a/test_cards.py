@@ -14,7 +14,7 @@ from jwt import PyJWK
 from partseal.model.errors import BadUpstream
 from partseal.model.part import EXTENSION
 from partseal.protocols.a2a.cards import CardSigner, rewrite_card
-from partseal.protocols.a2a.codec import Routes
+from partseal.protocols.a2a.decoding import Routes
 from partseal.protocols.a2a.document import Operation
 from partseal.protocols.messages import HttpRequest
 from tests.support.a2a import answered, decoded

@@ -6,7 +6,7 @@ import pytest
 from partseal.content.sniffing import sniff
 from partseal.model.errors import BadUpstream, Denied, Malformed, TooLarge
 from partseal.model.part import SEALED_MEDIA_TYPE, Part
-from partseal.protocols.a2a.codec import (
+from partseal.protocols.a2a.decoding import (
     decode_event,
     decode_reply,
     decode_request,

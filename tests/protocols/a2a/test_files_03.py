@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from partseal.protocols.a2a.codec import decode_event, restore_reply, restore_request
+from partseal.protocols.a2a.decoding import decode_event, restore_reply, restore_request
 from partseal.protocols.a2a.document import Dialect
 from partseal.protocols.a2a.files_03 import Base64
 from partseal.protocols.events import Event

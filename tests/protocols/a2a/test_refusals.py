@@ -3,7 +3,7 @@ import json
 import pytest
 
 from partseal.model import errors
-from partseal.protocols.a2a.codec import decode_event, decode_reply, restore_reply
+from partseal.protocols.a2a.decoding import decode_event, decode_reply, restore_reply
 from partseal.protocols.a2a.document import Dialect
 from partseal.protocols.a2a.refusals import read_refusal, refusal, refusal_event
 from partseal.protocols.events import EventReader

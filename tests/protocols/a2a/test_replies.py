@@ -6,11 +6,25 @@ import pytest
 
 from partseal.model.errors import BadUpstream, Malformed, NotFound
 from partseal.model.part import Part
-from partseal.protocols.a2a.codec import chunk_event, decode_event, decode_notification
+from partseal.protocols.a2a.decoding import chunk_event, decode_event, decode_notification
 from partseal.protocols.a2a.document import Dialect
 from partseal.protocols.events import Event, EventReader
 from partseal.protocols.messages import HttpRequest, Limits
-from tests.support.a2a import JSON, LIMITS, SECRET, answered, as_bytes, decoded, post, result, rpc, send, task
+from tests.support.a2a import (
+    JSON,
+    LIMITS,
+    SECRET,
+    answered,
+    as_bytes,
+    decoded,
+    post,
+    result,
+    rpc,
+    send,
+    task,
+    through_the_items,
+    without_asides,
+)
 
 NEW, REST, OLD, OLD_REST = Dialect
 TEXT = json.dumps(result({"message": {"messageId": "r", "parts": [{"text": "Zoë"}]}}), ensure_ascii=False)
@@ -110,7 +124,7 @@ def test_every_place_where_text_can_hide_is_offered_once():
         offered.append(json.dumps(value))
         return json.loads(offered[-1].translate(str.maketrans("123456", "******")))
 
-    reply.map_text(change)
+    through_the_items(reply, change)
     assert sorted(digit for each in offered for digit in each if digit.isdigit()) == [*"123455667"]
     assert not set(b"123456") & set(reply.encode().body.replace(b'"2.0"', b""))
     assert reply.encode().body.count(b"a part") == 2
@@ -127,8 +141,8 @@ def test_every_place_where_text_can_hide_is_offered_once():
 )
 def test_an_errors_text_can_be_filtered_or_dropped(dialect, body):
     filtered, dropped = (answered(body, send(dialect=dialect), 500) for _ in range(2))
-    filtered.map_text(lambda value: json.loads(json.dumps(value).replace(SECRET, "gone")))
-    dropped.drop_text()
+    through_the_items(filtered, lambda value: json.loads(json.dumps(value).replace(SECRET, "gone")))
+    without_asides(dropped)
     assert filtered.encode().body.count(b"gone") == 2
     assert b"withheld" in dropped.encode().body
     assert SECRET.encode() not in filtered.encode().body + dropped.encode().body
@@ -137,7 +151,7 @@ def test_an_errors_text_can_be_filtered_or_dropped(dialect, body):
 def test_a_dropped_rest_error_still_says_which_error_it_is():
     error = {"code": 404, "details": [{"reason": "TASK_NOT_FOUND", "metadata": {"note": SECRET}}]}
     reply = answered({"error": error}, send(dialect=REST), 404)
-    reply.drop_text()
+    without_asides(reply)
     assert b"TASK_NOT_FOUND" in reply.encode().body
     assert SECRET.encode() not in reply.encode().body
 
@@ -149,7 +163,7 @@ def test_a_list_keeps_no_trace_of_the_tasks_that_are_dropped():
     tasks = [listed("theirs"), listed("mine"), listed("theirs too")]
     reply, offered = answered(result({"tasks": tasks, "totalSize": 90, "nextPageToken": ""}), LIST), []
     reply.keep_tasks(lambda name: name == "mine")
-    reply.map_text(lambda value: offered.append(value) or value)
+    through_the_items(reply, lambda value: offered.append(value) or value)
     assert json.loads(reply.encode().body)["result"] == {"tasks": [listed("mine")], "totalSize": 1, "nextPageToken": ""}
     assert (offered, reply.tasks) == ([{"of": "mine"}], (("mine", "context of mine"),))
     assert [slot.task_id for slot in reply.slots] == ["mine"]

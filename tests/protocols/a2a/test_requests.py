@@ -9,7 +9,7 @@ import pytest
 
 from partseal.model.errors import Malformed, NotFound, TooLarge
 from partseal.model.part import Part
-from partseal.protocols.a2a.codec import Routes, decode_request, new_send
+from partseal.protocols.a2a.decoding import Routes, decode_request, new_send
 from partseal.protocols.a2a.document import Dialect, Operation
 from partseal.protocols.messages import HttpRequest, Limits
 from tests.support.a2a import LIMITS, SECRET, decoded, forwarded, post, rpc, send

@@ -9,11 +9,11 @@ import cbor2
 import pytest
 
 from partseal.model.errors import BadUpstream, Malformed, Refused
-from partseal.protocols.a2a.codec import decode_reply, decode_request, restore_reply, restore_request
+from partseal.protocols.a2a.decoding import decode_reply, decode_request, restore_reply, restore_request
 from partseal.protocols.a2a.document import Dialect
 from partseal.protocols.a2a.refusals import refusal
 from partseal.protocols.messages import HttpReply, HttpRequest
-from tests.support.a2a import JSON, LIMITS, as_bytes, decoded, post, send
+from tests.support.a2a import JSON, LIMITS, as_bytes, decoded, post, send, through_the_items, without_asides
 
 SAMPLES = Path(__file__).parents[2] / "samples" / "v1"
 REQUEST, REPLY = ((SAMPLES / f"skeleton-{side}.json").read_bytes().strip() for side in ("request", "reply"))
@@ -83,13 +83,13 @@ def mutated(tree, chance):
 
 def use(document):
     """Do all that the pipeline does with a document, and return what it would send."""
-    document.map_text(lambda value: value)
+    through_the_items(document, lambda value: value)
     read = [getattr(document, name, None) for name in ("tasks", "final", "card", "task_ids", "webhook", "metadata")]
     read += [(slot.task_id, slot.holder_id, slot.append, slot.part.as_bytes()) for slot in document.slots]
     if hasattr(document, "keep_tasks"):
         document.keep_tasks(bool)
         document.map_webhooks(lambda webhook: webhook)
-    document.drop_text()
+    without_asides(document)
     document.skeleton()
     return document.encode()
 

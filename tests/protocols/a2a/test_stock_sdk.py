@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 from starlette.applications import Starlette
 
 from partseal.model.errors import Denied, NotFound
-from partseal.protocols.a2a.codec import decode_reply, restore_request
+from partseal.protocols.a2a.decoding import decode_reply, restore_request
 from partseal.protocols.a2a.document import Dialect
 from partseal.protocols.a2a.refusals import refusal, refusal_event
 from partseal.protocols.messages import HttpReply, HttpRequest

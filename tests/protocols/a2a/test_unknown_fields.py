@@ -6,11 +6,25 @@ import pytest
 
 from partseal.model.errors import BadUpstream, Malformed, TooLarge
 from partseal.model.part import Part
-from partseal.protocols.a2a.codec import decode_event, decode_notification, restore_reply, restore_request
+from partseal.protocols.a2a.decoding import decode_event, decode_notification, restore_reply, restore_request
 from partseal.protocols.a2a.document import Dialect
 from partseal.protocols.events import Event
 from partseal.protocols.messages import HttpRequest
-from tests.support.a2a import JSON, LIMITS, SECRET, answered, as_bytes, decoded, post, result, rpc, send, task
+from tests.support.a2a import (
+    JSON,
+    LIMITS,
+    SECRET,
+    answered,
+    as_bytes,
+    decoded,
+    post,
+    result,
+    rpc,
+    send,
+    task,
+    through_the_items,
+    without_asides,
+)
 
 NEW, REST, OLD, OLD_REST = Dialect
 NOTE = {"note": SECRET}
@@ -31,16 +45,16 @@ def with_fields(request, /, *path, **fields):
 
 
 def is_carried_as_content(read, restore):
-    """Hold that the note is passed on, is shown to the filters, crosses nodes, and may be taken out."""
+    """Hold that the note is passed on, is shown to the filters, crosses nodes, and may be withheld."""
     document = read()
     assert str([*document.encode()]).count(SECRET) == 1
     assert "note" in document.identifiers()
     assert json.loads(restore(document.skeleton()).skeleton()) == json.loads(document.skeleton())
     document = read()
-    document.map_text(lambda value: "filtered" if value == SECRET else value)
+    through_the_items(document, lambda value: "filtered" if value == SECRET else value)
     assert "filtered" in str([*document.encode()]) and SECRET not in str([*document.encode()])
-    document.drop_text()
-    assert b"note" not in restore(document.skeleton()).skeleton()
+    without_asides(document)
+    assert "filtered" not in str([*document.encode()])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,154 @@
+"""Label one item, from its bytes or from its signed statement. A label that it carries is only a claim."""
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+
+from partseal.content.claims import with_stated
+from partseal.content.sniffing import media_matches
+from partseal.core.message import Item, Role
+from partseal.core.snapshot import Snapshot
+from partseal.core.stages import LabelledItem
+from partseal.core.steps import Steps, decision_on, label_for
+from partseal.crypto.envelope import Envelope, attach
+from partseal.model.errors import Denied, Malformed
+from partseal.model.formula import fold
+from partseal.model.label import ASIDE, UNSTATED, Facts, Label, PartPath, Transform
+from partseal.model.part import SEALED_MEDIA_TYPE, Json, Part
+from partseal.model.principal import Principal
+
+
+def label_part(
+    snapshot: Snapshot,
+    position: int,
+    item: Item,
+    sender: Principal,
+    purpose: str | None,
+    claims: tuple[Label, ...] = (),
+    earlier: LabelledItem | None = None,
+) -> Steps[LabelledItem]:
+    """Label content from a plain peer or an agent. `earlier` is the chunk that it continues. It is not yet filtered."""
+    part = item.part
+    if (envelope := _carried_envelope(part)) is not None:
+        snapshot.sealer.verify(envelope)
+        if sender.name not in envelope.holders or envelope.statement.facts.stated == ASIDE:
+            raise Denied("part.not-yours", "only a recipient of a signed part may pass it on")
+        return (yield from label_envelope(snapshot, position, envelope, item.marks))._replace(given=part)
+    facts = with_marks(snapshot.policy.content.facts(part, claims), item.marks)
+    if facts.stated == ASIDE:
+        raise Malformed("part.malformed", "this media type is partseal's own")
+    size = len(part.as_bytes())
+    if earlier is not None:
+        facts, size = join_facts(earlier.facts, earlier.label, facts), size + earlier.size
+    stated = (part.metadata or {}).get("urgency")
+    urgency = "high" if isinstance(stated, str) and fold(stated.strip()) == "high" else None
+    label = yield from label_for(facts)
+    return LabelledItem(position, sender, "content", label, facts, size, purpose, part, given=part, urgency=urgency)
+
+
+def filtered(snapshot: Snapshot, item: LabelledItem, names: tuple[str, ...]) -> LabelledItem:
+    """Return the item after the filters of these declarations."""
+    if item.part is None or not names:
+        return item
+    policy = snapshot.policy
+    try:
+        part, blocked, redactions = policy.content.filter(item.part, names)
+    except Denied as unreadable:
+        return item._replace(objection=Denied(unreadable.rule, unreadable.reason))
+    if not policy.categories.issuperset(item.facts.categories):
+        # Categories travel outside the seal, so those that are the sender's own words are filtered too.
+        scrubbed = {policy.content.scrub(each, names).value for each in {*item.facts.categories} - policy.categories}
+        kept = scrubbed | policy.categories.intersection(item.facts.categories)
+        item = item._replace(facts=item.facts._replace(categories=tuple(sorted(kept))))
+    if part is item.part and not blocked:
+        return item
+    return item._replace(
+        part=part, given=part, blocked=item.blocked or blocked, redactions=item.redactions + redactions
+    )
+
+
+def label_envelope(
+    snapshot: Snapshot, position: int, envelope: Envelope, marks: Iterable[Mapping[str, Json]] = ()
+) -> Steps[LabelledItem]:
+    """Label an item whose signatures hold, from its statement alone."""
+    statement = envelope.statement
+    origin = snapshot.principal(statement.origin)
+    claims: tuple[Label, ...] = (statement.label,)
+    if statement.receipt is None:
+        snapshot.check_speaker(statement.signer, origin, position)
+    else:
+        yield from _check_job(snapshot, position, envelope, origin)
+        claims += (statement.receipt.input.label,)
+    for handover in envelope.handovers:
+        snapshot.check_speaker(handover.signer, snapshot.principal(handover.holder), position)
+    label = yield from label_for(with_marks(statement.facts._replace(claims=claims), marks))
+    objection = None
+    if not _sealed_enough(envelope, label):
+        objection = Denied("label.lowered", "the part is sealed more weakly than the policy asks", part=position)
+    elif label.filters and not statement.filtered and envelope.sealed:
+        objection = Denied("part.unfiltered", "the part was sealed without being filtered", part=position)
+    if objection is not None and not snapshot.shadow:
+        raise objection
+    role: Role = "aside" if statement.facts.stated == ASIDE else "content"
+    return LabelledItem(
+        *(position, origin, role, label, statement.facts, statement.size, statement.purpose),
+        envelope=envelope,
+        objection=objection,
+        urgency=statement.urgency,
+        attachments=envelope.attachments,
+    )
+
+
+def with_marks(facts: Facts, marks: Iterable[Mapping[str, Json]]) -> Facts:
+    """Add what the metadata around an item says of it. Raise Malformed if that cannot be read."""
+    return reduce(with_stated, marks, facts)
+
+
+def join_facts(known: Facts, label: Label, found: Facts) -> Facts:
+    """Return what was found, with what was known before. A file's later chunks no longer show its type."""
+    stated = known.stated if found.stated == UNSTATED else found.stated
+    types = {*known.sniffed, *found.sniffed}
+    if known.stated not in (stated, UNSTATED):
+        types.add(known.stated)
+    return Facts(
+        stated,
+        tuple(sorted(types)),
+        tuple(sorted({*known.categories, *found.categories})),
+        tuple(sorted({*known.detected, *found.detected})),
+        (*found.claims, label),
+    )
+
+
+def _carried_envelope(part: Part) -> Envelope | None:
+    if part.kind == "raw" and part.media_type and part.media_type.lower() == SEALED_MEDIA_TYPE:
+        return Envelope.from_bytes(part.content)
+    if part.metadata and isinstance(ours := part.metadata.get("partseal"), dict) and "proof" in ours:
+        if not isinstance(ours["proof"], str):
+            raise Malformed("part.malformed", "metadata.partseal.proof must be a string")
+        rest = {key: value for key, value in part.metadata.items() if key != "partseal"}
+        return attach(ours["proof"], part._replace(metadata=rest or None))
+    return None
+
+
+def _sealed_enough(envelope: Envelope, label: Label) -> bool:
+    if label.sealed and not envelope.sealed:
+        return False
+    if label.end_to_end and envelope.end_to_end not in envelope.statement.to:
+        return False
+    needed, used = label.seal_to, envelope.formula
+    return needed is None or needed == used or (used is not None and {*needed.conjuncts()} <= {*used.conjuncts()})
+
+
+def _check_job(snapshot: Snapshot, position: int, output: Envelope, origin: Principal) -> Steps[None]:
+    """Judge again the job that made a transformer's output, under this node's own policy."""
+    statement = output.statement
+    assert statement.receipt is not None
+    source, permit = statement.receipt.input, statement.receipt.permit
+    snapshot.check_speaker(source.signer, origin, position)
+    label = yield from label_for(source.facts._replace(claims=(source.label,)))
+    job = Transform(permit.operation, statement.facts.types)
+    path = PartPath(origin, (), snapshot.principal(statement.signer), source.purpose, transform=job)
+    decision = yield from decision_on(label, path, source.size, took=source.facts.types)
+    if decision.outcome != "transform" or not all(
+        any(media_matches(allowed, each) for allowed in permit.produces) for each in job.produces
+    ):
+        raise Denied("transform.not-permitted", "the policy does not allow the job that made this part", part=position)

@@ -1,0 +1,181 @@
+"""From `Decided` to `Recorded`. A denial is recorded and raised, so only an allowing decision gets further."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from partseal.audit.entry import Entry, PartRecord
+from partseal.core.asides import FREE_TEXT
+from partseal.core.message import Message
+from partseal.core.stages import Decided, DecidedItem, LabelledItem, Recorded
+from partseal.core.steps import Steps, commit
+
+MAX_TALLIES = 256
+
+_NO_MESSAGE = Message(None)
+
+
+def record(decided: Decided, next_node: str | None = None, ledger: "Ledger | None" = None) -> Steps[Recorded]:
+    """Make the decision durable. In a stream, `ledger` may find that it is on record already."""
+    snapshot, leg, denial = decided.snapshot, decided.leg, decided.denial
+    parts = records_of(decided.items)
+    if denial is not None:
+        parts = tuple(each._replace(opened=False) for each in parts)
+        denial.audit_id = yield from commit(leg.entry(snapshot, "decision", parts, denial.rules, refused=True))
+        raise denial
+    if ledger is not None and ledger.covers(decided):
+        ledger.add(decided, ledger.audit_id)
+        return Recorded(decided, ledger.audit_id, continues=True)
+    if ledger is not None and ledger.is_full and (summary := ledger.close()):
+        yield from commit(summary)
+    for permit in decided.issued:
+        job = {"transformer": permit.transformer, "operation": permit.operation}
+        detail: dict[str, str | int] = {"permit": permit.id.hex(), **job, "expires": permit.expires}
+        yield from commit(leg.entry(snapshot, "permit", detail=detail))
+    audit_id = yield from commit(leg.entry(snapshot, "decision", parts, decided.shadowed, next_node=next_node))
+    if ledger is not None:
+        ledger.add(decided, audit_id)
+    return Recorded(decided, audit_id)
+
+
+def piece_of(decided: Decided, positions: set[int]) -> Decided:
+    """Return the decision on some of a message's items, which travel by a path of their own and are recorded for it."""
+    items = [each for each in decided.items if each.item.position in positions]
+    permits = [each.item.permit for each in items]
+    issued = [permit for permit in decided.issued if permit in permits]
+    # If the path fails, these items are decided again for another, in the envelopes that the manifest lists.
+    undecided = [each.item._replace(permit=None) if each.item.permit in issued else each.item for each in items]
+    return replace(decided, labelled=replace(decided.labelled, items=undecided), items=items, issued=issued)
+
+
+def outcome_of(each: DecidedItem) -> str:
+    if each.item.notice is not None:
+        return "withheld"
+    is_echo = each.decision.outcome != "denied" and (each.item.homeward or each.fate == "echo")
+    return "echo" if is_echo else each.decision.outcome
+
+
+def records_of(items: Sequence[DecidedItem]) -> tuple[PartRecord, ...]:
+    return tuple([_record(each) for each in items if _is_listed(each)])
+
+
+def undecided_records(items: Sequence[LabelledItem]) -> tuple[PartRecord, ...]:
+    """Return what to record of items whose message was refused before they were decided."""
+    return tuple(
+        [_described(item, "withheld" if item.notice else "denied") for item in items if item.role == "content"]
+    )
+
+
+@dataclass(slots=True)
+class _Tally:
+    first: PartRecord
+    digest: hashlib.blake2b
+    chunks: int = 0
+    redactions: int = 0
+    size: int = 0
+
+
+class Ledger:
+    """What one stream has put on record. A run is recorded as it begins, when its decision changes, and at the end."""
+
+    def __init__(self) -> None:
+        self.audit_id = ""
+        self._last: Decided | None = None
+        self._tallies: dict[object, _Tally] = {}
+        self._events = self._entries = 0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._tallies) >= MAX_TALLIES
+
+    def covers(self, decided: Decided) -> bool:
+        """Say whether each item only continues what is on record, under the same policy and the same decision."""
+        last, labelled = self._last, decided.labelled
+        if last is None or decided.issued or last.snapshot.policy is not decided.snapshot.policy:
+            return False
+        if last.leg != decided.leg or not {*decided.shadowed} <= {*last.shadowed}:
+            return False
+        return all(
+            _key(each) in self._tallies and (each.item.run or each.item.role != "content" or labelled.continues)
+            for each in decided.items
+            if _is_listed(each)
+        )
+
+    def add(self, decided: Decided, audit_id: str) -> None:
+        if audit_id != self.audit_id:
+            self._last = replace(decided, items=(), labelled=replace(decided.labelled, items=(), message=_NO_MESSAGE))
+            self.audit_id, self._entries = audit_id, self._entries + 1
+        self._events += 1
+        for each in filter(_is_listed, decided.items):
+            if (tally := self._tallies.get(key := _key(each))) is None:
+                tally = self._tallies[key] = _Tally(_record(each), hashlib.blake2b(digest_size=16))
+            item = each.item
+            tally.chunks, tally.redactions = tally.chunks + 1, tally.redactions + item.redactions
+            tally.size += item.size if item.part is None else len(item.part.as_bytes())
+            tally.digest.update(item.envelope.id if item.envelope else bytes.fromhex(each.digest or ""))
+
+    def close(self) -> Entry | None:
+        """Return the entry that counts what passed since the last such, unless every event has an entry of its own."""
+        last, tallies, events, entries = self._last, self._tallies.values(), self._events, self._entries
+        self._tallies, self._events, self._entries = {}, 0, 0
+        if last is None or events == entries:
+            return None
+        # The entries that began the runs say who read them, and this one must not count as a second read.
+        parts = tuple(
+            each.first._replace(
+                size=each.size, redactions=each.redactions, digest=each.digest.hexdigest(), opened=False
+            )
+            for each in tallies
+        )
+        counts: dict[str, str | int] = {
+            "of": self.audit_id,
+            "events": events,
+            "chunks": sum(each.chunks for each in tallies),
+        }
+        return last.leg.entry(last.snapshot, "stream-end", parts, detail=counts)
+
+
+def _key(each: DecidedItem) -> object:
+    item = each.item
+    return item.run, item.origin.name, item.label, item.facts.types, item.notice, each.fate, each.decision
+
+
+def _is_listed(each: DecidedItem) -> bool:
+    """An entry lists every part, and each aside that is withheld, changed, or more than ordinary text."""
+    item, decision = each.item, each.decision
+    if item.role == "content" or decision.outcome == "denied" or item.notice or item.redactions:
+        return True
+    ordinary = item.facts == FREE_TEXT and "audit-every-access" not in decision.obligations
+    return not (ordinary or each.fate == "echo" or not item.facts.sniffed)
+
+
+def _record(each: DecidedItem) -> PartRecord:
+    item, rules = each.item, each.decision.rules
+    if item.notice is not None:
+        return _described(item, "withheld", rules if item.notice in rules else (item.notice,))
+    return _described(item, outcome_of(each), rules, each.digest, opened=each.fate in ("plain", "job"))
+
+
+def _described(
+    item: LabelledItem, outcome: str, rules: tuple[str, ...] = (), digest: str | None = None, *, opened: bool = False
+) -> PartRecord:
+    # Unlike `Facts.types`, this keeps a stated type that says nothing, since the trail shows what was said.
+    stated, sniffed = item.facts[:2]
+    types = sniffed if stated in sniffed or not stated else (stated, *sniffed)
+    envelope = item.envelope
+    part_id, first = (envelope.id.hex(), envelope.statement.message_id) if envelope else (None, item.message_id)
+    origin = item.origin.name
+    return PartRecord(
+        item.position,
+        outcome,
+        item.label,
+        types,
+        rules,
+        item.size,
+        origin,
+        part_id,
+        first,
+        digest,
+        opened,
+        item.redactions,
+    )

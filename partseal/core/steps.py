@@ -1,0 +1,48 @@
+"""The three things that the core cannot do itself. It yields each as a question, and is sent the answer or an error."""
+
+from collections.abc import Generator
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from partseal.audit.entry import Entry
+from partseal.model.label import Decision, Facts, Label, PartPath
+
+_T = TypeVar("_T")
+
+
+class LabelFor(NamedTuple):
+    facts: Facts
+
+
+class DecisionOn(NamedTuple):
+    label: Label
+    path: PartPath
+    size: int
+    blocked: bool
+    took: tuple[str, ...]
+
+
+class Commit(NamedTuple):
+    entry: Entry
+
+
+Question: TypeAlias = LabelFor | DecisionOn | Commit
+Steps: TypeAlias = Generator[Question, Any, _T]
+
+
+def label_for(facts: Facts) -> Steps[Label]:
+    label: Label = yield LabelFor(facts)
+    return label
+
+
+def decision_on(
+    label: Label, path: PartPath, size: int = 0, blocked: bool = False, took: tuple[str, ...] = ()
+) -> Steps[Decision]:
+    # Without a limit the size cannot matter, and leaving it out makes many parts one question.
+    decision: Decision = yield DecisionOn(label, path, 0 if label.max_size is None else size, blocked, took)
+    return decision
+
+
+def commit(entry: Entry) -> Steps[str]:
+    """Return the entry's audit id, once it is durable."""
+    audit_id: str = yield Commit(entry)
+    return audit_id

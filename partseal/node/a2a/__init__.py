@@ -1,0 +1,1 @@
+"""What an edge does for A2A besides judging it: webhooks, lists of tasks, cards and transformers' jobs."""

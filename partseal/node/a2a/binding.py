@@ -1,0 +1,49 @@
+"""A2A at an edge."""
+
+from partseal.core.message import Message
+from partseal.core.stages import Cleared
+from partseal.node.a2a.pages import hide_page_token, restore_page_token
+from partseal.node.a2a.webhooks import check_webhook, relay_webhook, reveal_webhooks
+from partseal.node.bindings import Binding, size_of
+from partseal.node.call import Call
+from partseal.node.exchange import Agent, heavy
+from partseal.node.tasks import Tasks
+from partseal.protocols.a2a.codec import A2A, filled_request, reply_message, reply_of, request_of
+from partseal.protocols.a2a.document import Operation
+from partseal.protocols.messages import HttpRequest
+
+
+class A2ABinding(Binding):
+    codec: A2A
+
+    async def check_request(self, call: Call, request: Message, *, opened: bool) -> None:
+        document = request_of(request)
+        if document.webhook is not None:
+            check_webhook(call, document.webhook if opened else None)
+        if document.operation is Operation.LIST_TASKS:
+            await restore_page_token(call, document)
+
+    async def write_request(self, call: Call, cleared: Cleared, agent: Agent, tasks: Tasks) -> HttpRequest:
+        node, name, document = call.node, call.leg.recipient.name, filled_request(cleared)
+        if document.webhook is not None:
+            await relay_webhook(call, document, document.webhook, tasks.turn)
+        document.agent_base64 = await node.cards.agent_base64(document, agent, name)
+        return await heavy(
+            size_of(cleared), document.encode, node.config.upstream_dialect if name == node.name else None
+        )
+
+    async def take_reply(self, call: Call, request: Message, reply: Message, tasks: Tasks) -> Message:
+        document = reply_of(reply)
+        if reply.listing:
+            own = {task for task, _ in reply.creates if task and await tasks.owns(task)}
+            await hide_page_token(call, request_of(request), document, tasks)
+            document.keep_tasks(own.__contains__)
+        elif document.webhooks:
+            await reveal_webhooks(call, document)
+        else:
+            return reply
+        return await heavy(reply.size, reply_message, document, request.skeleton, reply.size)
+
+    def present(self, call: Call, reply: Message, url: str) -> None:
+        if (document := reply_of(reply)).card is not None:
+            document.card = call.node.cards.rewrite(document.card, url, call.leg.sender.name)

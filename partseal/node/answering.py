@@ -1,0 +1,234 @@
+"""The way back: judge each reply or event for the caller, and put it into the caller's form."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import TypeVar
+
+from partseal.core.deciding import Destination
+from partseal.core.packets import Outline
+from partseal.core.recording import Ledger
+from partseal.core.stages import Cleared, Decided, Labelled
+from partseal.crypto.frames import encode_head, encode_packet
+from partseal.crypto.manifest import MAX_ENTRIES, Hop, Manifest
+from partseal.crypto.packet import Packet, extend_packet, start_packet
+from partseal.model.errors import BadUpstream, Refused, Unauthenticated
+from partseal.model.part import EXTENSION
+from partseal.node import driver
+from partseal.node.bindings import size_of
+from partseal.node.call import Call
+from partseal.node.exchange import FRAMES, Chunks, Outgoing, heavy
+from partseal.node.inflow import Bodies
+from partseal.node.packets import Arrival, with_outline
+from partseal.node.requests import Request
+from partseal.protocols.a2a.refusals import refusal
+from partseal.protocols.messages import Headers
+
+_T = TypeVar("_T")
+
+
+def outcomes_of(decided: Decided) -> tuple[tuple[int, str], ...]:
+    """Return what became of each of a request's parts, for the receipt."""
+    outcomes = {}
+    for item, decision, *_ in decided.items:
+        if item.role == "content":
+            envelope = item.envelope
+            made_on_the_way = envelope is not None and envelope.statement.receipt is not None and not envelope.handovers
+            outcomes[item.position] = (
+                "withheld" if item.notice else "transform" if made_on_the_way else decision.outcome
+            )
+    return tuple(outcomes.items())
+
+
+class Answering:
+    """Writes the answer to one request. `receipt` is the reply as its edge signed it, for the sender to keep."""
+
+    def __init__(
+        self, call: Call, request: Request, outcomes: tuple[tuple[int, str], ...] = (), receipt: Packet | None = None
+    ) -> None:
+        self._call, self._request, self._outcomes, self._receipt = call, request, outcomes, receipt
+        self._ledger: Ledger | None = None
+        self._sequence = 0
+
+    async def one(self, arrival: Arrival) -> Outgoing:
+        if self._request.packet is not None:
+            frames = await self._frames(arrival, last=True)
+            if arrival.bodies is None:
+                return Outgoing(200, _frame_headers(), frames)
+            return Outgoing(200, _frame_headers(), await _started(self._pass_on(arrival.bodies, frames)))
+        assert arrival.labelled is not None
+        status, headers, body = await self._plain(arrival.labelled, self._request.binding.codec.write_reply)
+        if "etag" in headers and headers["etag"] in self._call.incoming.headers.get("if-none-match", ""):
+            return Outgoing(304, {"etag": headers["etag"]}, b"")
+        return Outgoing(status, headers, body, self._receipt)
+
+    async def stream(self, events: AsyncGenerator[Arrival, None]) -> Outgoing:
+        headers = _frame_headers() if self._request.packet else {"content-type": "text/event-stream; charset=utf-8"}
+        # Or nginx holds the events back.
+        headers["x-accel-buffering"] = "no"
+        return Outgoing(200, headers, await _started(self._stream(events)), self._receipt)
+
+    async def _stream(self, events: AsyncGenerator[Arrival, None]) -> Chunks:
+        """Yield each event once it is judged and on record. A refusal ends the stream."""
+        call, request = self._call, self._request
+        ledger = self._ledger = Ledger()
+        began = signs = False
+        try:
+            async with aclosing(events):
+                arrival = await self._next(events)
+                began, signs = True, arrival is None or arrival.packet is None
+                yield b""
+                while arrival is not None:
+                    if request.packet is not None:
+                        yield await self._frames(arrival, last=False)
+                    elif arrival.labelled is not None:
+                        yield await self._plain(arrival.labelled, request.binding.codec.write_event)
+                    else:
+                        yield b":\n\n"
+                    # That event is on record, and whatever is recorded next is not about it.
+                    call.judged = tuple
+                    arrival = await self._next(events)
+            if summary := ledger.close():
+                await call.node.audit.record(summary)
+            if request.packet is not None and signs:
+                yield b"".join(encode_packet(self._new_packet(b"", None, last=True)))
+        except Exception as failure:
+            if not began:
+                raise
+            if farewell := self._farewell(await call.refuse(failure), signs):
+                yield farewell
+        finally:
+            call.free_stream()
+            if summary := ledger.close():
+                call.node.audit.note(summary)
+
+    async def _next(self, events: AsyncGenerator[Arrival, None]) -> Arrival | None:
+        """Return the next event, unless the caller's token or certificate expires first."""
+        left = self._call.expires - time.time()
+        try:
+            if left > 2 * self._call.node.config.limits.stream_idle_timeout:
+                arrival = await anext(events, None)
+            else:
+                async with asyncio.timeout(left):
+                    arrival = await anext(events, None)
+            if time.time() < self._call.expires:
+                return arrival
+        except TimeoutError:
+            pass
+        raise Unauthenticated("credential.expired", "the caller's token or certificate expired during the stream")
+
+    def _farewell(self, error: Refused, signs: bool) -> bytes | None:
+        """Return the event that says why a stream ends. A routing node cannot sign one, so it just stops."""
+        request = self._request
+        if request.packet is None:
+            return request.binding.codec.refusal_event(error, request.labelled.message)
+        if not signs:
+            return None
+        status, _, body = refusal(error, None)
+        skeleton = with_outline(Outline(request.outline.protocol, refusal=(status, body.decode())), b"")
+        return b"".join(encode_packet(self._new_packet(skeleton, None, last=True)))
+
+    async def _plain(self, labelled: Labelled, write: Callable[[Cleared], _T]) -> _T:
+        call, request = self._call, self._request
+        request.binding.present(call, labelled.message, request.url)
+        to = Destination("plain", opens=request.agent is not None or call.leg.recipient.name == call.node.name)
+        cleared = await driver.enforce(call, labelled, to, ledger=self._ledger)
+        try:
+            return await heavy(size_of(cleared), write, cleared)
+        except BaseException:
+            call.note_delivery(cleared.audit_id, "stopped")
+            raise
+
+    async def _frames(self, arrival: Arrival, *, last: bool) -> bytes:
+        """Return the packet for the node before, less any bodies that stream."""
+        call, request, labelled, came = self._call, self._request, arrival.labelled, arrival.packet
+        assert request.packet is not None
+        keyring = call.snapshot.sealer.keyring
+        if labelled is None:
+            packet = extend_packet(keyring, came, self._hop(), {}) if came else self._new_packet(b"", None, last=last)
+            return b"".join(encode_packet(packet))
+        parts = sum(item.role == "content" for item in labelled.items)
+        if came is None and parts > MAX_ENTRIES:
+            raise BadUpstream(
+                "reply.too-large", f"between nodes a reply may have {MAX_ENTRIES} parts; ask for less history"
+            )
+        if came is None:
+            # Nodes on the way need not learn this one's address.
+            request.binding.present(call, labelled.message, f"partseal://{call.leg.sender.name}")
+        hops = request.packet.hops
+        # Bodies that stream through cannot be left out.
+        to = Destination("node", withholds=arrival.bodies is None, private=hops[0].node == call.leg.recipient.name)
+        cleared = await driver.enforce(call, labelled, to, next_node=hops[-1].node, ledger=self._ledger)
+        sequence = self._sequence
+        try:
+            if came is not None:
+                packet = extend_packet(
+                    keyring, came, self._hop()._replace(withheld=cleared.withheld), cleared.envelopes
+                )
+            else:
+                task = call.leg.task_id if request.outline.task is None else None
+                outline = Outline(*request.outline[:2], parts, (*(cleared.bundles or ()),), task=task)
+                outline = outline._replace(continues=cleared.continues, listing=labelled.message.listing)
+                skeleton = with_outline(outline, request.binding.codec.skeleton(cleared))
+                packet = self._new_packet(skeleton, cleared, last=last)
+            return b"".join(encode_packet(packet)) if arrival.bodies is None else encode_head(packet)
+        except BaseException:
+            call.note_delivery(cleared.audit_id, "stopped")
+            # The refusal takes this event's place in the stream.
+            self._sequence = sequence
+            raise
+
+    def _new_packet(self, skeleton: bytes, cleared: Cleared | None, *, last: bool) -> Packet:
+        snapshot, leg, asked = self._call.snapshot, self._call.leg, self._request.packet
+        assert asked is not None
+        manifest = Manifest(
+            kind="reply",
+            sender=leg.sender.name,
+            recipient=leg.recipient.name,
+            message_id=leg.message_id or "",
+            purpose=leg.purpose,
+            issued=int(snapshot.now),
+            expires=int(snapshot.now + snapshot.message_life),
+            nonce=os.urandom(8),
+            skeleton=b"",
+            entries=cleared.entries if cleared else (),
+            answers=asked.manifest_id,
+            sequence=self._sequence,
+            last=last,
+            receipts=() if self._sequence else self._outcomes,
+        )
+        self._sequence += 1
+        return start_packet(
+            snapshot.sealer.keyring, manifest, self._hop(), skeleton, cleared.envelopes if cleared else {}
+        )
+
+    def _hop(self) -> Hop:
+        assert self._request.packet is not None
+        call, before = self._call, self._request.packet.hops[-1]
+        return Hop(
+            call.node.name, before.node, (*dict.fromkeys([*(each.name for each in call.proxies), *before.through]),)
+        )
+
+    async def _pass_on(self, bodies: Bodies, head: bytes) -> Chunks:
+        """Yield a reply's bodies as they come. One that is not the signed one is cut short, and that is recorded."""
+        try:
+            yield b""
+            async for chunk in bodies.behind(head):
+                yield chunk
+        except Exception as failure:
+            await self._call.refuse(failure)
+        finally:
+            bodies.close()
+            self._call.free_stream()
+
+
+async def _started(chunks: Chunks) -> Chunks:
+    """Run a generator up to its first, empty chunk, so that closing it always runs its clean-up."""
+    await anext(chunks)
+    return chunks
+
+
+def _frame_headers() -> Headers:
+    return {"content-type": FRAMES, "a2a-extensions": EXTENSION}

@@ -1,0 +1,33 @@
+"""A protocol at an edge: its codec, and whatever more it needs that takes I/O. Most need nothing more."""
+
+from partseal.core.message import Message
+from partseal.core.stages import Cleared
+from partseal.node.call import Call
+from partseal.node.exchange import Agent, heavy
+from partseal.node.tasks import Tasks
+from partseal.protocols.codec import Codec
+from partseal.protocols.messages import HttpRequest
+
+
+class Binding:
+    def __init__(self, codec: Codec) -> None:
+        self.codec = codec
+
+    async def check_request(self, call: Call, request: Message, *, opened: bool) -> None:
+        """Refuse a request that this node cannot serve. Unless `opened`, its items are still in their envelopes."""
+
+    async def write_request(self, call: Call, cleared: Cleared, agent: Agent, tasks: Tasks) -> HttpRequest:
+        return await heavy(size_of(cleared), self.codec.write_request, cleared)
+
+    async def take_reply(self, call: Call, request: Message, reply: Message, tasks: Tasks) -> Message:
+        """Return the agent's reply without what belongs to other callers, before it is labelled."""
+        return reply
+
+    def present(self, call: Call, reply: Message, url: str) -> None:
+        """Point whatever names the agent's address at `url`."""
+
+
+def size_of(cleared: Cleared) -> int:
+    """Return about how many bytes there are to write. A chunk's own size counts those before it, so it is left out."""
+    sizes = [each.item.size for each in cleared.sent if each.item.run is None or each.item.echo_of is not None]
+    return cleared.message.size + sum(sizes)

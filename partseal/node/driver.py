@@ -1,0 +1,121 @@
+"""Drives the core's stages and answers their questions, for requests, replies, events and notifications alike."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from partseal.core import clearing, deciding, recording
+from partseal.core.deciding import Destination
+from partseal.core.echoes import History
+from partseal.core.labeller import Labeller
+from partseal.core.message import Message
+from partseal.core.recording import Ledger
+from partseal.core.stages import Cleared, Decided, Labelled
+from partseal.core.steps import Commit, DecisionOn, LabelFor, Question, Steps
+from partseal.model.errors import Refused
+from partseal.node import metrics
+from partseal.node.call import Call
+from partseal.node.exchange import LARGE
+
+_T = TypeVar("_T")
+_KEYS_MAY_BE_NEWER = "part.unopenable"
+
+
+async def enforce(
+    call: Call,
+    labelled: Labelled,
+    to: Destination,
+    *,
+    next_node: str | None = None,
+    ledger: Ledger | None = None,
+    before_record: Callable[[], Awaitable[object]] | None = None,
+) -> Cleared:
+    """Return what may leave this node, or raise the refusal. Nothing leaves unrecorded."""
+    decided = await decide(call, labelled, to)
+    if before_record is not None and decided.denial is None:
+        await before_record()
+    return await release(call, decided, next_node=next_node, ledger=ledger)
+
+
+async def label(call: Call, labeller: Labeller, message: Message | None, history: History) -> list[Labelled]:
+    """Label what a plain peer or an agent gave. In a stream, a message may have to wait for the next."""
+    call.judged = tuple
+    steps = labeller.label(call.snapshot, call.leg, message, history)
+    return await run(call, steps, in_thread=message is not None and message.size >= LARGE)
+
+
+async def decide(call: Call, labelled: Labelled, to: Destination) -> Decided:
+    call.judged = partial(recording.undecided_records, labelled.items)
+    in_thread = to.kind != "store" and is_heavy(labelled)
+    decided = await run(call, deciding.decide(call.snapshot, call.leg, labelled, to), in_thread=in_thread)
+    rules = [decided.denial and decided.denial.rule, *(each.item.notice for each in decided.items)]
+    if _KEYS_MAY_BE_NEWER in rules and await call.catch_up():
+        decided = await run(call, deciding.decide(call.snapshot, call.leg, labelled, to), in_thread=in_thread)
+    call.judged = partial(recording.records_of, decided.items)
+    return decided
+
+
+async def release(
+    call: Call, decided: Decided, *, next_node: str | None = None, ledger: Ledger | None = None
+) -> Cleared:
+    """Record the decision, and carry it out: for `next_node`, or else for an agent or a plain peer."""
+    # Record first: a crash may lose a delivery, but never its trace.
+    recorded = await run(call, recording.record(decided, next_node, ledger))
+    for each in decided.items:
+        if each.item.role == "content":
+            metrics.count_part(recording.outcome_of(each))
+    if next_node is not None:
+        return clearing.clear_for_node(recorded)
+    try:
+        return await run(call, clearing.clear(recorded), in_thread=is_heavy(decided.labelled))
+    except BaseException:
+        call.note_delivery(recorded.audit_id, "stopped")
+        raise
+
+
+def is_heavy(labelled: Labelled) -> bool:
+    """Say whether the work would stall the small calls beside it. A small picture can have many pixels."""
+    size = labelled.message.size
+    for item in labelled.items:
+        size += LARGE if item.label.regions else 0 if item.run and item.part else item.size
+    return size >= LARGE
+
+
+async def run(call: Call, steps: Steps[_T], *, in_thread: bool = False) -> _T:
+    """Run one of the core's stages to its end."""
+    answers: dict[Question, Any] = {}
+    answer: Any = None
+    while True:
+        if in_thread:
+            question, result = await asyncio.to_thread(_advance, steps, answer, answers)
+        else:
+            question, result = _advance(steps, answer, None)
+        if question is None:
+            done: _T = result
+            return done
+        try:
+            if type(question) is DecisionOn:
+                answer = await call.engine.decide(*question[:4], took=question.took)
+            elif type(question) is LabelFor:
+                answer = await call.engine.label(question.facts)
+            else:
+                assert type(question) is Commit
+                answer = await call.node.audit.record(question.entry)
+                continue
+        except Refused as error:
+            answer = error
+        else:
+            if in_thread:
+                answers[question] = answer
+
+
+def _advance(steps: Steps[_T], answer: Any, known: dict[Question, Any] | None) -> tuple[Question | None, Any]:
+    """Return the next question that is not `known`, or else the result. A thread cannot raise StopIteration."""
+    try:
+        question = steps.throw(answer) if isinstance(answer, Refused) else steps.send(answer)
+        while known and type(question) is not Commit and question in known:
+            question = steps.send(known[question])
+    except StopIteration as stop:
+        return None, stop.value
+    return question, None

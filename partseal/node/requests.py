@@ -1,0 +1,140 @@
+"""Bring a request in, from a plain peer or as a packet, as far as its labels."""
+
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+from partseal.audit.encoding import patient_token
+from partseal.core.echoes import History
+from partseal.core.labeller import Labeller
+from partseal.core.message import Message
+from partseal.core.packets import Outline, label_packet, mismatch, with_message
+from partseal.core.sealing import Audience
+from partseal.core.snapshot import Leg
+from partseal.core.stages import Labelled
+from partseal.crypto.packet import Packet
+from partseal.model.errors import Denied, Malformed, NotFound
+from partseal.model.formula import fold
+from partseal.model.part import EXTENSION
+from partseal.node import driver
+from partseal.node.bindings import Binding
+from partseal.node.call import Call
+from partseal.node.exchange import Agent, caller_too_slow, heavy, read_whole
+from partseal.node.inflow import Bodies, Inflow
+from partseal.node.packets import crossed, read_outline, verify
+from partseal.node.tasks import Tasks
+from partseal.protocols.messages import HttpRequest
+
+_MAX_NAME = 256
+
+
+class Request(NamedTuple):
+    """A request that is labelled and not yet judged."""
+
+    binding: Binding
+    outline: Outline
+    labelled: Labelled
+    tasks: Tasks
+    packet: Packet | None = None  # None when the caller is a plain peer
+    bodies: Bodies | None = None  # the packet's, when they stream through unread
+    url: str = ""  # where a plain peer reached the recipient
+    agent: Agent | None = None  # this node's own
+    audience: Audience | None = None
+
+
+def address(call: Call) -> tuple[str, str, str]:
+    """Return the recipient, the path at that recipient's agent, and the URL that leads there."""
+    target, base = call.incoming.target, call.incoming.base_url
+    if not target.startswith("/to/"):
+        return call.node.name, target, base
+    path, mark, query = target[len("/to/") :].partition("?")
+    name, _, rest = path.partition("/")
+    name = fold(unquote(name))
+    if len(name) > _MAX_NAME:
+        raise NotFound("route.unknown", "no principal has so long a name")
+    return name, f"/{rest}{mark}{query}", base if base.startswith("partseal:") else f"{base}/to/{quote(name, safe='')}"
+
+
+async def read_plain(call: Call, name: str, target: str) -> HttpRequest:
+    node, incoming, snapshot = call.node, call.incoming, call.snapshot
+    at_an_end = node.name in (snapshot.peer.name, name)
+    nodes = call.proxies if at_an_end else (*call.proxies, snapshot.principal(node.name))
+    call.leg = Leg(snapshot.peer, snapshot.principal(name), nodes)
+    limits = node.config.limits
+    body = await read_whole(incoming.read, limits.max_body, limits.caller_timeout, caller_too_slow)
+    return HttpRequest(incoming.method, target, incoming.headers, body)
+
+
+async def take_plain(call: Call, binding: Binding, message: Message, url: str) -> Request:
+    patient = None if message.subject is None else patient_token(message.subject)
+    outline = Outline(
+        binding.codec.name, message.operation, streams=message.streams, task=message.task, patient=patient
+    )
+    tasks = _begin(call, call.leg, outline, message.id, message.purpose)
+    if message.task and message.id and tasks.agent == call.node.name and message.purpose is None:
+        # A later message of a task keeps the purpose that was stated for it.
+        call.leg = await tasks.check_owner(message, call.leg)
+    (labelled,) = await driver.label(call, Labeller(), message, History())
+    return Request(binding, outline, _with_one_purpose(call, labelled), tasks, url=url)
+
+
+async def take_packet(call: Call, bindings: dict[str, Binding]) -> Request:
+    node, incoming = call.node, call.incoming
+    extensions = incoming.headers.get("a2a-extensions", "")
+    if incoming.method != "POST" or EXTENSION not in map(str.strip, extensions.split(",")):
+        raise Malformed("extension.required", f"frames are posted with the header A2A-Extensions: {EXTENSION}")
+    inflow = Inflow(incoming, node.limits.body, node.encapsulations, node.config.limits.caller_timeout, caller_too_slow)
+    packet, bodies = await inflow.only_packet(lambda packet: _only_carries(node.name, packet))
+    await verify(call, packet, call.snapshot.peer.name, call.snapshot.now, bodies=bodies is None)
+    manifest, snapshot = packet.manifest, call.snapshot
+    if manifest.kind != "request" or any(entry.echo is not None for entry in manifest.entries):
+        raise Malformed("packet.malformed", "this packet is not a request")
+    if manifest.expires - manifest.issued > node.config.limits.replay_window:
+        raise Denied("message.expired", "a message cannot be good for longer than the replay window")
+    outline, _ = read_outline(packet)
+    binding = bindings.get(outline.protocol)
+    if binding is None or (packet.hops[0].lead and outline.operation not in binding.codec.operations):
+        raise Malformed("skeleton.malformed", "this node does not know the message's protocol or operation")
+    ends = snapshot.principal(manifest.sender), snapshot.principal(manifest.recipient)
+    leg = Leg(*ends, crossed(call, packet, call.proxies))
+    tasks = _begin(call, leg, outline, manifest.message_id or None, manifest.purpose)
+    labelled = await driver.run(call, label_packet(snapshot, packet, outline))
+    return Request(binding, outline, _with_one_purpose(call, labelled), tasks, packet, bodies)
+
+
+async def restored(call: Call, request: Request) -> Request:
+    """Return the request with its message. Only the node that hands a packet to an agent reads its skeleton."""
+    if (packet := request.packet) is None:
+        return request
+    outline, skeleton = read_outline(packet)
+    message = await heavy(len(skeleton), request.binding.codec.restore_request, skeleton)
+    said = message.id or "", message.operation, message.streams, message.task
+    if said != (packet.manifest.message_id, outline.operation, outline.streams, outline.task):
+        raise mismatch("the message is not the one that its manifest describes")
+    if message.purpose not in (None, packet.manifest.purpose):
+        raise mismatch("the message states another purpose than its manifest")
+    joining = with_message(call.snapshot, request.labelled, message._replace(size=len(skeleton)), outline)
+    return request._replace(labelled=await driver.run(call, joining))
+
+
+def _begin(call: Call, leg: Leg, outline: Outline, message_id: str | None, purpose: str | None) -> Tasks:
+    digest = outline.patient and call.node.audit.patient_digest(outline.patient)
+    call.leg = Leg(*leg[:4], outline.operation, message_id, outline.task, purpose, digest)
+    return Tasks(call.node, leg.recipient.name, leg.sender.name)
+
+
+def _with_one_purpose(call: Call, labelled: Labelled) -> Labelled:
+    """A part that is passed on keeps the purpose that its origin signed."""
+    for item in labelled.items:
+        if item.envelope is not None and item.purpose is not None:
+            if call.leg.purpose is None:
+                call.leg = call.leg._replace(purpose=item.purpose)
+            elif item.purpose != call.leg.purpose:
+                raise Denied(
+                    "purpose.not-allowed", "a part cannot be passed on for another purpose", part=item.position
+                )
+    return labelled
+
+
+def _only_carries(name: str, packet: Packet) -> bool:
+    """Say whether this node just passes the packet on, and so has no need of its bodies."""
+    return name not in (packet.manifest.recipient, *(permit.transformer for permit in packet.permits.values()))

@@ -1,0 +1,93 @@
+"""Which parts of A2A documents belong together: an artifact's chunks, and one author's consecutive texts in a task."""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+from partseal.content.sniffing import sniff
+from partseal.core.message import Chunk, Join
+from partseal.model.part import Part
+from partseal.protocols.a2a.document import Document
+from partseal.protocols.a2a.slots import Slot, task_of
+
+_USER = ("user", "ROLE_USER")
+
+
+def in_order(
+    slots: Sequence[Slot], repeats: Sequence[Sequence[int]] | None = None
+) -> tuple[Sequence[Slot], Sequence[Sequence[int]]]:
+    """Return the slots with each status after its task's history, since it was said last.
+
+    Some servers list the status's message in the history too. It is then left out, and returned as a pair of places:
+    its own and that of its twin, whose fate it shares. `repeats` gives those pairs where the parts are not at hand.
+    """
+    history = {id(slot.owner): place for place, slot in enumerate(slots) if slot.place == "history"}
+    statuses = [place for place, slot in enumerate(slots) if slot.place == "status" and id(slot.owner) in history]
+    if not statuses:
+        return slots, ()
+    if repeats is None:
+        twins = {_identity(slot): place for place, slot in enumerate(slots) if slot.place == "history"}
+        pairs = ((place, twins.get(_identity(slots[place]))) for place in statuses)
+        repeats = [(place, twin) for place, twin in pairs if twin is not None and slots[twin].part == slots[place].part]
+    later = {place: history[id(slots[place].owner)] + 0.5 for place in statuses}
+    places = sorted(
+        {*range(len(slots))} - {place for place, _ in repeats}, key=lambda place: (later.get(place, place), place)
+    )
+    return [slots[place] for place in places], repeats
+
+
+def chunks_of(document: Document, slots: Sequence[Slot], streaming: bool) -> Iterator[Chunk | None]:
+    """Yield each slot's place in its run. An artifact's chunks in a stream still need their `tail`."""
+    if len(slots) == 1 and not streaming:
+        yield None
+        return
+    before: Slot | None = None
+    first: Part | None = None
+    for slot in slots:
+        follows = before is not None and before.owner is slot.owner
+        join: Join
+        if slot.place == "artifact":
+            follows = follows and before is not None and before.holder is slot.holder
+            if slot.append or (follows and first is not None and _continues(first, slot.part)):
+                join = "append" if slot.append else "piece"
+            else:
+                join, first = "beside" if follows and not streaming else "first", slot.part
+            yield Chunk((slot.task_id, "artifact", slot.holder_id), join, slot.last_chunk)
+        else:
+            user, stored = slot.holder.get("role") in _USER, "id" in slot.owner
+            follows = (
+                follows
+                and before is not None
+                and before.place != "artifact"
+                and (before.holder.get("role") in _USER) == user
+            )
+            tokens = not user and slot.place != "message"
+            join = "token" if tokens and (follows or not stored) else "beside" if follows else "first"
+            # A whole task is shown as it stands, and does not wait for the next token.
+            yield Chunk((slot.task_id, "messages"), join, ends=not tokens, waits=not stored)
+        before = slot
+
+
+def ended_before(document: Document) -> list[Hashable]:
+    """An artifact comes between a task's messages, and its last chunk may have no parts."""
+    runs: list[Hashable] = []
+    for owner in document.scan.owners:
+        if type(artifact := owner.get("artifact")) is dict:
+            runs.append((task_of(owner)[0], "messages"))
+            runs += (
+                [(task_of(owner)[0], "artifact", artifact.get("artifactId"))] if owner.get("lastChunk") is True else []
+            )
+    return runs
+
+
+def _identity(slot: Slot) -> Hashable:
+    return id(slot.owner), slot.holder_id, slot.part.content if slot.part.kind == "text" else id(slot)
+
+
+def _continues(first: Part, part: Part) -> bool:
+    """A stored task lists an artifact's chunks side by side, and no longer says which were appended."""
+    return (
+        part.kind == first.kind
+        and part.media_type in (None, first.media_type)
+        and part.filename in (None, first.filename)
+        and (part.metadata or {}).get("content_category") in (None, (first.metadata or {}).get("content_category"))
+        and (part.kind != "raw" or {*sniff(part.content)} <= {"text/plain"})
+    )

@@ -1,0 +1,43 @@
+"""What a node asks of a protocol. A codec reads bytes into a `Message`, and writes only what has been `Cleared`."""
+
+from collections.abc import Container
+from typing import Protocol
+
+from partseal.core.message import Message
+from partseal.core.stages import Cleared
+from partseal.model.errors import Refused
+from partseal.protocols.events import Event
+from partseal.protocols.messages import HttpReply, HttpRequest
+
+
+class Codec(Protocol):
+    """Whatever a codec cannot read in just one way, it refuses. No error quotes content."""
+
+    name: str
+    operations: Container[str]
+
+    def read_request(self, request: HttpRequest) -> Message: ...
+
+    def read_reply(self, request: Message, reply: HttpReply) -> Message: ...
+
+    def read_event(self, request: Message, event: Event) -> Message: ...
+
+    def write_request(self, cleared: Cleared) -> HttpRequest: ...
+
+    def write_reply(self, cleared: Cleared) -> HttpReply: ...
+
+    def write_event(self, cleared: Cleared) -> bytes: ...
+
+    def skeleton(self, cleared: Cleared) -> bytes:
+        """Return the message without any item, for the next node."""
+
+    def restore_request(self, skeleton: bytes) -> Message:
+        """Undo `skeleton`, checking as strictly as the first time. Each item holds an empty part."""
+
+    def restore_reply(self, request: Message, skeleton: bytes) -> Message: ...
+
+    def refusal(self, error: Refused, request: Message | HttpRequest) -> HttpReply:
+        """Return the refusal in the caller's own form, as far as the request could be read."""
+
+    def refusal_event(self, error: Refused, request: Message) -> bytes:
+        """Return the event that ends a stream which has already begun."""
