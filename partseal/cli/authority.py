@@ -18,7 +18,7 @@ from partseal.model.errors import InputError
 from partseal.model.formula import fold
 
 if TYPE_CHECKING:
-    from partseal.keys.authority.operations import Office
+    from partseal.keys.authority.operations import AuthorityAdmin
     from partseal.keys.home import Folder
 
 app = typer.Typer(no_args_is_help=True, help="Enrol, change and revoke principals, and serve their keys.")
@@ -57,9 +57,9 @@ def sync(home: HomeOption, url: UrlOption = None, as_json: JsonOption = False) -
     from partseal.keys.home import Folder, is_home
 
     if is_home(home):
-        with _office(home, as_json) as office:
-            office.sync()
-        if office.waiting:
+        with _admin(home, as_json) as admin:
+            admin.sync()
+        if admin.waiting:
             raise typer.Exit(1)
     else:
         _renew_remotely(Folder.alone(home), url, as_json, rotate=False)
@@ -92,8 +92,8 @@ def add(
     from partseal.keys.keyfiles import read_file
 
     asked = read_file(request, lambda data: KeyRequest.from_bytes(_unarmoured(data))) if request else None
-    with _office(home, as_json) as office:
-        office.add(_name(name), asked, replace=replace, vouched=from_issuer)
+    with _admin(home, as_json) as admin:
+        admin.add(_name(name), asked, replace=replace, vouched=from_issuer)
 
 
 @app.command()
@@ -108,11 +108,11 @@ def revoke(
     """Revoke a principal, or one certificate. It cannot be undone, but `add --replace` enrols a principal afresh."""
     if (name is None) == (certificate is None):
         raise InputError("give either a principal's name or --certificate")
-    with _office(home, as_json) as office:
+    with _admin(home, as_json) as admin:
         if name is not None:
-            office.revoke(_name(name), reason, vouched=from_issuer)
+            admin.revoke(_name(name), reason, vouched=from_issuer)
         elif certificate is not None:
-            office.revoke_certificate(_serial(certificate), reason)
+            admin.revoke_certificate(_serial(certificate), reason)
 
 
 @app.command()
@@ -128,15 +128,15 @@ def rotate(
     from partseal.keys.renewal import renew
 
     if fold(name.strip()) == AUTHORITY:
-        with _office(home, as_json) as office:
-            office.rotate()
+        with _admin(home, as_json) as admin:
+            admin.rotate()
         return
     folder = Folder.find(home, name)
     if url or folder.home is None:
         _renew_remotely(folder, url, as_json, rotate=True)
     else:
-        with _office(home, as_json) as office:
-            renew(folder, office.answer, rotate=True)
+        with _admin(home, as_json) as admin:
+            renew(folder, admin.answer, rotate=True)
 
 
 @app.command()
@@ -147,10 +147,10 @@ def backup(
 ) -> None:
     """Write all of HOME to one file, encrypted under the wrapping key. Keep a copy of that key apart from it."""
     from partseal.keys.authority.backup import back_up
-    from partseal.keys.authority.operations import Office
+    from partseal.keys.authority.operations import AuthorityAdmin
 
-    with Office(home) as office:
-        count = back_up(office, out)
+    with AuthorityAdmin(home) as admin:
+        count = back_up(admin, out)
     line = f"Wrote {count} files to {out}. It cannot be restored without the wrapping key, which is not in it."
     _report({"backup": str(out), "files": count}, [line], as_json)
 
@@ -216,15 +216,15 @@ def emergency(
 
 
 @contextmanager
-def _office(home: Path, as_json: bool) -> Iterator[Office]:
+def _admin(home: Path, as_json: bool) -> Iterator[AuthorityAdmin]:
     """Work on HOME, and then report what was recorded."""
-    from partseal.keys.authority.operations import Office
+    from partseal.keys.authority.operations import AuthorityAdmin
 
-    with Office(home) as office:
-        yield office
-        roster = office.authority().roster
-    changes = [{"event": entry.event, "principal": entry.recipient, **(entry.detail or {})} for entry in office.done]
-    _report_changes(changes, roster.version, roster.epoch, office.unenrolled, office.waiting, as_json)
+    with AuthorityAdmin(home) as admin:
+        yield admin
+        roster = admin.authority().roster
+    changes = [{"event": entry.event, "principal": entry.recipient, **(entry.detail or {})} for entry in admin.done]
+    _report_changes(changes, roster.version, roster.epoch, admin.unenrolled, admin.waiting, as_json)
 
 
 def _renew_remotely(folder: Folder, url: str | None, as_json: bool, *, rotate: bool) -> None:

@@ -8,8 +8,7 @@ import pytest
 
 from partseal.crypto import certificates
 from partseal.crypto.roster import Roster
-from partseal.keys.authority import operations as office
-from partseal.keys.authority import vault
+from partseal.keys.authority import operations, vault
 from partseal.keys.home import Folder
 from partseal.model.errors import Denied, Unavailable
 from tests.support.authority import edit_policy, keyring, make_home, moved_out, opens, recorded, sealed, tls_files_agree
@@ -191,7 +190,7 @@ def test_nothing_changes_unrecorded(authority, home, monkeypatch):
         raise Unavailable("audit.unavailable")
 
     before = (home / vault.VAULT).read_bytes()
-    monkeypatch.setattr(office.AuditLog, "record_now", unrecorded)
+    monkeypatch.setattr(operations.AuditLog, "record_now", unrecorded)
     authority("rotate", "--as", "authority", code=1)
     assert (home / vault.VAULT).read_bytes() == before
 
@@ -212,20 +211,20 @@ def test_one_broken_folder_holds_up_no_revocation_and_sync_finishes_the_job(auth
 def test_keys_go_out_first_unless_that_would_hold_up_a_revocation(
     authority, home, monkeypatch, head_start, revoked_first
 ):
-    def watched(path, data, write=office.write_file, **options):
+    def watched(path, data, write=operations.write_file, **options):
         seen.add(Roster((home / "roster.cbor").read_bytes()).is_revoked("billing"))
         write(path, data, **options)
 
     seen = set()
-    monkeypatch.setattr(office, "_HEAD_START", head_start)
-    monkeypatch.setattr(office, "write_file", watched)
+    monkeypatch.setattr(operations, "_HEAD_START", head_start)
+    monkeypatch.setattr(operations, "write_file", watched)
     authority("revoke", "billing")
     assert seen == {revoked_first}
 
 
 def test_changes_made_at_once_are_all_kept(home):
     def revoke(name):
-        with office.Office(home) as opened:
+        with operations.AuthorityAdmin(home) as opened:
             opened.revoke(name)
 
     names = ["billing", "auditor", "physician", "thumbnailer"]

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from partseal.keys.authority import operations as office
+from partseal.keys.authority import operations
 from partseal.keys.home import Folder, logs
 from partseal.model.errors import InputError
 from partseal.policy.language import load_policy
@@ -69,13 +69,13 @@ def test_it_fills_an_empty_working_directory(partseal, tmp_path, policy, monkeyp
 
 @pytest.mark.parametrize("place", ["empty", "a/b/home"])
 def test_a_failure_half_way_leaves_nothing(partseal, tmp_path, policy, monkeypatch, place):
-    def filling_up(path, data, write=office.write_file, **options):
+    def filling_up(path, data, write=operations.write_file, **options):
         if path.name == "grant.cbor":
             raise OSError(28, "No space left on device")
         write(path, data, **options)
 
     (tmp_path / "empty").mkdir()
-    monkeypatch.setattr(office, "write_file", filling_up)
+    monkeypatch.setattr(operations, "write_file", filling_up)
     ran = partseal("init", tmp_path / place, "--policy", policy)
     assert ran.code == 2 and "No space left" in ran.err and "sync" not in ran.err
     assert sorted(tmp_path.rglob("*")) == [tmp_path / "empty", policy]
@@ -129,7 +129,7 @@ def test_the_wrapping_key_can_be_kept_elsewhere(partseal, tmp_path, policy, monk
     (tmp_path / "key").write_bytes(f"{key}\r\n".encode("utf-16"))
     monkeypatch.setenv("PARTSEAL_WRAPPING_KEY", str(tmp_path / "key"))
     assert json.loads(partseal("init", home, "--policy", policy, "--json").out)["wrapping_key"] is None
-    with office.Office(home) as opened:
+    with operations.AuthorityAdmin(home) as opened:
         authority = opened.authority()
     stored = b"".join(contents(home).values())
     secrets = [authority.masters[0].to_bytes()[-32:], authority.roster_key.seed, key.encode(), bytes.fromhex(key)]

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from partseal.audit.floods import SINGLY
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from tests.support.authority import eventually
 from tests.support.fleet import hello, ids_given, load, more
 from tests.support.network import refusal, task_of
@@ -60,8 +60,8 @@ def test_after_kill_9_under_load_all_that_was_delivered_is_in_the_log_and_stays_
 
 def test_a_flood_of_failed_authentications_is_counted_and_not_stored(site):
     flood, revoked = 400, [site.client("physician", "radiologist") for _ in range(4)]
-    with Office(site.home) as office:
-        office.revoke("physician")
+    with AuthorityAdmin(site.home) as admin:
+        admin.revoke("physician")
     site.edge("radiologist")
     site.wait()
     with ThreadPoolExecutor(4) as pool:

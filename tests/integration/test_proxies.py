@@ -9,7 +9,7 @@ import pytest
 from joserfc import jwt
 from joserfc.jwk import ECKey
 
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from tests.support.network import (
     SCAN,
     answer_of,
@@ -111,8 +111,8 @@ async def test_revoking_the_caller_or_the_proxy_holds_on_an_open_connection(net,
     agent, url = await start(net, proxy)
     intake = net.plain("intake")
     assert answer_of(await intake.post(url, json=message(text("hello"))))
-    with Office(net.home) as office:
-        office.revoke(revoked)
+    with AuthorityAdmin(net.home) as admin:
+        admin.revoke(revoked)
     await net.node("radiologist").catch_up()
     assert refusal(await intake.post(url, json=message(text("hello"))))[0] == 401 and len(agent.calls) == 1
 
@@ -166,8 +166,8 @@ async def test_a_proxy_takes_up_its_new_certificate_on_both_sides(net, proxy):
     lasting = {"nginx": ("keepalive_time 30s", "keepalive_time 1s"), "envoy": ("duration: 30s", "duration: 1s")}
     _, url = await start(net, proxy, changes=[lasting[proxy]])
     assert answer_of(await net.plain("intake").post(url, json=message(text("hello"))))
-    with Office(net.home) as office:
-        office.add("core-gateway", replace=True)  # which revokes the old certificate
+    with AuthorityAdmin(net.home) as admin:
+        admin.add("core-gateway", replace=True)  # which revokes the old certificate
     await net.node("radiologist").catch_up()
     async with asyncio.timeout(20):
         while (await net.plain("intake").post(url, json=message(text("hello")))).status_code != 200:

@@ -6,7 +6,7 @@ import pytest
 
 from partseal.crypto import certificates
 from partseal.keys import renewal
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.keys.home import Folder
 from partseal.keys.renewal import LiveKeys, renew
 from partseal.model.errors import InputError, Unavailable
@@ -29,8 +29,8 @@ def home(tmp_path):
 
 
 @pytest.fixture
-def office(home):
-    with Office(home) as opened:
+def admin(home):
+    with AuthorityAdmin(home) as opened:
         yield opened
 
 
@@ -41,26 +41,26 @@ async def until(keys, condition):
             await asyncio.sleep(0.02)
 
 
-async def test_a_running_node_notices_a_revocation_at_its_next_refresh(home, office):
+async def test_a_running_node_notices_a_revocation_at_its_next_refresh(home, admin):
     keys = LiveKeys(Folder.find(home, "auditor"))
     assert not await keys.refresh()
-    office.revoke("billing")
+    admin.revoke("billing")
     assert await keys.refresh() and keys.keyring.roster.is_revoked("billing")
     assert opens(keys.keyring, sealed(keyring(home, "intake")))
     assert not await keys.refresh()
 
 
-async def test_what_catching_up_finds_is_still_reported_by_the_next_refresh(home, office):
+async def test_what_catching_up_finds_is_still_reported_by_the_next_refresh(home, admin):
     keys = LiveKeys(Folder.find(home, "auditor"))
-    office.rotate()
+    admin.rotate()
     assert await keys.catch_up() and opens(keys.keyring, sealed(keyring(home, "intake")))
     assert await keys.refresh()
 
 
-async def test_an_old_roster_put_back_undoes_nothing_even_after_a_restart(home, office):
+async def test_an_old_roster_put_back_undoes_nothing_even_after_a_restart(home, admin):
     folder, old = Folder.find(home, "auditor"), (home / "roster.cbor").read_bytes()
     keys = LiveKeys(folder)
-    office.revoke("billing")
+    admin.revoke("billing")
     await keys.refresh()
     for path in (home / "roster.cbor", folder.path / "roster.cbor"):
         path.write_bytes(old)
@@ -69,10 +69,10 @@ async def test_an_old_roster_put_back_undoes_nothing_even_after_a_restart(home, 
 
 
 @pytest.mark.parametrize("name", ["roster.cbor", "roster.seen.cbor", "grant.cbor", "secrets.cbor"])
-async def test_a_broken_file_hides_no_revocation_and_stops_a_start(home, office, name):
+async def test_a_broken_file_hides_no_revocation_and_stops_a_start(home, admin, name):
     folder = Folder.find(home, "auditor")
     keys, earlier = LiveKeys(folder), sealed(keyring(home, "intake"))
-    office.revoke("billing")
+    admin.revoke("billing")
     (folder.path / name).write_bytes(b"broken")
     await keys.refresh()
     assert keys.keyring.roster.is_revoked("billing") and opens(keys.keyring, earlier)
@@ -83,7 +83,7 @@ async def test_a_broken_file_hides_no_revocation_and_stops_a_start(home, office,
 async def test_another_authoritys_roster_is_not_taken(home, tmp_path):
     keys = LiveKeys(Folder.find(home, "auditor"))
     (tmp_path / "other").mkdir()
-    with Office(make_home(tmp_path / "other")) as other:
+    with AuthorityAdmin(make_home(tmp_path / "other")) as other:
         other.revoke("billing")
     shutil.copy(other.home / "roster.cbor", home)
     await keys.refresh()
@@ -91,12 +91,12 @@ async def test_another_authoritys_roster_is_not_taken(home, tmp_path):
 
 
 @pytest.mark.parametrize("crash", ["before asking", "answer lost", "between certificate and key"])
-def test_a_crash_during_rotation_loses_nothing(home, office, monkeypatch, crash):
+def test_a_crash_during_rotation_loses_nothing(home, admin, monkeypatch, crash):
     folder = Folder.find(home, "billing")
     addressed = sealed(keyring(home, "intake"), None, to="billing")
 
     def ask(request):
-        answer = None if crash == "before asking" else office.answer(request)
+        answer = None if crash == "before asking" else admin.answer(request)
         if crash != "between certificate and key":
             raise KeyboardInterrupt
         monkeypatch.setattr(folder, "finish_renewal", interrupt)
@@ -111,7 +111,7 @@ def test_a_crash_during_rotation_loses_nothing(home, office, monkeypatch, crash)
     keys = restarted.keyring()
     assert tls_files_agree(restarted) and opens(keys, addressed) and opens(keyring(home, "auditor"), sealed(keys))
     assert opens(keys, sealed(keyring(home, "intake"), to="billing"))
-    assert renew(restarted, office.answer, rotate=True)
+    assert renew(restarted, admin.answer, rotate=True)
 
 
 async def test_only_a_node_that_follows_an_authority_goes_stale(home):
@@ -126,7 +126,7 @@ async def test_only_a_node_that_follows_an_authority_goes_stale(home):
     await remote.close()
 
 
-async def test_a_node_far_from_home_follows_the_service_through_its_whole_life(partseal, home, office, monkeypatch):
+async def test_a_node_far_from_home_follows_the_service_through_its_whole_life(partseal, home, admin, monkeypatch):
     monkeypatch.setattr(renewal, "_RETRY_INTERVAL", 0.5)
     monkeypatch.setattr(renewal, "_CATCH_UP_TIMEOUT", 60)
     folder, port = moved_out(home, "auditor"), free_port()
@@ -140,16 +140,16 @@ async def test_a_node_far_from_home_follows_the_service_through_its_whole_life(p
     await keys.refresh()
     assert opens(keys.keyring, first), "it works while the authority is down"
     with authority_at(home, port=port) as url:
-        office.revoke("billing")
+        admin.revoke("billing")
         await keeps_up()
         assert keys.keyring.roster.is_revoked("billing")
 
-        office.rotate()
+        admin.rotate()
         await keeps_up()
 
         unhurried = LiveKeys(moved_out(home, "physician"), url, poll_interval=3600)
         await unhurried.refresh()
-        office.revoke("thumbnailer")
+        admin.revoke("thumbnailer")
         part = sealed(keyring(home, "intake"), "role:clinician")
         assert not await unhurried.refresh()
         assert await unhurried.catch_up() and opens(unhurried.keyring, part)

@@ -6,7 +6,7 @@ import pytest
 from cryptography import x509
 
 from partseal.crypto.frames import MEDIA_TYPE
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.keys.home import Folder
 from partseal.model.part import EXTENSION
 from partseal.node.calls import handle
@@ -81,8 +81,8 @@ async def test_a_stream_ends_when_its_callers_certificate_is_revoked(net):
     certificate = x509.load_pem_x509_certificate(Folder.find(net.home, "intake").cert.read_bytes())
 
     async def script(call):
-        with Office(net.home) as office:
-            office.revoke_certificate(certificate.serial_number)
+        with AuthorityAdmin(net.home) as admin:
+            admin.revoke_certificate(certificate.serial_number)
         await net.node("physician").catch_up()
         yield artifact_update(TASK, [text("private")], lastChunk=True)
 
@@ -130,8 +130,8 @@ async def test_somebody_elses_webhook_is_never_shown(net, connect):
 
 async def test_a_revoked_node_serves_nobody(net):
     agent = await net.edge("physician")
-    with Office(net.home) as office:
-        office.revoke("physician")
+    with AuthorityAdmin(net.home) as admin:
+        admin.revoke("physician")
     await net.node("physician").catch_up()
     response = await net.plain("intake", "physician").post("/", json=message(text("hi")))
     assert (refusal(response), agent.calls) == ((401, "principal.revoked"), [])

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.model.errors import Unavailable
 from partseal.node import paths
 from partseal.node.inflow import STREAMED
@@ -57,8 +57,8 @@ async def test_a_peer_that_the_network_file_does_not_name_is_called_without_a_pl
 
 async def test_no_plan_leads_through_a_revoked_node(net):
     network = Map(net, [*chain("intake", "core-gateway", "public-edge", "physician"), ("core-gateway", "physician", 9)])
-    with Office(net.home) as office:
-        office.revoke("public-edge")
+    with AuthorityAdmin(net.home) as admin:
+        admin.revoke("public-edge")
     await net.edge("physician")
     await network.start("core-gateway")
     task_of(await net.sealing("intake", "physician", **network("intake")).post("/", json=hello()))

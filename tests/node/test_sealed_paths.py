@@ -14,7 +14,7 @@ from partseal.crypto.manifest import Entry, Hop, Manifest
 from partseal.crypto.packet import extend_packet, proof_of, start_packet
 from partseal.crypto.sealer import Sealer
 from partseal.crypto.statement import Statement
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.keys.home import Folder
 from partseal.model.label import Facts
 from partseal.model.part import EXTENSION, Part
@@ -431,8 +431,8 @@ async def test_a_revoked_principal_is_refused_on_an_open_connection_and_behind_a
     direct, routed = net.plain("intake", "radiologist"), net.sealing("intake", "radiologist", "core-gateway")
     for client in (direct, routed):
         task_of(await client.post("/", json=message(text("hi"))))
-    with Office(net.home) as office:
-        office.revoke("intake")
+    with AuthorityAdmin(net.home) as admin:
+        admin.revoke("intake")
     await net.node("radiologist").catch_up()
     for client in (direct, routed):
         assert refusal(await client.post("/", json=message(text("hi"))))[1] in (
@@ -456,8 +456,8 @@ async def test_a_node_runs_from_its_own_folder_alone(net, tmp_path):
 
 async def test_a_large_part_streams_through_both_ways_and_a_change_cuts_it_off(net):
     edit_policy(net, "  intake: {org: mercy, role: intake", "  intake: {org: mercy, role: [intake, radiologist]")
-    with Office(net.home) as office:
-        office.sync()
+    with AuthorityAdmin(net.home) as admin:
+        admin.sync()
     large, other = (raw(SCAN + os.urandom(3 << 20), "application/dicom") for _ in range(2))
     agent = await net.edge("radiologist")
     agent.answer = lambda _: [other]

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from tests.support.network import (
     SCAN,
     artifact_update,
@@ -88,8 +88,8 @@ async def test_events_arrive_one_by_one_and_a_revocation_ends_the_stream(net, co
     async with client.stream("POST", "/", json=stream()) as response:
         lines = response.aiter_lines()
         assert "TASK_STATE_WORKING" in await anext(lines)
-        with Office(net.home) as office:
-            office.revoke("intake")
+        with AuthorityAdmin(net.home) as admin:
+            admin.revoke("intake")
         await net.node("physician").catch_up()
         go_on.set()
         rest = "".join([line async for line in lines])

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from partseal.identity import Caller
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.policy.language import principal_from
 from tests.support.network import (
     answer_of,
@@ -95,8 +95,8 @@ async def test_a_caller_that_is_revoked_while_the_agent_works_gets_no_reply(net,
     agent, client = await connect("intake", "physician")
 
     async def script(call):
-        with Office(net.home) as office:
-            office.revoke("intake")
+        with AuthorityAdmin(net.home) as admin:
+            admin.revoke("intake")
         await net.node("physician").catch_up()
         return agent.usual(call)
 

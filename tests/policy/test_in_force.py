@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from structlog.testing import capture_logs
 
-from partseal.adapters.authority.watch import Upkeep
-from partseal.keys.authority.operations import Office
+from partseal.adapters.authority.watch import Watcher
+from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.keys.home import Folder
 from partseal.model.errors import InputError
 from partseal.policy import in_force
@@ -185,8 +185,8 @@ def test_sync_hands_out_no_weaker_policy_and_says_why(home, partseal):
 
 
 async def test_the_service_keeps_the_policy_in_force_until_the_change_is_applied(home, apply):
-    with Office(home) as office, capture_logs() as logs:
-        serving = Upkeep(office)
+    with AuthorityAdmin(home) as admin, capture_logs() as logs:
+        serving = Watcher(admin)
         (home / "policy.yaml").write_text(WHOLE.replace("low}", "low, emergency: org:a}"))
         await serving.tick()
         assert serving.policy.declarations["text"].emergency is None

@@ -19,7 +19,7 @@ from a2a.types import AgentCapabilities, AgentCard, AgentInterface
 from starlette.applications import Starlette
 from starlette.responses import Response
 
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from tests.support.probe_site import AUDIENCE, ISSUER, KEY_ID, with_result
 from tests.support.programs import free_port, program, serving
 
@@ -115,8 +115,8 @@ def probe(partseal, url, home, *options):
 
 
 def test_the_gateway_passes_every_probe_that_needs_no_token(partseal, home):
-    with Office(home) as office:
-        office.revoke("researcher")
+    with AuthorityAdmin(home) as admin:
+        admin.revoke("researcher")
     with echo_agent() as upstream, gateway(home, "--upstream", upstream) as url:
         code, found = probe(partseal, url, home)
     assert (code, found["fail"], found["inconclusive"]) == (0, {}, {})

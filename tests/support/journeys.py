@@ -11,7 +11,7 @@ from partseal.crypto.frames import MEDIA_TYPE, EncapsulationCache, FrameReader, 
 from partseal.crypto.manifest import Entry, Hop, Manifest
 from partseal.crypto.packet import start_packet
 from partseal.crypto.sealer import Sealer
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.keys.home import Folder
 from partseal.model.part import EXTENSION
 from partseal.transformers.operations import BUNDLED, Function
@@ -70,9 +70,9 @@ def thumbnailer():
 
 def add_principals(net, *lines, add=""):
     edit_policy(net, "principals:\n", "principals:\n" + "".join(f"  {line}\n" for line in lines), add=add)
-    with Office(net.home) as office:
+    with AuthorityAdmin(net.home) as admin:
         for line in lines:
-            office.add(line.partition(":")[0])
+            admin.add(line.partition(":")[0])
 
 
 class Map:

@@ -21,7 +21,7 @@ from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
 from partseal.adapters.authority import tokens
-from partseal.adapters.authority.watch import Upkeep
+from partseal.adapters.authority.watch import Watcher
 from partseal.adapters.server.serving import serve
 from partseal.audit.entry import Entry
 from partseal.crypto.authority import Authority
@@ -32,7 +32,7 @@ from partseal.identity import Authenticator, tls
 from partseal.identity.proofs import Proofs, digest
 from partseal.keys.authority import emergency
 from partseal.keys.authority.client import MEDIA_TYPE, tag_of
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.model.errors import (
     Denied,
     InputError,
@@ -79,10 +79,10 @@ EMERGENCY = Allowance("emergency", 10, MAX_HEAD + (16 << 10))
 
 
 def run(home: Path, listen: str | None, config_file: Path | None) -> None:
-    with Office(home) as office:
-        config = load_config(config_file, home=office.folder.path, name=AUTHORITY, listen=listen, workers=1)
+    with AuthorityAdmin(home) as admin:
+        config = load_config(config_file, home=admin.folder.path, name=AUTHORITY, listen=listen, workers=1)
         config = config.model_copy(update={"listen": config.listen or DEFAULT_LISTEN})
-        service = Service(office, config)
+        service = Service(admin, config)
         # Naming an issuer makes the client's certificate optional at the handshake, which discovery needs. It widens
         # nothing else: callers are authenticated under the config as it was.
         itself = Issuer(url=service.issuer, audience=AUTHORITY)
@@ -91,15 +91,15 @@ def run(home: Path, listen: str | None, config_file: Path | None) -> None:
 
 
 class Service:
-    def __init__(self, office: Office, config: Config) -> None:
-        self._office = office
+    def __init__(self, admin: AuthorityAdmin, config: Config) -> None:
+        self._admin = admin
         self._config = config
-        self._upkeep = Upkeep(office)
-        self.issuer = config.public_url or _url_of(config.listen or DEFAULT_LISTEN, office.settings.hosts_of(AUTHORITY))
+        self._watcher = Watcher(admin)
+        self.issuer = config.public_url or _url_of(config.listen or DEFAULT_LISTEN, admin.settings.hosts_of(AUTHORITY))
         if not self.issuer.startswith("https://"):
             raise InputError("public-url: the authority's address must start with https://")
         self.app = app = FastAPI(lifespan=self._running, openapi_url=None, redirect_slashes=False)
-        app.ready = lambda: office.log.healthy  # type: ignore[attr-defined]
+        app.ready = lambda: admin.log.healthy  # type: ignore[attr-defined]
         app.add_exception_handler(PartsealError, _refusal)
         app.add_exception_handler(OSError, _refusal)
         app.get("/.well-known/oauth-authorization-server")(self.discovery)
@@ -114,7 +114,7 @@ class Service:
         return tokens.discovery(self.issuer)
 
     async def key_set(self) -> dict[str, Any]:
-        return tokens.key_set(self._upkeep.authority().token_keys)
+        return tokens.key_set(self._watcher.authority().token_keys)
 
     async def roster(self, request: Request) -> Response:
         roster = (await self._admit(request)).authority.roster
@@ -135,10 +135,10 @@ class Service:
             emergency.check_recent(asked.name, asked.issued, caller)
             if caller.name in policy.transformers:
                 vouched = frozenset()
-            answer = await asyncio.to_thread(self._office.answer, body, vouched)
+            answer = await asyncio.to_thread(self._admin.answer, body, vouched)
         except Refused as refusal:
             entry = Entry("key-issue", "deny", peer=caller.name, recipient=caller.name, rules=refusal.rules)
-            refusal.audit_id = await self._office.log.record(entry)
+            refusal.audit_id = await self._admin.log.record(entry)
             raise
         return Response(answer, media_type=MEDIA_TYPE, headers=_NO_STORE)
 
@@ -146,7 +146,7 @@ class Service:
         caller, _, policy = await self._admit(request)
         body = await self._body(request, caller, EMERGENCY)
         # The vault is read again, since a caller that is slow with its body may have been revoked meanwhile.
-        answer = await emergency.release(self._office, self._upkeep.authority(), policy, caller, body)
+        answer = await emergency.release(self._admin, self._watcher.authority(), policy, caller, body)
         return Response(answer, media_type=MEDIA_TYPE, headers=_NO_STORE)
 
     async def token(self, request: Request) -> Response:
@@ -169,7 +169,7 @@ class Service:
             except Unauthenticated as refusal:
                 return _oauth_error(400, "invalid_dpop_proof", refusal)
             binding = {"jkt": thumbprint}
-        settings = self._office.settings
+        settings = self._admin.settings
         asked = tokens.TokenRequest(
             caller.name,
             binding,
@@ -181,12 +181,12 @@ class Service:
         reply = asked.answer(form)
         if reply.status == 200:
             detail = {"audience": asked.audience, **binding}
-            await self._office.log.record(Entry("token-issue", "allow", recipient=caller.name, detail=detail))
+            await self._admin.log.record(Entry("token-issue", "allow", recipient=caller.name, detail=detail))
         return JSONResponse(reply.body, reply.status, reply.headers)
 
     @asynccontextmanager
     async def _running(self, _: FastAPI) -> AsyncIterator[None]:
-        folder = self._office.folder
+        folder = self._admin.folder
         async with AsyncExitStack() as opened:
             self._store = await open_store(self._config.state or folder.state_db, AUTHORITY, remember_in=folder.path)
             opened.push_async_callback(self._store.close)
@@ -200,12 +200,12 @@ class Service:
             await asyncio.sleep(1)
             try:
                 await self._store.tick()
-                await self._upkeep.tick()
+                await self._watcher.tick()
             except Exception:  # if this task ended, every node would go stale
-                _log.exception("the authority's upkeep failed")
+                _log.exception("the authority's periodic work failed")
 
     async def _admit(self, request: Request, *, direct: bool = False) -> Visit:
-        authority, policy = self._upkeep.authority(), self._upkeep.policy
+        authority, policy = self._watcher.authority(), self._watcher.policy
         headers = {name: ", ".join(request.headers.getlist(name)) for name in request.headers}
         if direct:
             headers.pop("authorization", None)
@@ -224,7 +224,7 @@ class Service:
             if not (caller.principal.known or authority.roster.signing_keys(caller.principal.name)):
                 raise Denied("principal.unknown", "neither the policy nor the roster has this principal")
         except (Unauthenticated, Denied) as refusal:
-            self._office.log.count_failure(refusal.rule)
+            self._admin.log.count_failure(refusal.rule)
             raise
         return Visit(caller.principal, authority, policy)
 

@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
 from partseal.keys.authority import vault
 from partseal.keys.authority.change import copy_policy
-from partseal.keys.authority.operations import Office, new_home
+from partseal.keys.authority.operations import AuthorityAdmin, new_home
 from partseal.keys.home import policies_in_force
 from partseal.keys.keyfiles import locked, read_file, sync_folder
 from partseal.model.errors import InputError
@@ -35,28 +35,28 @@ _BLOCK = 1 << 20
 _LEFT_OUT = (".*.lock", "state.db*", "*.db-wal", "*.db-shm", "*.db-journal", "token.jwt", vault.DEFAULT_KEY.name)
 
 
-def back_up(office: Office, out: Path) -> int:
+def back_up(admin: AuthorityAdmin, out: Path) -> int:
     """Write a backup, which is whole or absent, and return how many files it holds. Nodes may keep running."""
     if os.path.lexists(out):
         raise InputError(f"{out}: it already exists, and nothing is ever overwritten")
     if not out.parent.is_dir():
         raise InputError(f"{out.parent}: there is no such folder")
-    if out.resolve().is_relative_to(office.home.resolve()):
+    if out.resolve().is_relative_to(admin.home.resolve()):
         raise InputError(f"{out}: a backup must lie outside the HOME that it holds")
-    with office.changing() as change:
+    with admin.changing() as change:
         change.note("backup", None)
     with tempfile.NamedTemporaryFile(dir=out.parent, prefix=f".{out.name}.") as file:
-        sink: Any = _Encrypting(file, office.key)
+        sink: Any = _Encrypting(file, admin.key)
         with tarfile.open(fileobj=sink, mode="w|", dereference=True) as archive:
-            with locked(office.lock_file):
-                files = list(_files(office.home))
+            with locked(admin.lock_file):
+                files = list(_files(admin.home))
                 for path in files:
                     if path.suffix != ".db":
-                        archive.add(path, path.relative_to(office.home).as_posix())
+                        archive.add(path, path.relative_to(admin.home).as_posix())
             # Logs can be large, and a revocation must not wait for them.
             for path in files:
                 if path.suffix == ".db":
-                    _add_database(archive, path, path.relative_to(office.home).as_posix())
+                    _add_database(archive, path, path.relative_to(admin.home).as_posix())
         sink.finish()
         os.link(file.name, out)
     sync_folder(out.parent)
@@ -74,8 +74,8 @@ def restore(backup: Path, home: Path, rosters: Sequence[Path], policy: Path | No
         if files:
             copy_policy(files, scratch)
             policies_in_force(scratch)[0].apply(files)
-        with Office(scratch) as office:
-            with office.changing() as change:
+        with AuthorityAdmin(scratch) as admin:
+            with admin.changing() as change:
                 authority, backed_up = change.authority, change.authority.roster.version
                 for path in rosters:
                     read_file(path, authority.catch_up)
@@ -85,8 +85,8 @@ def restore(backup: Path, home: Path, rosters: Sequence[Path], policy: Path | No
                 # Without a newer roster not even the last epoch is known, and only a new master secret is sure to do.
                 authority.new_epoch() if rosters else authority.rotate()
                 change.note("restore", None, backed_up=backed_up)
-                change.follow(office.policy())
-            office.sync()
+                change.follow(admin.policy())
+            admin.sync()
 
 
 class _Encrypting:

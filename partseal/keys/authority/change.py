@@ -24,20 +24,20 @@ from partseal.model.errors import InputError
 from partseal.policy.in_force import PolicyFiles
 
 if TYPE_CHECKING:
-    from partseal.keys.authority.operations import Office
+    from partseal.keys.authority.operations import AuthorityAdmin
 
 
 class Change:
     """One turn under the lock. Nothing that it does takes effect unrecorded."""
 
-    def __init__(self, office: Office, authority: Authority) -> None:
+    def __init__(self, admin: AuthorityAdmin, authority: Authority) -> None:
         self.authority = authority
         self.now = time.time()
         self.files: PolicyFiles | None = None
         self.to_certify: dict[str, ec.EllipticCurvePublicKey] = {}
         self.granted: set[str] = set()
         self.sign_anyway = False
-        self._office = office
+        self._admin = admin
         self._entries: list[Entry] = []
         self._saved = authority.to_bytes()
 
@@ -47,26 +47,26 @@ class Change:
 
     def follow(self, files: PolicyFiles) -> None:
         """Give each principal the attributes that the policy now gives it, and the hosts that the settings do."""
-        self.files, policy, settings = files, files.policy, self._office.settings
+        self.files, policy, settings = files, files.policy, self._admin.settings
         if strangers := settings.hosts.keys() - self.authority.draft.members.keys() - policy.principals.keys():
-            raise InputError(f"{self._office.home / SETTINGS}: hosts: there is no principal {min(strangers)!r}")
+            raise InputError(f"{self._admin.home / SETTINGS}: hosts: there is no principal {min(strangers)!r}")
         for name in self.authority.current():
             before = self.authority.attributes.get(name, frozenset())
             held = frozenset() if name in policy.transformers else policy.principal(name).attributes
             if self.authority.assign(name, held) and name in self.authority.roster.names:
                 self.note("attribute-change", name, gained=_listed(held - before), lost=_listed(before - held))
-        self._office.unenrolled = sorted(policy.principals.keys() - self.authority.draft.members.keys())
+        self._admin.unenrolled = sorted(policy.principals.keys() - self.authority.draft.members.keys())
         for name in (AUTHORITY, *self.authority.current()):
             self.authority.set_hosts(name, settings.hosts_of(name))
 
     def enrol(self, name: str, request: KeyRequest | None) -> None:
-        folder = Folder.within(self._office.home, name)
+        folder = Folder.within(self._admin.home, name)
         if request is None:
             request = KeyRequest.from_bytes(make_keys(folder))
         elif folder.secrets_file.exists() and request.signing not in [key.public for key in folder.secrets().signing]:
             raise InputError(f"{folder.path}: it holds other secret keys of {name!r}; move the folder away first")
         replaced = name in self.authority.roster.members
-        self.authority.enrol(request, self._office.settings.hosts_of(name))
+        self.authority.enrol(request, self._admin.settings.hosts_of(name))
         self.note(
             "enrolment", name, key=key_id_of(request.signing).hex(), replaces="its earlier keys" if replaced else ""
         )
@@ -78,19 +78,19 @@ class Change:
 
     def deliver(self, request: KeyRequest) -> None:
         """Have the answer to a request written to its principal's folder in HOME."""
-        Folder.within(self._office.home, request.name).path.mkdir(0o700, parents=True, exist_ok=True)
+        Folder.within(self._admin.home, request.name).path.mkdir(0o700, parents=True, exist_ok=True)
         if request.tls:
             self.to_certify[request.name] = request.tls
 
     def commit(self) -> None:
         authority = self.authority
         if self.sign_anyway or authority.draft != authority.roster.contents:
-            authority.sign(self.now, self._office.settings.staleness)
+            authority.sign(self.now, self._admin.settings.staleness)
             self.sign_anyway = False
         while self._entries:
             self._record(self._entries.pop(0))
         if (state := authority.to_bytes()) != self._saved:
-            vault.save(self._office.home, self._office.key, authority)
+            vault.save(self._admin.home, self._admin.key, authority)
             self._saved = state
 
     def grant(self, name: str, vouched: Set[str] = frozenset()) -> bytes:
@@ -101,7 +101,7 @@ class Change:
         return self.authority.grant(name, held).to_bytes()
 
     def certificate(self, name: str, public: ec.EllipticCurvePublicKey) -> bytes:
-        certificate = self.authority.certify(name, public, self.now, self._office.settings.certificate_life)
+        certificate = self.authority.certify(name, public, self.now, self._admin.settings.certificate_life)
         detail = {"certificate": f"{certificate.serial_number:x}", "ends": certificate.not_valid_after_utc.isoformat()}
         self._record(Entry("certificate-issue", "allow", recipient=name, detail=detail))
         return certificates.certificate_pem(certificate)
@@ -109,8 +109,8 @@ class Change:
     def _record(self, entry: Entry) -> None:
         roster = self.authority.roster
         entry = entry._replace(detail={**(entry.detail or {}), "epoch": roster.epoch, "roster": roster.version})
-        self._office.log.record_now(entry)
-        self._office.done.append(entry)
+        self._admin.log.record_now(entry)
+        self._admin.done.append(entry)
 
 
 def copy_policy(files: PolicyFiles, folder: Path) -> None:

@@ -21,7 +21,7 @@ from partseal.crypto.signing import SIGNATURE_SIZE, key_id_of, verify
 from partseal.crypto.verification import verify_envelope
 from partseal.keys import files
 from partseal.keys.authority.client import AuthorityClient
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.keys.home import Folder
 from partseal.model.errors import Denied, InputError, Malformed, Refused, Unavailable
 from partseal.model.label import Label
@@ -50,9 +50,9 @@ def break_glass(sealed: Path, out: Path, *, home: Path, name: str, reason: str, 
     if url or folder.home is None:
         answer = AuthorityClient(folder, url).emergency(request)
     else:
-        with Office(folder.home) as office:
-            policy = office.policy().policy
-            answer = asyncio.run(release(office, office.authority(), policy, policy.principal(folder.name), request))
+        with AuthorityAdmin(folder.home) as admin:
+            policy = admin.policy().policy
+            answer = asyncio.run(release(admin, admin.authority(), policy, policy.principal(folder.name), request))
     key, audit_id = read_release(keyring, head, answer)
     files.open_file(sealed, out, home=home, name=name, key=key)
     return audit_id
@@ -70,7 +70,7 @@ def read_release(keyring: Keyring, head: Envelope, answer: bytes) -> tuple[bytes
         return own.unwrap(typed(fields["wrapped"], bytes), _DOMAIN + head.id), typed(fields["audit_id"], str)
 
 
-async def release(office: Office, authority: Authority, policy: Policy, caller: Principal, data: bytes) -> bytes:
+async def release(admin: AuthorityAdmin, authority: Authority, policy: Policy, caller: Principal, data: bytes) -> bytes:
     """Answer an authenticated principal's request. The key leaves only after the record and the alert."""
     entry = Entry(
         "emergency", "deny", origin=caller.name, peer=caller.name, recipient=caller.name, policy=policy.digest
@@ -89,14 +89,14 @@ async def release(office: Office, authority: Authority, policy: Policy, caller: 
         _check_allowed(policy, caller, head, label)
         key = await asyncio.to_thread(_part_key, authority, head)
     except Refused as refusal:
-        refusal.audit_id = await office.log.record(entry._replace(rules=refusal.rules))
+        refusal.audit_id = await admin.log.record(entry._replace(rules=refusal.rules))
         raise
     allowed = entry._replace(decision="allow", parts=(part._replace(outcome="readable", opened=True),))
-    audit_id = await office.log.record(allowed)
+    audit_id = await admin.log.record(allowed)
     try:
-        await _alert(office, _Alert(audit_id, caller.name, reason, head.id.hex(), statement.origin, label.declarations))
+        await _alert(admin, _Alert(audit_id, caller.name, reason, head.id.hex(), statement.origin, label.declarations))
     except Unavailable as refusal:
-        refusal.audit_id = await office.log.record(entry._replace(rules=refusal.rules, detail={"of": audit_id}))
+        refusal.audit_id = await admin.log.record(entry._replace(rules=refusal.rules, detail={"of": audit_id}))
         raise
     public = authority.roster.member(caller.name).recipient
     wrapped = recipient.wrap(public, key, _DOMAIN + head.id)
@@ -163,10 +163,10 @@ def _part_key(authority: Authority, head: Envelope) -> bytes:
     return release_key(authority.roster, authority.key_for(head.authority, head.epoch, head.formula.leaves()), head)
 
 
-async def _alert(office: Office, alert: _Alert) -> None:
+async def _alert(admin: AuthorityAdmin, alert: _Alert) -> None:
     # The reason may name a patient, so it stays out of the operational log.
     _log.critical("emergency access", audit_id=alert.audit_id, principal=alert.principal, part_id=alert.part_id)
-    if url := office.settings.alert_url:
+    if url := admin.settings.alert_url:
         import httpx
 
         try:

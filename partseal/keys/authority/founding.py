@@ -10,7 +10,7 @@ from partseal.crypto.enrolment import KeyRequest
 from partseal.crypto.roster import AUTHORITY
 from partseal.keys.authority import vault
 from partseal.keys.authority.change import copy_policy, make_keys
-from partseal.keys.authority.operations import Office, new_home
+from partseal.keys.authority.operations import AuthorityAdmin, new_home
 from partseal.keys.authority.settings import SETTINGS, TEMPLATE
 from partseal.keys.home import Folder
 from partseal.keys.keyfiles import write_file
@@ -30,7 +30,7 @@ def found(home: Path, policy: Path | None, trust_domain: str) -> None:
         vault.save(scratch, vault.new_wrapping_key(scratch), authority)
         write_file(scratch / SETTINGS, TEMPLATE.encode())
         copy_policy(files, scratch)
-        with Office(scratch) as office, office.changing() as change:
+        with AuthorityAdmin(scratch) as admin, admin.changing() as change:
             change.deliver(own)
             for name in files.policy.principals:
                 change.enrol(name, None)

@@ -64,8 +64,8 @@ def new_home(home: Path) -> Iterator[Path]:
         raise InputError(f"{home}: nothing was made: {error.first}") from None
 
 
-class Office:
-    """`done` collects the entries that this office's commands have recorded."""
+class AuthorityAdmin:
+    """`done` collects the entries that its commands have recorded."""
 
     def __init__(self, home: Path) -> None:
         self.home = home = home.absolute()

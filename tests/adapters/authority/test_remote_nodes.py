@@ -6,7 +6,7 @@ import json
 import os
 import sys
 
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from tests.support.authority import authority_at, moved_out
 from tests.support.network import (  # noqa: F401
     SCAN,
@@ -43,9 +43,9 @@ async def test_a_gateway_runs_from_its_folder_alone_and_learns_of_changes(net):
         serving(command, port, env=os.environ | {"PARTSEAL_AUTHORITY": authority}),
     ):
         task_of(await plain.post(url, json=message(text("hello"))))
-        with Office(net.home) as office:
-            office.revoke("physician")
-            office.rotate()
+        with AuthorityAdmin(net.home) as admin:
+            admin.revoke("physician")
+            admin.rotate()
         # The sender is already in the new era, so the gateway has to catch up within this one call.
         intake = far_client(net, "intake", "radiologist", url, authority=authority)
         task_of(await intake.post("/", json=message(scan())))
@@ -54,7 +54,7 @@ async def test_a_gateway_runs_from_its_folder_alone_and_learns_of_changes(net):
 
 
 async def test_a_node_that_has_not_heard_from_the_authority_for_too_long_does_not_seal(net):
-    with Office(net.home) as office, office.changing() as change:
+    with AuthorityAdmin(net.home) as admin, admin.changing() as change:
         change.now -= 2 * 86400
         change.sign_anyway = True
     agent = await net.edge("radiologist")

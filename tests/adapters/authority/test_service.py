@@ -19,7 +19,7 @@ from partseal.crypto.keyring import Secrets
 from partseal.crypto.roster import Roster
 from partseal.identity import Authenticator
 from partseal.keys.authority.client import AuthorityClient
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.keys.home import Folder
 from partseal.model.errors import Denied, InputError, Unauthenticated
 from partseal.policy.language import load_policy
@@ -115,9 +115,9 @@ def test_an_unchanged_roster_is_not_sent_again(home, url):
 
 
 def test_a_revoked_principal_is_refused_on_a_connection_that_is_already_open(home, url):
-    with client_of(home, "leaver") as client, Office(home) as office:
+    with client_of(home, "leaver") as client, AuthorityAdmin(home) as admin:
         assert client.get(f"{url}/v1/roster").status_code == 200
-        office.revoke("leaver")
+        admin.revoke("leaver")
         assert client.get(f"{url}/v1/roster").status_code == 401
         assert client.post(f"{url}/v1/token", data=GRANT).json()["error"] == "invalid_client"
 
@@ -144,8 +144,8 @@ def test_size_and_rate_are_limited(home, url):
 
 def test_a_folder_that_stands_alone_syncs_by_command(partseal, home, url):
     folder = moved_out(home, "roamer")
-    with Office(home) as office:
-        office.rotate()
+    with AuthorityAdmin(home) as admin:
+        admin.rotate()
     part = sealed(keyring(home, "intake"), "id:roamer")
     assert not opens(folder.keyring(), part)
     assert "--authority" in partseal("authority", "sync", "--home", folder.path).err
@@ -165,8 +165,8 @@ def test_a_trusted_issuers_attributes_last_until_they_must_be_shown_again(partse
     later = shutil.copytree(home, home.parent / "later", ignore=shutil.ignore_patterns("*.db*", ".*"))
     then = time.time() + 86400
     monkeypatch.setattr(time, "time", lambda: then)
-    with Office(later) as office:
-        office.keep_fresh()
+    with AuthorityAdmin(later) as admin:
+        admin.keep_fresh()
     sender = keyring(later, "intake")
     assert not opens(folder.keyring().with_roster(sender.roster), sealed(sender))
 
@@ -208,8 +208,8 @@ async def test_a_stock_oauth_client_gets_a_token_that_only_its_certificate_can_u
     decoded = jwt.decode(token, KeySet.import_key_set(published), ["ES256"])
     assert decoded.header["typ"] == "at+jwt" and decoded.claims["exp"] - decoded.claims["iat"] == 300
     assert token not in json.dumps(recorded(home, "token-issue")) and recorded(home, "token-issue")
-    with Office(home) as office:
-        office.rotate()  # a token outlives one rotation
+    with AuthorityAdmin(home) as admin:
+        admin.rotate()  # a token outlives one rotation
     headers = {"authorization": f"Bearer {token}"}
     assert await node_says(home, url, tmp_path, headers, der(billing)) == "billing"
     with pytest.raises(Unauthenticated, match=r"token\.not-yours"):
@@ -228,8 +228,8 @@ def test_no_token_buys_another(home, url):
 
 def test_a_strangers_good_certificate_gets_nothing(home, url, tmp_path):
     key, context = certificates.new_key(), ssl.create_default_context(cafile=home / "ca.pem")
-    with Office(home) as office:
-        certificate = office.authority().ca.issue("stranger", key.public_key(), now=time.time(), life=3600)
+    with AuthorityAdmin(home) as admin:
+        certificate = admin.authority().ca.issue("stranger", key.public_key(), now=time.time(), life=3600)
     (tmp_path / "both.pem").write_bytes(certificates.certificate_pem(certificate) + certificates.key_pem(key))
     context.load_cert_chain(tmp_path / "both.pem")
     with httpx.Client(verify=context, trust_env=False, timeout=60) as client:

@@ -2,22 +2,22 @@ import time
 
 import pytest
 
-from partseal.adapters.authority import watch as upkeep
-from partseal.keys.authority.operations import Office
+from partseal.adapters.authority import watch
+from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.keys.home import Folder
 from tests.support.authority import edit_policy, keyring, make_home
 
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    monkeypatch.setattr(upkeep, "_RETRY", 0)
-    monkeypatch.setattr(upkeep, "_CERTIFICATE_CHECK", 0)
+    monkeypatch.setattr(watch, "_RETRY", 0)
+    monkeypatch.setattr(watch, "_CERTIFICATE_CHECK", 0)
     return make_home(tmp_path)
 
 
 async def test_the_roster_stays_fresh_and_the_service_renews_its_own_certificate(home, monkeypatch):
-    with Office(home) as office:
-        serving, first = upkeep.Upkeep(office), office.folder.certificate()
+    with AuthorityAdmin(home) as admin:
+        serving, first = watch.Watcher(admin), admin.folder.certificate()
         before = serving.authority().roster
         await serving.tick()
         assert serving.authority().roster.version == before.version
@@ -25,12 +25,12 @@ async def test_the_roster_stays_fresh_and_the_service_renews_its_own_certificate
         monkeypatch.setattr(time, "time", lambda: then)
         await serving.tick()
         assert serving.authority().roster.fresh_until == int(then) + 86400 and serving.authority().roster.epoch == 1
-        assert office.folder.certificate().not_valid_after_utc > first.not_valid_after_utc
+        assert admin.folder.certificate().not_valid_after_utc > first.not_valid_after_utc
 
 
 async def test_a_broken_policy_leaves_the_last_good_one_until_it_is_mended(home):
-    with Office(home) as office:
-        serving = upkeep.Upkeep(office)
+    with AuthorityAdmin(home) as admin:
+        serving = watch.Watcher(admin)
         edit_policy(home, "  billing: {org: mercy, role: billing", "  billing: {{org: mercy, role: clerk")
         await serving.tick()
         assert "role:billing" in serving.policy.principal("billing").attributes
@@ -44,8 +44,8 @@ async def test_one_broken_folder_stops_neither_the_start_nor_a_change(home):
     grant = Folder.find(home, "auditor").grant_file
     grant.unlink()
     grant.mkdir()
-    with Office(home) as office:
-        serving = upkeep.Upkeep(office)
+    with AuthorityAdmin(home) as admin:
+        serving = watch.Watcher(admin)
         edit_policy(home, "role: clinician, clearance", "role: clerk, clearance")
         await serving.tick()
         assert (

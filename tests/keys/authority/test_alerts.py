@@ -26,9 +26,9 @@ async def test_an_alert_goes_through_https_proxy_but_never_in_the_clear(monkeypa
         for name, value in (("https_proxy", local), ("http_proxy", local), ("no_proxy", "elsewhere.invalid")):
             monkeypatch.setenv(name, value)
         for url in ("https://alerts.invalid/", f"{local}/direct"):
-            office = SimpleNamespace(settings=SimpleNamespace(alert_url=url))
+            admin = SimpleNamespace(settings=SimpleNamespace(alert_url=url))
             with pytest.raises(Unavailable, match=r"alert\.undelivered"):
-                await emergency._alert(office, emergency._Alert("id", "physician", "reason", "part", "intake", ()))
+                await emergency._alert(admin, emergency._Alert("id", "physician", "reason", "part", "intake", ()))
         server.shutdown()
     assert asked == ["alerts.invalid:443", "/direct"]
 

@@ -9,7 +9,7 @@ import pytest
 from partseal.crypto.envelope import Envelope
 from partseal.crypto.sealer import Sealer
 from partseal.keys.authority.emergency import emergency_request, read_release, release
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.model.errors import Denied, Unavailable
 from partseal.model.formula import parse
 from partseal.model.label import Facts, Label
@@ -80,8 +80,8 @@ def as_an_edge_would(home, facts=NOTE, **lies):
 def ask(home, part, name="physician", signer=None, age=0):
     keys, policy = keyring(home, name), load_policy(home / "policy.yaml")
     request = emergency_request(signer or keys, part, REASON, time.time() - age)
-    with Office(home) as office:
-        answer = asyncio.run(release(office, office.authority(), policy, policy.principal(name), request))
+    with AuthorityAdmin(home) as admin:
+        answer = asyncio.run(release(admin, admin.authority(), policy, policy.principal(name), request))
     return read_release(keys, part, answer)[0]
 
 
@@ -112,9 +112,9 @@ def test_the_service_records_alerts_and_releases(partseal, home, alerts, tmp_pat
 
 def test_it_works_in_a_home_without_the_service_and_for_earlier_eras(partseal, home, tmp_path):
     part = as_an_edge_would(home)
-    with Office(home) as office:
-        office.rotate()
-        office.revoke("intake")
+    with AuthorityAdmin(home) as admin:
+        admin.rotate()
+        admin.revoke("intake")
     ran = break_glass(partseal, tmp_path, part, "--home", home)
     assert ran.code == 0 and json.loads(ran.out)["audit_id"] and (tmp_path / "opened").read_text() == TEXT
 
@@ -184,8 +184,8 @@ def test_a_part_that_is_not_sealed_has_no_key_to_release(home):
 
 
 def test_no_key_is_made_for_an_epoch_or_authority_that_there_never_was(home):
-    with Office(home) as office:
-        authority = office.authority()
+    with AuthorityAdmin(home) as admin:
+        authority = admin.authority()
     roster = authority.roster
     for era, epoch in ((roster.authority, roster.epoch + 1), (b"none", roster.epoch)):
         with pytest.raises(Denied, match=r"authority\.unknown"):

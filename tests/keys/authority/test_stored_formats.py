@@ -7,7 +7,7 @@ import cbor2
 import pytest
 
 from partseal.crypto.envelope import Envelope
-from partseal.keys.authority.operations import Office
+from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.keys.home import Folder
 from partseal.model.errors import InputError
 from tests.support.authority import edit_policy, keyring, opens
@@ -50,4 +50,4 @@ def test_a_later_format_is_refused_by_name(home, name):
     kind, _, fields = cbor2.loads((home / name).read_bytes())
     (home / name).write_bytes(cbor2.dumps([kind, 2, fields]))
     with pytest.raises(InputError, match=f"{name}: .* format version 2"):
-        keyring(home, "billing") if name.startswith("principals") else Office(home).authority()
+        keyring(home, "billing") if name.startswith("principals") else AuthorityAdmin(home).authority()
