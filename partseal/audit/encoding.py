@@ -17,7 +17,7 @@ from cachetools import FIFOCache, cached
 
 from partseal.audit.entry import Entry, PartRecord
 from partseal.audit.merkle import leaf_hash
-from partseal.audit.terms import MESSAGE, PART, PATIENT, term, terms_of
+from partseal.audit.terms import CONTEXT, MESSAGE, PART, PATIENT, SOURCE, term, terms_of
 from partseal.model.formula import Formula
 from partseal.model.label import Label
 
@@ -95,7 +95,10 @@ class Encoder:
         except (UnicodeEncodeError, orjson.JSONEncodeError):
             unusual = True
         if unusual:
-            body, terms = self._serialise(_sanitised(entry)._replace(patient_id=entry.patient_id), audit_id, now)
+            # A list of contexts that was cut short would lose links, so each is cut by itself.
+            context = entry.context and " ".join(map(_sanitised, entry.context.split()))
+            entry = _sanitised(entry)._replace(patient_id=entry.patient_id, context=context)
+            body, terms = self._serialise(entry, audit_id, now)
         leaf = leaf_hash(body)
         return audit_id, (now, terms, leaf, tag_of(self._digest_key, leaf), body)
 
@@ -115,6 +118,14 @@ class Encoder:
         if patient is not None:
             fields["patient"] = patient
             terms += " " + term(PATIENT, patient)
+        if entry.context:
+            fields["context"] = entry.context
+            for context in entry.context.split():
+                terms += " " + term(CONTEXT, context)
+        if entry.derives_from:
+            fields["derives_from"] = entry.derives_from
+            for source in entry.derives_from:
+                terms += " " + term(SOURCE, source)
         if entry.detail:
             fields["detail"] = dict(entry.detail)
         if entry.parts:

@@ -42,6 +42,11 @@ class Entry(NamedTuple):
     shadow: bool = False  # denied, but let through
     detail: Mapping[str, str | int | bool] | None = None
     patient_digest: str | None = None  # from AuditLog.patient_digest, where the id itself is no longer at hand
+    # The agent's context or own session in which it read or emitted this, as an opaque id. An unlinked call is in
+    # several: up to 64 ids joined by spaces, or `*` for all of the agent's.
+    context: str | None = None
+    # Audit ids in this log: the reads behind what is let out, or for a read, the earlier reads that it replaces.
+    derives_from: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         # Tracebacks print this, so it leaves out the patient's id.

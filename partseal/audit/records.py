@@ -56,6 +56,8 @@ class _Entry(TypedDict, total=False):
     policy: str
     patient: str
     shadow: bool
+    context: str
+    derives_from: list[str]
     parts: list[_Part]
     detail: dict[str, Any]
 

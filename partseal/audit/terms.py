@@ -9,7 +9,7 @@ from zlib import crc32
 
 from partseal.model.formula import fold
 
-EVENT, DECISION, PRINCIPAL, MODALITY, RULE, MESSAGE, PATIENT, PART = "EDWLRMPT"
+EVENT, DECISION, PRINCIPAL, MODALITY, RULE, MESSAGE, PATIENT, PART, CONTEXT, SOURCE = "EDWLRMPTCS"
 
 
 def term(kind: str, value: str) -> str:
@@ -28,6 +28,10 @@ def searchable(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield kind, fields[name]
     for rule in fields.get("rules", ()):
         yield RULE, rule
+    for context in fields.get("context", "").split():
+        yield CONTEXT, context
+    for audit_id in fields.get("derives_from", ()):
+        yield SOURCE, audit_id
     for part in fields.get("parts", ()):
         for kind, name in _OF_PART:
             if name in part:

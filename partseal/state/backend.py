@@ -20,6 +20,9 @@ class Verb(IntEnum):
     SPEND = 5  # the value is the cost, as the time that it takes to earn back
     MARK = 6  # the value is the new `Status.lost_at`
     HOLD = 7  # begin a list with the value, or renew one that begins with it
+    FIELDS = 8
+    CHANGE = 9  # the value is a field of a map and its new value, or None to remove it
+    CHANGE_UNSYNCED = 10  # the same, but its loss is safe: it needs no sync and no batch number
 
 
 # The verb, the key, the value and the time to live. A plain tuple, since every call makes several.
@@ -49,6 +52,9 @@ class Backend(Protocol):
 
     async def run(self, steps: Sequence[Step]) -> tuple[Status, list[Any]]:
         """Do the steps in order as one transaction and return a result for each, or raise Unavailable."""
+
+    def peek(self, keys: Sequence[bytes]) -> tuple[Status, list[dict[bytes, bytes]]] | None:
+        """Return these maps if that takes no wait, even while `run` is under way. After None, `run` is asked."""
 
     async def close(self) -> None: ...
 

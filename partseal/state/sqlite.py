@@ -47,8 +47,12 @@ CREATE INDEX bulky_keys ON bulky (key);
 CREATE TRIGGER forget_bulky AFTER DELETE ON lists WHEN typeof(old.value) = 'integer'
     BEGIN DELETE FROM bulky WHERE id = old.value; END;
 """
-# This table is made on opening, since a file of version 1 may lack it.
-_BATCHES = "CREATE TABLE IF NOT EXISTS batches (node TEXT PRIMARY KEY, latest INTEGER NOT NULL) WITHOUT ROWID"
+# These are made on opening, since a file of version 1 may lack them.
+# A map's first row has the field 0, which sorts before any bytes. Its value is when the whole map expires.
+_LATER_TABLES = """
+CREATE TABLE IF NOT EXISTS batches (node TEXT PRIMARY KEY, latest INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS maps (key BLOB, field BLOB, value BLOB NOT NULL, PRIMARY KEY (key, field)) WITHOUT ROWID;
+"""
 _STATUS = "SELECT generation, lost_at, coalesce(latest, 0) FROM nodes LEFT JOIN batches USING (node) WHERE node = ?"
 _CLAIM = "INSERT INTO claims VALUES (?, ?) ON CONFLICT DO UPDATE SET expires = excluded.expires WHERE expires <= ?"
 _APPEND = "INSERT INTO lists VALUES (?, coalesce((SELECT max(position) + 1 FROM lists WHERE key = ?), 0), ?, ?, ?)"
@@ -62,6 +66,8 @@ _READ = """
 SELECT written, expires, iif(typeof(value) = 'integer', (SELECT content FROM bulky WHERE id = value), value)
 FROM lists WHERE key = ? ORDER BY position
 """
+_RENEW_MAP = "INSERT INTO maps VALUES (?, 0, ?) ON CONFLICT DO UPDATE SET value = max(value, ?2) WHERE value > ?"
+_FIELDS = "SELECT field, value FROM maps WHERE key = ?"
 # An allowance is stored as the time at which it will be full again.
 _SPEND = """
 INSERT INTO allowances VALUES (:key, :now + :cost)
@@ -73,7 +79,13 @@ _SWEEPS = {
     **{table: _EXPIRED.format(table, "key > ? AND key <= ?") for table in ("claims", "allowances", "lists")},
     # These have a round of their own, so that they do not fill the disk while a long table is being swept.
     "bulky": _EXPIRED.format("lists", "key IN (SELECT key FROM bulky WHERE key > ? AND key <= ?)"),
+    # The limit keeps this from walking all the fields of a large map at the end of the slice.
+    "maps": "DELETE FROM maps WHERE key IN (SELECT key FROM (SELECT * FROM maps"  # noqa: S608
+    f" WHERE key > ? AND key <= ? ORDER BY key LIMIT {_SWEEP_ROWS}) WHERE field = 0 AND value <= ?)",
 }
+_READS = frozenset({Verb.READ, Verb.FIELDS})
+# A lost allowance only lets a few more calls through, so it is not worth a wait for the disk.
+_UNSYNCED = _READS | {Verb.SPEND, Verb.CHANGE_UNSYNCED}
 
 
 class Sqlite:
@@ -82,6 +94,7 @@ class Sqlite:
         self._node = node
         self._prefix = node.encode() + b"\0"
         self._cursor: sqlite3.Cursor | None = None
+        self._in_thread = False  # the cursor is in use there
         self._inode = -1
         self._real_path = self.place
         self._unswept = 0
@@ -112,7 +125,7 @@ class Sqlite:
                     await self.open()
                     continue
                 if pages > _MAX_PAGES_ON_LOOP:
-                    answer = await asyncio.to_thread(self._commit, self._cursor, steps)
+                    answer = await self._commit_in_thread(self._cursor, steps)
                 else:
                     answer = self._commit(self._cursor, steps)
                 break
@@ -140,12 +153,33 @@ class Sqlite:
             self._checkpoint = asyncio.create_task(self._run_checkpoint())
         return answer
 
+    def peek(self, keys: Sequence[bytes]) -> tuple[Status, list[dict[bytes, bytes]]] | None:
+        cursor = self._cursor
+        if cursor is None or self._in_thread or not self._is_in_place():
+            return None
+        try:
+            # While this statement has a row left to give, the others on its connection see the same snapshot.
+            with closing(cursor.connection.execute(_STATUS, (self._node,))) as status:
+                now = time.time_ns() // 1000
+                maps = [_fields(cursor, bytearray(self._prefix + key), now) for key in keys]
+                row = status.fetchone()
+        except sqlite3.Error:
+            return None
+        return (Status(row[0], row[1], row[2], row[2]), maps) if row else None
+
     async def close(self) -> None:
         if self._checkpoint:
             await self._checkpoint
         cursor, self._cursor = self._cursor, None
         if cursor:
             await asyncio.to_thread(cursor.connection.close)
+
+    async def _commit_in_thread(self, cursor: sqlite3.Cursor, steps: Sequence[Step]) -> tuple[Status, list[Any]]:
+        self._in_thread = True
+        try:
+            return await asyncio.to_thread(self._commit, cursor, steps)
+        finally:
+            self._in_thread = False
 
     def _sync_log(self) -> None:
         """Make the last commit survive a power cut. With `synchronous = FULL` SQLite would do this on the loop."""
@@ -166,7 +200,8 @@ class Sqlite:
         execute, prefix = cursor.execute, self._prefix
         claim, append, hold, read = Verb.CLAIM, Verb.APPEND, Verb.HOLD, Verb.READ
         results: list[Any] = []
-        execute("BEGIN IMMEDIATE")
+        writes = not _READS.issuperset([step[0] for step in steps])
+        execute("BEGIN IMMEDIATE" if writes else "BEGIN")
         try:
             now = time.time_ns() // 1000
             for verb, name, value, life in steps:
@@ -186,13 +221,12 @@ class Sqlite:
                     results.append(rows and _unexpired(rows, now))
                 else:
                     results.append(self._run_other_step(cursor, verb, key, value, life, now))
-            self._unswept += len(steps)
-            while self._unswept >= _SWEEP_AFTER_STEPS:
+            self._unswept += len(steps) if writes else 0
+            while writes and self._unswept >= _SWEEP_AFTER_STEPS:
                 # Where nothing has expired, looking again soon would only cost time.
                 self._unswept -= _SWEEP_AFTER_STEPS * (1 if self._sweep(cursor, now) else _SWEEP_BACKOFF)
             status = self._status(cursor, now)
-            # A lost allowance only lets a few more calls through, so it is not worth a wait for the disk.
-            if any(done != 0 and step[0] not in (read, Verb.SPEND) for step, done in zip(steps, results, strict=True)):
+            if any(done != 0 and step[0] not in _UNSYNCED for step, done in zip(steps, results, strict=True)):
                 status = status._replace(latest=status.previous + 1)
                 execute("REPLACE INTO batches VALUES (?, ?)", (self._node, status.latest))
             execute("COMMIT")
@@ -204,14 +238,20 @@ class Sqlite:
     def _run_other_step(
         self, cursor: sqlite3.Cursor, verb: Verb, key: bytearray, value: Any, life: int, now: int
     ) -> Any:
+        if verb is Verb.FIELDS:
+            return _fields(cursor, key, now)
         if verb is Verb.SPEND:
             return cursor.execute(_SPEND, {"key": key, "now": now, "cost": value, "period": life}).rowcount
         if verb is Verb.DELETE:
             cursor.execute("DELETE FROM claims WHERE key = ?", (key,))
             cursor.execute("DELETE FROM lists WHERE key = ?", (key,))
-        else:
+            cursor.execute("DELETE FROM maps WHERE key = ?", (key,))
+        elif verb is Verb.MARK:
             self._status(cursor, now)
             cursor.execute("UPDATE nodes SET lost_at = ? WHERE node = ?", (value, self._node))
+        else:
+            _change(cursor, key, value[0], value[1], life, now)
+            self._unswept += 1  # a change can add two rows, and sweeping must keep up
         return None
 
     def _status(self, cursor: sqlite3.Cursor, now: int) -> Status:
@@ -261,7 +301,7 @@ class Sqlite:
         connection.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0;"
             f"PRAGMA journal_size_limit = {2**25}; PRAGMA max_page_count = {_MAX_PAGES}; PRAGMA cache_size = -8192;"
-            f"{_BATCHES}; PRAGMA busy_timeout = 0"
+            f"{_LATER_TABLES} PRAGMA busy_timeout = 0"
         )
 
     def _sweep(self, cursor: sqlite3.Cursor, now: int) -> int:
@@ -286,6 +326,22 @@ class Sqlite:
     def _copy_log(self, mode: str) -> None:
         with suppress(sqlite3.Error), closing(self._connect()) as connection:
             connection.executescript(f"PRAGMA busy_timeout = 100; PRAGMA wal_checkpoint({mode})")
+
+
+def _change(cursor: sqlite3.Cursor, key: bytearray, field: bytes, value: bytes | None, life: int, now: int) -> None:
+    if not cursor.execute(_RENEW_MAP, (key, now + life, now)).rowcount:
+        # The map has expired and was not swept yet. Its fields must not come back.
+        cursor.execute("DELETE FROM maps WHERE key = ?", (key,))
+        cursor.execute(_RENEW_MAP, (key, now + life, now))
+    if value is None:
+        cursor.execute("DELETE FROM maps WHERE key = ? AND field = ?", (key, bytearray(field)))
+    else:
+        cursor.execute("REPLACE INTO maps VALUES (?, ?, ?)", (key, bytearray(field), bytearray(value)))
+
+
+def _fields(cursor: sqlite3.Cursor, key: bytearray, now: int) -> dict[bytes, bytes]:
+    fields = dict(cursor.execute(_FIELDS, (key,)))
+    return fields if fields.pop(0, 0) > now else {}
 
 
 def _unexpired(rows: list[tuple[int, int, bytes]], now: int) -> list[bytes]:

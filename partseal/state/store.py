@@ -13,6 +13,8 @@ from partseal.state.backend import Backend, Status, Step, Verb, unavailable
 from partseal.state.watermark import Watermark
 
 Pairs: TypeAlias = Sequence[tuple[bytes, bytes]]  # keys and values
+Changes: TypeAlias = Sequence[tuple[bytes, bytes, bytes | None]]  # a map's key, a field, and its value or None
+_Waiting: TypeAlias = list[tuple[asyncio.Future[Any], int | slice]]  # who waits, and for which steps' results
 
 _MAX_WAITING = 50_000
 _SECOND = 1_000_000
@@ -22,8 +24,8 @@ _log = structlog.get_logger()
 class Store:
     """One node's records. Any failure or time-out raises Unavailable, and a write that was awaited survives a crash.
 
-    Claims, lists and allowances do not share keys. `lost_at` is when the store was found to have lost records, until
-    an operator accepts the risk. It is up to date whenever a call returns, so check it after `claim`, not before.
+    Claims, lists, maps and allowances do not share keys. `lost_at` is when the store was found to have lost records,
+    until an operator accepts the risk. It is up to date whenever a call returns, so check it after `claim`, not before.
     """
 
     def __init__(self, backend: Backend, watermark: Watermark) -> None:
@@ -33,7 +35,9 @@ class Store:
         self._backend = backend
         self._watermark = watermark
         self._steps: list[Step] = []
-        self._waiting: list[tuple[asyncio.Future[Any], int]] = []
+        self._waiting: _Waiting = []
+        self._queued_maps: set[bytes] = set()  # the keys of the maps that `_steps` changes
+        self._running_maps: set[bytes] = set()  # and those that the batch under way changes
         self._writer: asyncio.Task[None] | None = None
         self._closed = False
 
@@ -42,7 +46,7 @@ class Store:
         return bool(await self._submit((Verb.CLAIM, key, 0, int(ttl * _SECOND))))
 
     async def delete(self, key: bytes) -> None:
-        """Undo `claim`, `put` and `append`."""
+        """Undo `claim`, `put`, `append` and `update`."""
         await self._submit((Verb.DELETE, key, 0, 0))
 
     async def put(self, key: bytes, value: bytes, ttl: float, *, then: Sequence[bytes] = ()) -> None:
@@ -69,6 +73,33 @@ class Store:
         """Return the key's list, oldest first."""
         values: list[bytes] = await self._submit((Verb.READ, key, 0, 0))
         return values
+
+    async def update(self, changes: Changes, ttl: float, *, read: Sequence[bytes] = ()) -> list[dict[bytes, bytes]]:
+        """Set or remove fields of maps, all or none. Each map that is touched then lives for at least `ttl` seconds.
+
+        The result is the maps in `read`, as they are just after the changes. A map's fields have no order.
+        """
+        if not changes:
+            return await self.fields(*read)
+        steps = self._changing(Verb.CHANGE, changes, ttl) + [(Verb.FIELDS, key, 0, 0) for key in read]
+        maps: list[dict[bytes, bytes]] = await self._submit(*steps, last=len(read))
+        return maps
+
+    def update_soon(self, changes: Changes, ttl: float) -> None:
+        """Queue changes whose loss is safe. Later calls on this object see them, but any failure drops them."""
+        if not self._closed and len(self._steps) < _MAX_WAITING:
+            self._queue(self._changing(Verb.CHANGE_UNSYNCED, changes, ttl))
+
+    async def fields(self, *keys: bytes) -> list[dict[bytes, bytes]]:
+        """Return the maps as they all are at one moment, after the changes that this object was given before."""
+        if not keys:
+            return []
+        if self.healthy and self._queued_maps.isdisjoint(keys) and self._running_maps.isdisjoint(keys):
+            seen = self._backend.peek(keys)
+            if seen and self._is_as_known(seen[0]):
+                return seen[1]
+        maps: list[dict[bytes, bytes]] = await self._submit(*[(Verb.FIELDS, key, 0, 0) for key in keys], last=len(keys))
+        return maps
 
     async def spend(self, key: bytes, amount: int, limit: int, period: float) -> bool:
         """Take `amount` from an allowance that holds `limit` and refills evenly over `period`. False takes nothing."""
@@ -98,22 +129,31 @@ class Store:
         with suppress(OSError, ValueError):  # from a host program's own logging, as in `_log_safely`
             await asyncio.to_thread(self._watermark.save)
 
-    def _submit(self, *steps: Step) -> asyncio.Future[Any]:
-        """Queue the steps, and return a future for the first one's result."""
+    def _changing(self, verb: Verb, changes: Changes, ttl: float) -> list[Step]:
+        life = int(ttl * _SECOND)
+        self._queued_maps.update([key for key, _, _ in changes])
+        return [(verb, key, (field, value), life) for key, field, value in changes]
+
+    def _submit(self, *steps: Step, last: int | None = None) -> asyncio.Future[Any]:
+        """Queue the steps, and return a future for the first one's result, or for a list of the `last` ones'."""
         if self._closed or len(self._waiting) >= _MAX_WAITING:
             raise unavailable("is closed" if self._closed else "is too far behind")
-        loop = asyncio.get_running_loop()
-        result = loop.create_future()
-        self._waiting.append((result, len(self._steps)))
+        result = asyncio.get_running_loop().create_future()
+        end = len(self._steps) + len(steps)
+        self._waiting.append((result, len(self._steps) if last is None else slice(end - last, end)))
+        self._queue(steps)
+        return result
+
+    def _queue(self, steps: Sequence[Step]) -> None:
         self._steps += steps
         # The writer starts on the loop's next turn, so all the calls of this turn share a commit and none waits.
         if self._writer is None or self._writer.done():
-            self._writer = loop.create_task(self._write())
-        return result
+            self._writer = asyncio.create_task(self._write())
 
     async def _write(self) -> None:
-        while self._waiting:
+        while self._steps:
             steps, waiting, self._steps, self._waiting = self._steps, self._waiting, [], []
+            self._running_maps, self._queued_maps = self._queued_maps, set()
             try:
                 status, results = await self._backend.run(steps)
                 await self._check_for_loss(status)
@@ -121,6 +161,8 @@ class Store:
                 cause = error.reason if isinstance(error, Unavailable) else f"failed ({type(error).__name__})"
                 self._fail(waiting, cause.removeprefix("the state store "))
                 continue
+            finally:
+                self._running_maps.clear()
             if not self.healthy:
                 self.healthy = True
                 self._log_safely("info", "the state store is back")
@@ -128,7 +170,7 @@ class Store:
                 if not result.done():
                     result.set_result(results[index])
 
-    def _fail(self, waiting: list[tuple[asyncio.Future[Any], int]], cause: str) -> None:
+    def _fail(self, waiting: _Waiting, cause: str) -> None:
         if self.healthy:
             self.healthy = False
             self._log_safely("error", "the state store is unavailable", cause=cause)
@@ -140,6 +182,11 @@ class Store:
         # A host program's own logging may fail with the disk, and whoever waits must still be answered.
         with suppress(OSError, ValueError):
             getattr(_log, level)(event, store=self.place, **fields)
+
+    def _is_as_known(self, status: Status) -> bool:
+        """Say whether `_check_for_loss` would find nothing new. The watermark stays: the last batch may be unsynced."""
+        known, batch = self._watermark.position
+        return status.generation == known and not status.lacks(batch) and _lost_at(status) == self.lost_at
 
     async def _check_for_loss(self, status: Status) -> None:
         """Compare what the store says with what this node saw before, and tell the other replicas of a loss."""
@@ -154,7 +201,11 @@ class Store:
         self._watermark.position = status.generation, status.latest
         if lost or status.generation != known:
             await self._save_watermark()
-        lost_at = status.lost_at / _SECOND if status.lost_at else None
+        lost_at = _lost_at(status)
         if lost_at and not self.lost_at:
             self._log_safely("error", "the state store has lost records; see `partseal state accept-loss`")
         self.lost_at = lost_at
+
+
+def _lost_at(status: Status) -> float | None:
+    return status.lost_at / _SECOND if status.lost_at else None

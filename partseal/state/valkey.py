@@ -11,7 +11,7 @@ import valkey.asyncio
 from valkey.exceptions import AuthenticationError, ReadOnlyError, ResponseError, ValkeyError
 
 from partseal.model.errors import InputError
-from partseal.state.backend import TIMEOUT, VERSION, Status, Step, unavailable
+from partseal.state.backend import TIMEOUT, VERSION, Status, Step, Verb, unavailable
 
 # Every key starts with KEYS[1], and so has its hash tag. Times come from the server: replicas' clocks differ.
 # The server's settings are checked in every batch, since they can change, and so can the server behind an address.
@@ -47,9 +47,10 @@ if evicted ~= fact('evicted_keys') then
 end
 
 local results, changed = {}, false
-for at = 2, #ARGV, 4 do
+for at = 2, #ARGV, 5 do
     local verb, key, value, life = ARGV[at], ARGV[at + 1], ARGV[at + 2], tonumber(ARGV[at + 3])
     local claim, list, result = node .. ':claim:' .. key, node .. ':list:' .. key, 0
+    local map = node .. ':map:' .. key
     if verb == '1' then
         if redis.call('SET', claim, '', 'NX', 'PX', whole(milliseconds(life))) then result = 1 end
     elseif verb == '2' then
@@ -58,7 +59,7 @@ for at = 2, #ARGV, 4 do
     elseif verb == '3' then
         result = redis.call('LRANGE', list, 0, -1)
     elseif verb == '4' then
-        redis.call('DEL', claim, list)
+        redis.call('DEL', claim, list, map)
     elseif verb == '5' then
         local allowance = node .. ':allowance:' .. key
         local full = math.max(tonumber(redis.call('GET', allowance) or 0), now) + value
@@ -68,12 +69,18 @@ for at = 2, #ARGV, 4 do
         end
     elseif verb == '6' then
         redis.call('HSET', node, 'lost-at', value, 'skip-to', 0)
-    else
+    elseif verb == '7' then
         if redis.call('EXISTS', list) == 0 then redis.call('RPUSH', list, value) end
         if redis.call('LINDEX', list, 0) == value then redis.call('PEXPIRE', list, whole(milliseconds(life))) end
+    elseif verb == '8' then
+        result = redis.call('HGETALL', map)
+    else
+        local field = ARGV[at + 4]
+        if value == '' then redis.call('HDEL', map, field) else redis.call('HSET', map, field, value:sub(2)) end
+        if redis.call('PTTL', map) < milliseconds(life) then redis.call('PEXPIRE', map, whole(milliseconds(life))) end
     end
     results[#results + 1] = result
-    changed = changed or not (verb == '3' or verb == '5' or verb == '1' and result == 0)
+    changed = changed or not (verb == '3' or verb == '5' or verb == '8' or verb == '10' or verb == '1' and result == 0)
 end
 local latest = changed and redis.call('HINCRBY', node, 'batches', 1) or batches
 return {batches, latest, redis.call('HMGET', node, 'generation', 'lost-at', 'skip-after', 'skip-to'), results}
@@ -122,7 +129,11 @@ class Valkey:
     async def run(self, steps: Sequence[Step]) -> tuple[Status, list[Any]]:
         words: list[Any] = [VERSION]
         for verb, key, value, life in steps:
-            words += (int(verb), key, value, life)
+            if verb in (Verb.CHANGE, Verb.CHANGE_UNSYNCED):
+                # The first byte tells an empty value from a removal.
+                words += (int(verb), key, b"" if value[1] is None else b"=" + value[1], life, value[0])
+            else:
+                words += (int(verb), key, value, life, b"")
         try:
             async with asyncio.timeout(TIMEOUT):
                 try:
@@ -135,8 +146,14 @@ class Valkey:
         if isinstance(answer, bytes):
             raise unavailable(_UNUSABLE[answer])
         previous, latest, (generation, lost_at, skip_after, skip_to), results = answer
+        for index, step in enumerate(steps):
+            if step[0] is Verb.FIELDS:
+                results[index] = dict(zip(results[index][::2], results[index][1::2], strict=True))
         skipped = range(int(skip_after) + 1, int(skip_to))
         return Status(int(generation), lost_at and int(lost_at), previous, latest, skipped), results
+
+    def peek(self, keys: Sequence[bytes]) -> None:
+        return None
 
     async def _call(self, words: list[Any]) -> Any:
         try:

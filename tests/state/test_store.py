@@ -411,6 +411,7 @@ async def test_a_version_1_database_still_opens(tmp_path):
     assert await store.read(b"task") == [b"intake", b"\x00\xff" * 5000]
     assert not await store.claim(b"message", LONG)
     assert not await store.spend(b"quota", 1, 10, LONG)
+    assert await store.update([(b"task", b"f", b"v")], LONG, read=[b"task"]) == [{b"f": b"v"}]
     assert store.lost_at == 1_700_000_000
     await store.close()
 
