@@ -35,6 +35,7 @@ def explain(
     media: Annotated[str | None, typer.Option(help="Take INPUT as one file that states this type.")] = None,
     category: Annotated[str | None, typer.Option(help="Give every part this content_category.")] = None,
     transform: Annotated[str | None, typer.Option(metavar="OP", help="The operation asked of the recipient.")] = None,
+    tool: Annotated[str | None, typer.Option(help="Take each part as a result of this tool.")] = None,
     opa: OpaOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -53,7 +54,7 @@ def explain(
             _word(purpose or metadata.get("purpose_of_use")),
             transform=Transform(operation) if operation else None,
         )
-        found = asyncio.run(_explain(policy, parts, metadata, path, opa))
+        found = asyncio.run(_explain(policy, parts, metadata, path, tool, opa))
     except (Malformed, TooLarge) as error:
         raise InputError(f"{content}: a node would refuse this before deciding: {error}") from None
     denied = sum(each.decision.outcome == "denied" for each in found)
@@ -68,7 +69,7 @@ def explain(
 
 
 async def _explain(
-    policy: Policy, parts: list[Part], metadata: Mapping[str, Any], path: PartPath, opa: str | None
+    policy: Policy, parts: list[Part], metadata: Mapping[str, Any], path: PartPath, tool: str | None, opa: str | None
 ) -> list[Explanation]:
     async with running(policy, opa) as engine:
         return [
@@ -78,6 +79,7 @@ async def _explain(
                 path._replace(urgency=_word((part.metadata or {}).get("urgency"))),
                 len(part.as_bytes()),
                 part,
+                tool,
             )
             for part in parts
         ]

@@ -108,6 +108,6 @@ def _some(names: list[str] | tuple[str, ...]) -> str:
 
 def _example(case: dict[str, Any]) -> str:
     spelt = {key: ", ".join(value) if isinstance(value, list) else value for key, value in case.items()}
-    part = [f"{key} {spelt[key]}" for key in ("category", "detected", "size") if key in spelt]
+    part = [f"{key} {spelt[key]}" for key in ("category", "detected", "tool", "size") if key in spelt]
     path = [f"{key.replace('purpose', 'for')} {spelt[key]}" for key in ("from", "via", "to", "purpose") if key in spelt]
     return " ".join([spelt["media"], *([f"({', '.join(part)})"] if part else []), *path])

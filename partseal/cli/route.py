@@ -106,7 +106,9 @@ async def _explain(
 
     engine = await start_engine(policy)
     try:
-        part = PartToPlan(await engine.label(facts), (facts.stated,), size, measures=measures)
+        part = PartToPlan(
+            await engine.label(policy.with_origin(facts, trip.sender)), (facts.stated,), size, measures=measures
+        )
         return await explain(engine, network, part, trip)
     finally:
         await engine.close()

@@ -17,6 +17,7 @@ from partseal.model.errors import InputError
 MAX_LENGTH = 4096
 MAX_LEAVES = 64
 MAX_DEPTH = 8
+MAX_SETS = 256
 
 _BARE = r'[^\s()":]+'
 _VALUE = r'[^\s()"]+'
@@ -87,6 +88,35 @@ def all_of(formulas: Iterable[Formula]) -> Formula:
 
 def any_of(formulas: Iterable[Formula]) -> Formula:
     return _join("or", formulas)
+
+
+@lru_cache(maxsize=8192)
+def implies(strict: Formula, loose: Formula) -> bool:
+    """Whether all who satisfy `strict` are sure to satisfy `loose`. It may miss a formula that was multiplied out."""
+    if loose.operator == "and":
+        return all(implies(strict, each) for each in loose.operands)
+    if strict.operator == "or":
+        return all(implies(each, loose) for each in strict.operands)
+    return (
+        strict == loose
+        or any(implies(strict, each) for each in loose.operands)
+        or any(implies(each, loose) for each in strict.operands)
+    )
+
+
+def least_sets(formulas: Iterable[Formula], *, every: bool = True) -> list[frozenset[str]] | None:
+    """Return sets of attributes that satisfy the formulas, every least one among them; None if there are too many."""
+    sets = [frozenset[str]()] if every else []
+    for formula in formulas:
+        inner: list[frozenset[str]] | None = [frozenset({formula.attribute})]
+        if formula.operator != "atom":
+            inner = least_sets(formula.operands, every=formula.operator == "and")
+        if inner is None:
+            return None
+        sets = list(dict.fromkeys([one | other for one in sets for other in inner] if every else sets + inner))
+        if len(sets) > MAX_SETS:
+            return None
+    return sets
 
 
 def fold(text: str) -> str:

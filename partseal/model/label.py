@@ -11,6 +11,7 @@ Outcome: TypeAlias = Literal["readable", "sealed", "transform", "denied"]
 
 UNSTATED = "application/octet-stream"  # the stated type that says nothing
 ASIDE = "application/vnd.partseal.aside"  # stated for what a message holds besides its parts
+REFERENCE = "application/vnd.partseal.reference"  # stated for an id that stands for content sent earlier
 OBLIGATIONS = frozenset(
     {"seal", "sign", "filter", "no-store", "audit-every-access", "cut-regions", "permit", "retain-none", "urgent"}
 )
@@ -63,6 +64,9 @@ class Facts(NamedTuple):
     categories: tuple[str, ...] = ()
     detected: tuple[str, ...] = ()  # the detectors, of those under `match.detects`, that found something
     claims: tuple[Label, ...] = ()  # the sender's own `security`, and any label that the part already carries
+    # `Policy.with_origin` fills these two. Like claims, they are not stored: each node works them out for itself.
+    origin: tuple[str, ...] = ()  # the formulas, of those under `match.from`, that the part's origin satisfies
+    tool: tuple[str, ...] = ()  # the patterns, of those under `match.tool`, that fit the tool whose result it is
 
     @property
     def types(self) -> tuple[str, ...]:

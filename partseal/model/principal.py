@@ -1,5 +1,6 @@
 """Principals: the agents, nodes and people that a policy speaks of."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from partseal.model.formula import Formula
@@ -25,3 +26,11 @@ class Principal(NamedTuple):
         return self.name == other.name or (
             self.speaks_for is not None and self.speaks_for.satisfied_by(other.attributes)
         )
+
+
+def holding(attributes: Iterable[str]) -> Principal:
+    """Return somebody who has these attributes, and only what they imply besides."""
+    stated = sorted({*attributes} - {"clearance:public"})
+    rank = max((rank for rank, level in enumerate(LEVELS) if f"clearance:{level}" in stated), default=0)
+    held = frozenset([*stated, *(f"clearance:{level}" for level in LEVELS[: rank + 1])])
+    return Principal(f"anyone with {' and '.join(stated)}" if stated else "anyone", held)

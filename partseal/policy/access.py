@@ -8,6 +8,7 @@ from partseal.content.sniffing import falls_under
 from partseal.model.errors import TooLarge
 from partseal.model.label import Facts, Label, PartPath, Transform
 from partseal.model.principal import Principal
+from partseal.policy import origins
 from partseal.policy.engine import Engine
 from partseal.policy.grammar import Match
 from partseal.policy.language import Policy
@@ -35,11 +36,13 @@ def kinds_of_part(*policies: Policy) -> Iterator[Facts]:
     A part with several gets the join of those kinds' labels, unless they make an exception. So each kind also comes
     with every combination of the categories and detectors under `unless`, or past MAX_EXCEPTIONS with each and with
     all. `type/x-other` stands for the types that only `type/*` names, and `x-other` for any other category.
+    Each of those comes from every kind of origin and tool.
     """
     matches = [each.match for policy in policies for each in policy.declarations.values()]
     patterns = [pattern for policy in policies for each in policy.conditions for pattern in each.media]
     free = [each for policy in policies for each in policy.free_categories.items()]
     stray = [(_OTHER,)] if len({bool(policy.categories) for policy in policies}) > 1 else []
+    principals = [each for policy in policies for each in policy.principals.values()]
     for media in dict.fromkeys(pattern.replace("*", _OTHER) for pattern in patterns):
         if not (near := [match for match in matches if falls_under(media, match.media)]):
             continue
@@ -50,16 +53,26 @@ def kinds_of_part(*policies: Policy) -> Iterator[Facts]:
         sizes = range(len(terms) + 1) if len(terms) <= MAX_EXCEPTIONS else (0, 1, len(terms))
         exceptions = [chosen for size in sizes for chosen in combinations(terms, size)]
         kinds = product(dict.fromkeys([(), *categories, *stray]), dict.fromkeys([(), *detectors]), exceptions)
+        sources = list(product(origins.kinds_of_origin(near, principals), origins.kinds_of_tool(near)))
         yield from dict.fromkeys(
-            Facts(media, (), _with(category, more, "category"), _with(detected, more, "detects"))
+            Facts(media, (), _with(category, more, "category"), _with(detected, more, "detects"), (), *source)
             for category, detected, more in kinds
+            for source in sources
         )
 
 
+def can_originate(principal: Principal, kind: Facts, *policies: Policy) -> bool:
+    """Whether the principal is an origin of the sort that `kinds_of_part` gave this kind, for these policies."""
+    matches = (each.match for policy in policies for each in policy.declarations.values())
+    near = origins.with_exceptions([match for match in matches if falls_under(kind.stated, match.media)])
+    return origins.formulas_met(near, principal.attributes) == kind.origin
+
+
 def exception_terms(matches: Iterable[Match]) -> list[tuple[str, str]]:
-    """Return each key and value, other than a type, that an `unless` of these matches asks for."""
+    """Return each category and detector that an `unless` of these matches asks for."""
     exceptions = [match.unless for match in matches if match.unless]
-    return sorted({(key, value) for each in exceptions for key, values in each if key != "media" for value in values})
+    keys = ("category", "detects")
+    return sorted({(key, value) for each in exceptions for key in keys for value in getattr(each, key)})
 
 
 def _with(values: tuple[str, ...], terms: Iterable[tuple[str, str]], key: str) -> tuple[str, ...]:
@@ -70,6 +83,7 @@ def describe(kinds: Iterable[Facts]) -> str:
     media: dict[str, list[str]] = {}
     for kind in kinds:
         qualifiers = [*(f"category {each}" for each in kind.categories), *(f"with {each}" for each in kind.detected)]
+        qualifiers += [*(f"from {each}" for each in kind.origin), *(f"tool {each}" for each in kind.tool)]
         media.setdefault(", ".join(qualifiers), []).append(kind.stated.replace(_OTHER, "*"))
     return "; ".join(", ".join(types) + (f" ({qualifier})" if qualifier else "") for qualifier, types in media.items())
 
@@ -99,7 +113,12 @@ class Access:
         for kind in kinds_of_part(self.policy):
             if not (label := await self.label(kind)).undeclared:
                 by_label.setdefault(label, []).append(kind)
-        return [Row(tuple(kinds), label, await self.who(label)) for label, kinds in by_label.items()]
+        rows = [Row(tuple(kinds), label, await self.who(label)) for label, kinds in by_label.items()]
+        if any(each.from_ for each in self.policy.conditions):
+            for kinds, _, who in rows:
+                senders = map(self.policy.principal, who[SEND])
+                who[SEND] = [one.name for one in senders if any(can_originate(one, k, self.policy) for k in kinds)]
+        return rows
 
     async def who(self, label: Label) -> dict[str, list[str]]:
         who: dict[str, list[str]] = {SEND: [], CARRY: [], RECEIVE: [], READ: []}

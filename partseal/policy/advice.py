@@ -52,7 +52,7 @@ def _formulas(policy: Policy) -> Iterator[Problem]:
 
 def _declaration(declaration: Declaration, usual: list[str]) -> Iterator[tuple[tuple[str, ...], str, str | None]]:
     match = declaration.match
-    if "media" not in match.model_fields_set:
+    if "media" not in match.model_fields_set and (match.category or match.detects):
         yield ("match",), 'has no match.media, so it declares every type; write media: "*/*" if you mean that', None
     for pattern in match.media:
         family, _, subtype = pattern.partition("/")
@@ -73,6 +73,8 @@ def _declaration(declaration: Declaration, usual: list[str]) -> Iterator[tuple[t
     excepted = match.unless.media if match.unless and match.unless.model_fields_set == {"media"} else ()
     if all(any(media_matches(pattern, each) for pattern in excepted) for each in match.media):
         yield ("match", "unless"), "can never match: its exception covers all its types", None
+    if match.unless and match.unless.tool and not (match.from_ or match.unless.from_):
+        yield ("match", "unless"), "excepts that tool at every service; say which with `from`", None
     if declaration.regions and not any(each.startswith(("image/", "*/")) for each in match.media):
         yield ("regions",), "protects regions, which are cut only out of images", None
     if declaration.emergency and declaration.readers == "recipient":
@@ -95,8 +97,9 @@ async def _exceptions(engine: Engine) -> AsyncIterator[Problem]:
     policy, access = engine.policy, Access(engine)
     for name, declaration in policy.declarations.items():
         match = declaration.match
-        bound = _allowed(policy, [declaration.senders] if declaration.senders else [])
-        for kind in filter(match.is_about, kinds_of_part(policy) if match.unless else ()):
+        bound = _allowed(policy, [each for each in (declaration.senders, match.from_) if each])
+        claimable = match.unless and not (match.unless.from_ or match.unless.tool)
+        for kind in filter(match.is_about, kinds_of_part(policy) if claimable else ()):
             label = await access.label(kind)
             if label.undeclared or name in label.declarations:
                 continue

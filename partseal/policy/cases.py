@@ -35,6 +35,7 @@ class CasePart(_Optional):
     category: tuple[Word, ...] = Field((), description="Its content_category.")
     text: str | None = Field(None, description="Its text, which is really sniffed, scanned and filtered.")
     detected: tuple[Detector, ...] = Field((), description="Detectors to count as having found something.")
+    tool: Word | None = Field(None, description="The tool whose result it is.")
     size: Size | None = Field(None, description="By default, that of its text.")
     declares: Security | None = Field(None, description="What the sender attaches under `security`.")
     urgency: Word | None = None
@@ -173,7 +174,7 @@ async def _decide(engine: Engine, case: Case, stated: CasePart) -> Explanation:
         urgency=stated.urgency,
     )
     size = len(part.as_bytes()) if part and stated.size is None else stated.size or 0
-    return await explain(engine, facts, path, size, part)
+    return await explain(engine, facts, path, size, part, stated.tool)
 
 
 def _failures(part: CasePart, found: Explanation) -> Iterator[str]:

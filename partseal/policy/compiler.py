@@ -144,7 +144,8 @@ def _declared(name: str, declaration: Declaration) -> dict[str, Any]:
 
 
 def _conditions(given: Conditions) -> dict[str, Any]:
-    return {key: _conditions(value) if isinstance(value, Conditions) else value for key, value in given if value}
+    stated = {**dict(given), "from_": None, "from": [each.text for each in _formulas(given.from_)]}
+    return {key: _conditions(each) if isinstance(each, Conditions) else each for key, each in stated.items() if each}
 
 
 def _permitted(transformer: Transformer, declarations: Mapping[str, Declaration]) -> dict[str, Any]:

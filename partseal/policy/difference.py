@@ -9,14 +9,15 @@ protection that goes: sealing, signing, audit, a filter's word, a purpose or a s
 as one gone and one added.
 """
 
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from itertools import islice, product
 from typing import Any, NamedTuple
 
 from partseal.content.sniffing import falls_under
-from partseal.model.formula import Formula, fold
+from partseal.model.formula import Formula, fold, least_sets, parse
 from partseal.model.label import Facts, Label, PartPath
-from partseal.model.principal import LEVELS, Principal
+from partseal.model.principal import Principal, holding
+from partseal.policy import origins
 from partseal.policy.access import (
     CARRY,
     MAX_EXCEPTIONS,
@@ -31,8 +32,8 @@ from partseal.policy.access import (
 )
 from partseal.policy.engine import Engine
 from partseal.policy.language import Policy
+from partseal.policy.weakening import relabelled
 
-MAX_TERMS = 256
 MAX_TEAM_TRIALS = 2000
 
 
@@ -55,6 +56,8 @@ async def compare(old: Access, new: Access) -> list[Change]:
         for media in {kind.stated for kinds in groups.values() for kind in kinds}
     ):
         changes.append(Change(True, "the declarations changed, and have too many exceptions to compare"))
+    if old.policy.declarations != new.policy.declarations and origins.too_many(matches):
+        changes.append(Change(True, "the declarations changed, and have too many origins or tools to compare"))
     for gained, tight, loose in ((True, old, new), (False, new, old)):
         for labels, kinds in groups.items():
             before, after = labels if gained else labels[::-1]
@@ -65,6 +68,7 @@ async def compare(old: Access, new: Access) -> list[Change]:
                     changes.append(Change(gained, f"{describe(kinds)}: {what}", (), shown))
         named = {name for change in changes if change.gained == gained for name in change.principals}
         changes += _attributes(gained, tight.policy, loose.policy, named)
+        changes += [Change(gained, what, (name,)) for name, what in relabelled(tight.policy, loose.policy, gained)]
         changes += _settings(gained, tight.policy, loose.policy)
     return changes
 
@@ -128,42 +132,20 @@ def _least_principals(label: Label) -> Iterator[Principal | None]:
     reader = [f"clearance:{label.confidentiality}", *certified]
     for role, formulas in enumerate(_formulas(label)):
         extras = [[]] if role < 2 else [node, node + caches] if role == 2 else [reader, reader + caches]
-        terms = _terms(formulas)
+        terms = least_sets(formulas)
         if terms is None:
             yield None
         else:
-            yield from (_holder({*term, *extra}) for extra in extras for term in terms)
-
-
-def _holder(attributes: Iterable[str]) -> Principal:
-    stated = sorted({*attributes} - {"clearance:public"})
-    rank = max((rank for rank, level in enumerate(LEVELS) if f"clearance:{level}" in stated), default=0)
-    held = frozenset([*stated, *(f"clearance:{level}" for level in LEVELS[: rank + 1])])
-    return Principal(f"anyone with {' and '.join(stated)}" if stated else "anyone", held)
-
-
-def _terms(formulas: Iterable[Formula], *, every: bool = True) -> list[frozenset[str]] | None:
-    """Return sets of attributes that satisfy the formulas, every least one among them."""
-    terms = [frozenset[str]()] if every else []
-    for formula in formulas:
-        inner: list[frozenset[str]] | None = [frozenset({formula.attribute})]
-        if formula.operator != "atom":
-            inner = _terms(formula.operands, every=formula.operator == "and")
-        if inner is None:
-            return None
-        terms = list(dict.fromkeys([one | other for one in terms for other in inner] if every else terms + inner))
-        if len(terms) > MAX_TERMS:
-            return None
-    return terms
+            yield from (holding({*term, *extra}) for extra in extras for term in terms)
 
 
 def _escape(tight: Formula | None, loose: Formula | None) -> str | None:
     """Name somebody who satisfies `loose` and not `tight`. None is the formula that nobody satisfies."""
     if loose is None or loose == tight:
         return None
-    if (terms := _terms([loose])) is None:
+    if (terms := least_sets([loose])) is None:
         return "perhaps others (the formula is too large to compare)"
-    holders = map(_holder, terms)
+    holders = map(holding, terms)
     return next((each.name for each in holders if not (tight and tight.satisfied_by(each.attributes))), None)
 
 
@@ -247,6 +229,10 @@ def _is_urgent(policy: Policy, name: str) -> bool:
 
 async def _example(access: Access, label: Label, kind: Facts, ability: str = "", name: str = "") -> dict[str, Any]:
     who = await access.who(label)
+    wanted = [parse(text) for text in kind.origin]
+    who[SEND] = [
+        one for one in who[SEND] if all(f.satisfied_by(access.policy.principal(one).attributes) for f in wanted)
+    ]
     sender = name if ability == SEND else next((each for each in who[SEND] if each != name), None)
     recipient = next((each for each in who[READ] if each not in (name, sender)), None)
     sender = sender or next(iter(who[SEND]), "an allowed sender")
@@ -257,6 +243,7 @@ async def _example(access: Access, label: Label, kind: Facts, ability: str = "",
 def _case(kind: Facts, sender: str, via: list[str], recipient: str, purpose: str | None) -> dict[str, Any]:
     stated = {"from": sender, "via": via, "to": recipient, "purpose": purpose, "media": kind.stated}
     stated |= {"category": list(kind.categories), "detected": list(kind.detected)}
+    stated["tool"] = min(kind.tool, key=lambda pattern: ("*" in pattern, -len(pattern)), default="").replace("*", "x")
     return {key: value for key, value in stated.items() if value}
 
 

@@ -68,8 +68,11 @@ class Explanation(NamedTuple):
         }
 
 
-async def explain(engine: Engine, facts: Facts, path: PartPath, size: int, part: Part | None = None) -> Explanation:
+async def explain(
+    engine: Engine, facts: Facts, path: PartPath, size: int, part: Part | None = None, tool: str | None = None
+) -> Explanation:
     """Label, filter and decide as an edge does. Without `part`, there is no content to filter."""
+    facts = engine.policy.with_origin(facts, path.sender, tool)
     label = await engine.label(facts)
     filtered, blocked, redactions = engine.policy.content.filter(part, label.filters) if part else (None, False, 0)
     decision = await engine.decide(label, path, size, blocked, took=facts.types)
@@ -114,7 +117,7 @@ def _exceptions(policy: Policy, label: Label, facts: Facts) -> Iterator[Line]:
 def _spelt(value: Any) -> str:
     if hasattr(value, "model_fields_set"):
         # A filter's words may themselves be secret, so they are counted and not shown.
-        value = {key: len(each) if key in ("words", "patterns") else each for key, each in value if each}
+        value = {key.rstrip("_"): len(each) if key in ("words", "patterns") else each for key, each in value if each}
     if isinstance(value, dict):
         return "; ".join(
             f"{key} ({_spelt(each)})" if key == "unless" else f"{key} {_spelt(each)}" for key, each in value.items()

@@ -165,11 +165,13 @@ class Conditions(Section):
     detects: Annotated[tuple[Detector, ...], AfterValidator(_some)] = Field(
         (), description="One of these detectors must find something in the part's text."
     )
+    from_: FormulaText | None = Field(None, description="A formula that the part's origin must satisfy.")
+    tool: Words = Field((), description="The part must be a result of one of these tools. Patterns such as get_* fit.")
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
         if not self.model_fields_set - {"unless"}:
-            raise BadValue('give media, category or detects; media: "*/*" matches everything')
+            raise BadValue('give media, category, detects, from or tool; media: "*/*" matches everything')
         return self
 
 
@@ -180,7 +182,9 @@ class Match(Conditions):
 
     def is_about(self, facts: Facts) -> bool:
         """Whether the part would match, but for `unless`. This only finds words: Rego does the matching."""
-        asked = ((self.category, facts.categories), (self.detects, facts.detected))
+        origin = (self.from_.text,) if self.from_ else ()
+        asked = [(self.category, facts.categories), (self.detects, facts.detected)]
+        asked += [(origin, facts.origin), (self.tool, facts.tool)]
         typed = any(falls_under(each, self.media) for each in facts.types)
         return typed and all(not wanted or {*wanted} & {*found} for wanted, found in asked)
 

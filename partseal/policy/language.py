@@ -6,7 +6,7 @@ import difflib
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -15,7 +15,7 @@ from partseal.model.errors import InputError
 from partseal.model.formula import Formula, fold
 from partseal.model.label import Facts, Label
 from partseal.model.principal import Principal
-from partseal.policy import categories, grammar
+from partseal.policy import categories, grammar, origins
 from partseal.policy.attributes import FIXED, BadAttributes, principal_from
 from partseal.policy.compiler import compile_policy
 from partseal.policy.document import shown
@@ -50,7 +50,11 @@ class Policy:
         }
         # Every `match`, and every `unless`.
         matches = [each.match for each in self.declarations.values()]
-        self.conditions = [*matches, *(match.unless for match in matches if match.unless)]
+        self.conditions = origins.with_exceptions(matches)
+        self._tools = sorted({pattern for each in self.conditions for pattern in each.tool})
+        self._asks_origin = bool(self._tools) or any(each.from_ for each in self.conditions)
+        self._formulas_met = lru_cache(1024)(partial(origins.formulas_met, self.conditions))
+        self._patterns_met = lru_cache(1024)(partial(origins.patterns_met, self._tools))
         self.free_categories = categories.free(matches, file.categories)
         self.categories = frozenset(self.free_categories).union(*(match.category for match in matches))
         detects = {detector for each in self.conditions for detector in each.detects}
@@ -63,6 +67,14 @@ class Policy:
             return found
         name = fold(name)
         return self.principals.get(name) or Principal(name, known=False)
+
+    def with_origin(self, facts: Facts, origin: Principal, tool: str | None = None) -> Facts:
+        """Return the facts with what `match.from` and `match.tool` ask about. `tool` is the one whose result it is."""
+        if not self._asks_origin:
+            return facts
+        # A long name is not kept, so that a caller cannot fill the memory with them.
+        met = self._patterns_met if len(tool or "") <= grammar.MAX_NAME else self._patterns_met.__wrapped__
+        return facts._replace(origin=self._formulas_met(origin.attributes), tool=() if tool is None else met(tool))
 
     def denial_reason(self, label: Label, facts: Facts, rules: tuple[str, ...]) -> str:
         """Return words to add to a refusal, or "". They hold the policy's own spellings, and never the sender's."""
@@ -81,6 +93,9 @@ class Policy:
             stated += [
                 ((*keys, key), getattr(declaration, key)) for key in ("senders", "nodes", "readers", "emergency")
             ]
+            match = declaration.match
+            stated += [((*keys, "match", "from"), match.from_)]
+            stated += [((*keys, "match", "unless", "from"), match.unless and match.unless.from_)]
             stated += [((*keys, "regions", kind), readers) for kind, readers in declaration.regions.items()]
         stated += [(("transformers", name, "requires"), each.requires) for name, each in self.transformers.items()]
         stated += [(("principals", name, "speaks-for"), each.speaks_for) for name, each in self.principals.items()]

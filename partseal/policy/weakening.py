@@ -5,24 +5,35 @@ given attributes, unless the change is one that a cut-off file would make. No fi
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import product
 from typing import Any
 
 from partseal.content.sniffing import falls_under
-from partseal.model.formula import Formula, all_of, fold
+from partseal.model.formula import Formula, all_of, fold, implies
 from partseal.model.principal import LEVELS
 from partseal.policy.grammar import Conditions, Declaration, Match, Transformer
 from partseal.policy.language import Policy
+from partseal.policy.origins import covers
 
 _Kind = tuple[str, str | None, str | None]  # a media pattern, a category and a detector
-_KIND_KEYS = ("media", "category", "detects")
 
 
 def weakenings(old: Policy, new: Policy) -> list[str]:
     """Return a sentence for each way in which `new` may be weaker than `old`."""
     checks = (_declarations, _new_kinds, _categories, _transformers, _principals, _team_rules)
     return list(dict.fromkeys(found for check in checks for found in check(old, new)))
+
+
+def relabelled(tight: Policy, loose: Policy, gained: bool = True) -> Iterator[tuple[str, str]]:
+    """Yield each principal whose changed attributes take its parts out of a declaration, with words for that."""
+    for name in sorted(tight.principals.keys() & loose.principals.keys()):
+        held = tight.principals[name].attributes, loose.principals[name].attributes
+        for declaration, each in loose.declarations.items() if held[0] != held[1] else ():
+            asked, excepted = each.match.from_, each.match.unless and each.match.unless.from_
+            if (asked and asked.satisfied_by(held[0]) > asked.satisfied_by(held[1])) or (
+                excepted and excepted.satisfied_by(held[0]) < excepted.satisfied_by(held[1])
+            ):
+                yield name, f"{'no longer' if gained else 'now'} has its parts labelled {declaration}"
 
 
 def _declarations(old: Policy, new: Policy) -> Iterator[str]:
@@ -93,7 +104,9 @@ def _covering(policy: Policy, match: Match, kind: _Kind) -> dict[str, Declaratio
         if (not each.match.category or category in each.match.category)
         and (not each.match.detects or detector in each.match.detects)
         and falls_under(media, each.match.media)
-        and all(not value or value == getattr(match, key) for key, value in each.match if key not in _KIND_KEYS)
+        and (not each.match.from_ or (match.from_ is not None and implies(match.from_, each.match.from_)))
+        and (not each.match.tool or (bool(match.tool) and all(covers(each.match.tool, one) for one in match.tool)))
+        and each.match.unless in (None, match.unless)
     }
 
 
@@ -113,7 +126,7 @@ def _lost(before: Declaration, covering: Sequence[Declaration]) -> list[str]:
         stated = [value for each in covering if (value := getattr(each, key)) is not None]
         if key == "emergency":
             # The glass may be broken only if every matching declaration allows it.
-            kept = len(stated) < len(covering) or (asked is not None and _implies(all_of(stated), asked))
+            kept = len(stated) < len(covering) or (asked is not None and implies(all_of(stated), asked))
         elif key == "match" or asked is None or (hipaa and key in ("confidentiality", "cache", "audit")):
             kept = True
         else:
@@ -126,7 +139,7 @@ def _lost(before: Declaration, covering: Sequence[Declaration]) -> list[str]:
 
 def _formula_kept(asked: object, stated: list[Any]) -> bool:
     formulas = [each for each in stated if isinstance(each, Formula)]
-    return asked in stated or (isinstance(asked, Formula) and bool(formulas) and _implies(all_of(formulas), asked))
+    return asked in stated or (isinstance(asked, Formula) and bool(formulas) and implies(all_of(formulas), asked))
 
 
 def _filter_kept(asked: Any, stated: list[Any]) -> bool:
@@ -149,20 +162,6 @@ _KEEPS: dict[str, Callable[[Any, list[Any]], bool]] = {
         _formula_kept(readers, [each.get(kind) for each in stated]) for kind, readers in asked.items()
     ),
 }
-
-
-@lru_cache(maxsize=8192)
-def _implies(strict: Formula, loose: Formula) -> bool:
-    """Whether all who satisfy `strict` are sure to satisfy `loose`. It may miss a formula that was multiplied out."""
-    if loose.operator == "and":
-        return all(_implies(strict, each) for each in loose.operands)
-    if strict.operator == "or":
-        return all(_implies(each, loose) for each in strict.operands)
-    return (
-        strict == loose
-        or any(_implies(strict, each) for each in loose.operands)
-        or any(_implies(each, loose) for each in strict.operands)
-    )
 
 
 def _transformers(old: Policy, new: Policy) -> Iterator[str]:
@@ -191,6 +190,7 @@ def _looser_keys(before: Transformer, after: Transformer) -> list[str]:
 def _principals(old: Policy, new: Policy) -> Iterator[str]:
     if _widened(old.urgent_senders, new.urgent_senders):
         yield "`urgent-senders` is wider"
+    yield from (f"{name} {what}" for name, what in relabelled(old, new))
     for name, before in old.principals.items():
         if (after := new.principals.get(name, before)) == before:
             continue
@@ -205,7 +205,7 @@ def _principals(old: Policy, new: Policy) -> Iterator[str]:
 
 
 def _widened(before: Formula | None, after: Formula | None) -> bool:
-    return before is not None and after is not None and not _implies(after, before)
+    return before is not None and after is not None and not implies(after, before)
 
 
 def _team_rules(old: Policy, new: Policy) -> Iterator[str]:

@@ -143,8 +143,11 @@ class Judge:
                     jobs.setdefault((output, operation == RESIZE), {}).setdefault(name, Transform(operation, (output,)))
         ways = []
         for (output, resized), its_jobs in jobs.items():
+            facts = Facts(output, (output,), claims=(part.label,))
             try:
-                label = await self._engine.label(Facts(output, (output,), claims=(part.label,)))
+                label = await self._engine.label(
+                    self._engine.policy.with_origin(facts, part.origin or self.trip.sender)
+                )
             except Refused as error:
                 if error.rule != "label.too-large":
                     raise

@@ -39,9 +39,9 @@ def test_the_librarys_own_tests_pass():
 async def test_no_name_or_value_changes_the_meaning(value):
     quoted = json.dumps(value, ensure_ascii=False)
     document = {
-        "principals": {"in": {"role": value}, "out": {"role": value + "x"}},
+        "principals": {"in": {"role": [value]}, "out": {"role": value + "x"}},
         "modalities": {
-            value: {"match": {"media": "a/b", "category": value}, "readers": f"role:{quoted}", "purposes": value}
+            value: {"match": {"media": "a/b", "category": [value]}, "readers": f"role:{quoted}", "purposes": [value]}
         },
     }
     async with engine_of(document) as engine:

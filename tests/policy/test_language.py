@@ -98,7 +98,7 @@ def test_problems_of_every_kind_come_in_one_report():
         (declaring("filter: {patterns: '(a'}"), "filter.patterns"),
         (declaring("filter: {detectors: us-snn}"), 'did you mean "us-ssn"'),
         (declaring("regions: {face: a:1, Face: b:1}"), 'duplicate key "Face"'),
-        ("modalities: {t: {match: {}}}", "give media, category or detects"),
+        ("modalities: {t: {match: {}}}", "give media, category, detects, from or tool"),
         ("modalities: {t: {confidentiality: low}}", 'missing key "match"'),
         ("modalities: {t: {match: {media: png}}}", "not a media type"),
         ('modalities: {"a\\nb": {match: {media: a/b}}}', "control character"),

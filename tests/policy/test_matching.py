@@ -107,8 +107,8 @@ async def test_a_part_cannot_shed_a_declaration_through_one_of_its_types(opa_url
 @pytest.mark.parametrize(
     ("match", "cause"),
     [
-        ("{media: text/*, unless: {}}", "give media, category or detects"),
-        ("{unless: {category: a}}", "give media, category or detects"),
+        ("{media: text/*, unless: {}}", "give media, category, detects, from or tool"),
+        ("{unless: {category: a}}", "give media, category, detects, from or tool"),
         ("{media: text/*, unless: }", "it has no value"),
         ("{media: text/*, unless: {categroy: a}}", 'did you mean "category"'),
         ("{media: text/*, unless: {category: a, unless: {category: b}}}", 'unknown key "unless"'),

@@ -53,7 +53,8 @@ _states_nothing if {
 
 _states_nothing if _aside
 
-_aside if input.stated == "application/vnd.partseal.aside"
+# An id that stands for content sent earlier is no more a part than an aside is.
+_aside if input.stated in {"application/vnd.partseal.aside", "application/vnd.partseal.reference"}
 
 default _need_no_declaration := set()
 
@@ -87,8 +88,10 @@ _excepted(match, type) if {
 
 # The keys of `match` and of `unless`, other than `media`.
 _holds(conditions) if {
-	_found(object.get(conditions, "category", []), input.categories)
-	_found(object.get(conditions, "detects", []), input.detected)
+	_found(object.get(conditions, "category", []), input.categories) # regal ignore:external-reference
+	_found(object.get(conditions, "detects", []), input.detected) # regal ignore:external-reference
+	_found(object.get(conditions, "from", []), input.origin) # regal ignore:external-reference
+	_found(object.get(conditions, "tool", []), input.tool) # regal ignore:external-reference
 }
 
 _matched contains match.type if some match in _matches

@@ -2,7 +2,7 @@ package partseal.label_test
 
 import data.partseal.label
 
-facts := {"stated": "text/plain", "sniffed": [], "categories": [], "detected": [], "claims": []}
+facts := {"stated": "text/plain", "sniffed": [], "categories": [], "detected": [], "claims": [], "origin": [], "tool": []}
 
 labelled(changes) := found.label if {
 	given := object.union(facts, changes) # regal ignore:external-reference

@@ -12,6 +12,8 @@ facts(given) if {
 	_texts(given.sniffed)
 	_texts(given.categories)
 	_texts(given.detected)
+	_texts(given.origin)
+	_texts(given.tool)
 	is_array(given.claims)
 	every claim in given.claims {
 		is_object(claim)
