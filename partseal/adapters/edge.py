@@ -1,14 +1,16 @@
 """What the adapters that stand in front of an agent have in common: starting the node, and answering over ASGI."""
 
 import socket
+from collections.abc import Awaitable, Callable
 
 from partseal.adapters import asgi
 from partseal.adapters.asgi import Receive, Scope, Send
+from partseal.adapters.outbound import Outbound
 from partseal.adapters.server.listener import Listener
 from partseal.model.errors import InputError
 from partseal.node.a2a.notifications import Notifications
 from partseal.node.calls import handle
-from partseal.node.exchange import Agent
+from partseal.node.exchange import Agent, Incoming, Outgoing
 from partseal.node.node import Node
 from partseal.settings.config import Config
 from partseal.settings.values import split_address
@@ -20,6 +22,8 @@ async def start_edge(config: Config, agent: Agent | None) -> Node:
     try:
         if agent is not None and config.webhook_hosts:
             await _listen_for_notifications(node)
+        if config.outbound_listen:
+            await _listen(node, "outbound-listen", config.outbound_listen, Outbound(node).handle)
         if agent is not None and config.registry:
 
             async def register() -> None:
@@ -42,20 +46,27 @@ async def serve_call(node: Node | None, agent: Agent | None, scope: Scope, recei
 
 
 async def _listen_for_notifications(node: Node) -> None:
-    config, notifications = node.config, Notifications(node)
+    address = node.config.push_listen or "127.0.0.1:0"
+    url = await _listen(node, "push-listen", address, Notifications(node).handle)
+    node.push_url = node.config.push_url or url
+
+
+async def _listen(node: Node, setting: str, address: str, answer: Callable[[Incoming], Awaitable[Outgoing]]) -> str:
+    """Take plain HTTP from the node's own agent until the node closes, and return the URL."""
+    config = node.config
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await asgi.refuse_other(scope, receive, send)
-        outgoing = await notifications.handle(asgi.incoming_of(scope, receive, None))
-        return await asgi.respond(outgoing, receive, send, 0)
+        outgoing = await answer(asgi.incoming_of(scope, receive, None))
+        return await asgi.respond(outgoing, receive, send, config.limits.stream_idle_timeout)
 
-    host, port = split_address(config.push_listen) if config.push_listen else ("127.0.0.1", 0)
+    host, port = ("127.0.0.1", 0) if address == "127.0.0.1:0" else split_address(address)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         bound = socket.create_server((host, port), family=family, reuse_port=config.workers > 1)
     except OSError as error:
-        raise InputError(f"push-listen {config.push_listen}: {error.strerror}") from None
+        raise InputError(f"{setting} {address}: {error.strerror}") from None
     node.resources.enter_context(bound)
     listener = Listener(app, config.limits, None, {})
     await listener.start(bound)
@@ -65,5 +76,4 @@ async def _listen_for_notifications(node: Node) -> None:
         listener.tick()
 
     node.every_second(close_idle_connections)
-    spelt = f"[{host}]" if ":" in host else host
-    node.push_url = config.push_url or f"http://{spelt}:{bound.getsockname()[1]}"
+    return f"http://{f'[{host}]' if ':' in host else host}:{bound.getsockname()[1]}"

@@ -15,6 +15,7 @@ from partseal.core.stages import Course, Decided, DecidedItem, Fate, Labelled, L
 from partseal.core.steps import Steps, decision_on
 from partseal.model.errors import Denied, Refused, Unavailable
 from partseal.model.label import OBLIGATIONS, Decision, PartPath
+from partseal.model.principal import Principal
 
 _STRAIGHT = Course()
 _WITHHELD = Decision("denied")
@@ -29,6 +30,7 @@ class Destination(NamedTuple):
     withholds: bool = True  # a notice can take an item's place
     private: bool = False  # the recipient's own edge is known to be at the far end
     audience: Audience | None = None
+    onward: tuple[Principal, ...] = ()  # those whom the recipient, a tool, passes it on to. Each must be a reader too
 
 
 def decide(snapshot: Snapshot, leg: Leg, labelled: Labelled, to: Destination) -> Steps[Decided]:
@@ -41,6 +43,14 @@ def decide(snapshot: Snapshot, leg: Leg, labelled: Labelled, to: Destination) ->
     for item in labelled.items:
         course = to.courses.get(item.position, _STRAIGHT)
         path, decision, denial = yield from _ask(snapshot, leg, item, course)
+        for onward in to.onward if denial is None and item.notice is None else ():
+            _, further, denial = yield from _ask(snapshot, leg._replace(recipient=onward), item, course)
+            if denial is None and further.outcome != "readable":
+                denial = Denied("reader.not-allowed", part=item.position)
+            if denial is not None:
+                denial.reason = f"{leg.recipient.name} would pass it on to {onward.name}"
+                decision = further._replace(outcome="denied", rules=denial.rules)
+                break
         fate: Fate = "notice" if item.notice else "echo" if item.echo_of else "sealed"
         if denial is not None:
             withholds = to.withholds and may_withhold(snapshot, labelled, item)

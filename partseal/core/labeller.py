@@ -42,6 +42,7 @@ class Labeller:
         self._ended: dict[Hashable, LabelledItem | None] = {}  # an agent may yet append to them
         self._waiting: deque[tuple[Message, list[_Draft]]] = deque()
         self._quotes: Quotations | None = None
+        self._checked: set[tuple[str, tuple[str, ...]]] = set()  # ids, with the filters that they passed
         self._whole_echoes: set[Hashable] | None = None  # of the message at hand
 
     def label(self, snapshot: Snapshot, leg: Leg, message: Message | None, history: History) -> Steps[list[Labelled]]:
@@ -103,7 +104,7 @@ class Labeller:
     def _label(
         self, snapshot: Snapshot, leg: Leg, position: int, item: Item, earlier: LabelledItem | None, history: History
     ) -> Steps[LabelledItem]:
-        if earlier is None and (sent := history.sent_as(item)) is not None:
+        if earlier is None and item.known is None and (sent := history.sent_as(item)) is not None:
             return history.echo(position, sent, leg.recipient)
         digest = digest_of(snapshot, item.part) if history.turns else ""
         claims, purpose = history.labels_of(digest), leg.purpose or history.purpose(item.task)
@@ -170,6 +171,9 @@ class Labeller:
             except Refused as error:
                 error.part = item.position
                 raise
+            given = message.items[item.position]
+            if given.fixed and item.part is not None and item.part != given.part:
+                item = item._replace(part=given.part, given=given.part, blocked=True)
             items.append(item)
         if self._quotes is None:
             self._quotes = Quotations()
@@ -177,7 +181,12 @@ class Labeller:
                 if sent.delivered and sent.item.role == "content" and sent.item.origin.name != leg.recipient.name:
                     self._quotes.add(sent.delivered, sent.item.label)
         asides = yield from label_asides(snapshot, leg, message, items, history, self._quotes)
-        return Labelled(message, items + asides, (yield from check_ids(snapshot, message.ids, items)))
+        # A stream's events repeat their ids.
+        ids = {(each, items[0].label.filters if items else ()) for each in message.ids} - self._checked
+        objection = yield from check_ids(snapshot, [each for each, _ in ids], items)
+        if objection is None and self._streaming and len(items) < 2 and len(self._checked) < MAX_RUNS:
+            self._checked |= ids
+        return Labelled(message, items + asides, objection)
 
 
 def _is_settled(draft: _Draft) -> bool:

@@ -16,6 +16,8 @@ from partseal.model.label import ASIDE, UNSTATED, Facts, Label, PartPath, Transf
 from partseal.model.part import SEALED_MEDIA_TYPE, Json, Part
 from partseal.model.principal import Principal
 
+REFERENCE = "application/vnd.partseal.reference"
+
 
 def label_part(
     snapshot: Snapshot,
@@ -28,13 +30,16 @@ def label_part(
 ) -> Steps[LabelledItem]:
     """Label content from a plain peer or an agent. `earlier` is the chunk that it continues. It is not yet filtered."""
     part = item.part
+    if item.known is not None:
+        facts = Facts(REFERENCE, claims=item.known)
+        return LabelledItem(position, sender, "content", (yield from label_for(facts)), facts, 0, purpose, part)
     if (envelope := _carried_envelope(part)) is not None:
         snapshot.sealer.verify(envelope)
         if sender.name not in envelope.holders or envelope.statement.facts.stated == ASIDE:
             raise Denied("part.not-yours", "only a recipient of a signed part may pass it on")
         return (yield from label_envelope(snapshot, position, envelope, item.marks))._replace(given=part)
-    facts = with_marks(snapshot.policy.content.facts(part, claims), item.marks)
-    if facts.stated == ASIDE:
+    facts = with_marks(snapshot.policy.content.facts(part, (*claims, *(item.repeats or ()))), item.marks)
+    if facts.stated in (ASIDE, REFERENCE):
         raise Malformed("part.malformed", "this media type is partseal's own")
     size = len(part.as_bytes())
     if earlier is not None:
@@ -47,7 +52,7 @@ def label_part(
 
 def filtered(snapshot: Snapshot, item: LabelledItem, names: tuple[str, ...]) -> LabelledItem:
     """Return the item after the filters of these declarations."""
-    if item.part is None or not names:
+    if item.part is None or not names or item.facts.stated == REFERENCE:
         return item
     policy = snapshot.policy
     try:
@@ -80,7 +85,8 @@ def label_envelope(
         claims += (statement.receipt.input.label,)
     for handover in envelope.handovers:
         snapshot.check_speaker(handover.signer, snapshot.principal(handover.holder), position)
-    label = yield from label_for(with_marks(statement.facts._replace(claims=claims), marks))
+    facts = statement.facts
+    label = yield from label_for(with_marks(facts._replace(claims=claims), marks))
     objection = None
     if not _sealed_enough(envelope, label):
         objection = Denied("label.lowered", "the part is sealed more weakly than the policy asks", part=position)
@@ -90,7 +96,7 @@ def label_envelope(
         raise objection
     role: Role = "aside" if statement.facts.stated == ASIDE else "content"
     return LabelledItem(
-        *(position, origin, role, label, statement.facts, statement.size, statement.purpose),
+        *(position, origin, role, label, facts, statement.size, statement.purpose),
         envelope=envelope,
         objection=objection,
         urgency=statement.urgency,
@@ -109,12 +115,12 @@ def join_facts(known: Facts, label: Label, found: Facts) -> Facts:
     types = {*known.sniffed, *found.sniffed}
     if known.stated not in (stated, UNSTATED):
         types.add(known.stated)
-    return Facts(
-        stated,
-        tuple(sorted(types)),
-        tuple(sorted({*known.categories, *found.categories})),
-        tuple(sorted({*known.detected, *found.detected})),
-        (*found.claims, label),
+    return known._replace(
+        stated=stated,
+        sniffed=tuple(sorted(types)),
+        categories=tuple(sorted({*known.categories, *found.categories})),
+        detected=tuple(sorted({*known.detected, *found.detected})),
+        claims=(*found.claims, label),
     )
 
 

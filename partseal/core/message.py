@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from partseal.model.label import Label
 from partseal.model.part import Json, Part
 
 Role: TypeAlias = Literal["content", "aside", "secret"]
@@ -39,6 +40,11 @@ class Item(NamedTuple):
     task: str | None = None
     marks: tuple[Mapping[str, Json], ...] = ()  # metadata around it, whose `content_category` and `security` apply
     describes: Sequence[int] = ()  # for an aside, such as an artifact's name: the items whose labels it takes
+    tool: str | None = None  # the tool that it is a result of
+    fixed: bool = False  # it is signed, so it goes unchanged or not at all
+    refers: str | None = None  # it is the id of content that was sent earlier, such as a file
+    known: tuple[Label, ...] | None = None  # the labels of content that it stands for, which is not scanned here
+    repeats: tuple[Label, ...] | None = None  # it repeats in place what went before, and keeps these labels
 
 
 class Message(NamedTuple):
@@ -54,6 +60,10 @@ class Message(NamedTuple):
     purpose: str | None = None
     subject: str | None = None  # the patient's id
     job: int | None = None  # the aside that asks a transformer for a job
+    tool: str | None = None  # the tool that it calls
+    arguments: Json = None  # that call's, in which the policy may find where the tool passes data on to
+    passes_on: bool = False  # it has the recipient pass data on to the public, as a hosted web search does
+    defines: Sequence[str] = ()  # the ids by which a later request can refer to what this reply answers
 
     # Tasks and sessions belong to the caller that began them.
     task: str | None = None  # the one that a request is for

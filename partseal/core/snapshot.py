@@ -58,6 +58,7 @@ class Leg(NamedTuple):
     task_id: str | None = None
     purpose: str | None = None
     patient_digest: str | None = None
+    instead_of: str | None = None  # the service that was called, if it might not read and the recipient stands in
 
     def back(self, direction: str = "reply") -> "Leg":
         return Leg(self.recipient, self.sender, self.nodes[::-1], direction, *self[4:])
@@ -74,6 +75,8 @@ class Leg(NamedTuple):
         detail: Mapping[str, str | int | bool] | None = None,
     ) -> Entry:
         """Return an audit entry. `rules` without `refused` are those that shadow mode let pass."""
+        if self.instead_of is not None:
+            detail = {**(detail or {}), "instead_of": self.instead_of}
         message_id, task_id, purpose = self.message_id, self.task_id, self.purpose
         if refused or snapshot.shadow:
             # These may have passed no filter, or be the very reason for the denial.

@@ -171,7 +171,7 @@ class Answering:
                 task = call.leg.task_id if request.outline.task is None else None
                 outline = Outline(*request.outline[:2], parts, (*(cleared.bundles or ()),), task=task)
                 outline = outline._replace(continues=cleared.continues, listing=labelled.message.listing)
-                skeleton = with_outline(outline, request.binding.codec.skeleton(cleared))
+                skeleton = with_outline(outline, request.binding.packets.skeleton(cleared))
                 packet = self._new_packet(skeleton, cleared, last=last)
             return b"".join(encode_packet(packet)) if arrival.bodies is None else encode_head(packet)
         except BaseException:

@@ -2,16 +2,31 @@
 
 from partseal.core.message import Message
 from partseal.core.stages import Cleared
+from partseal.model.errors import Denied
+from partseal.model.label import Label
 from partseal.node.call import Call
 from partseal.node.exchange import Agent, heavy
 from partseal.node.tasks import Tasks
-from partseal.protocols.codec import Codec
+from partseal.protocols.codec import Codec, PacketCodec
 from partseal.protocols.messages import HttpRequest
 
 
 class Binding:
+    passes_headers = True  # the caller's trace headers and `pass-headers` go on with its call
+
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
+
+    @property
+    def packets(self) -> PacketCodec:
+        raise Denied("extension.required", "this protocol does not cross nodes")
+
+    async def read_request(self, call: Call, request: HttpRequest) -> Message:
+        return await heavy(len(request.body), self.codec.read_request, request)
+
+    def inherited(self, request: Message) -> tuple[Label, ...]:
+        """Return the labels of what the recipient was told to look up, which its reply may repeat."""
+        return ()
 
     async def check_request(self, call: Call, request: Message, *, opened: bool) -> None:
         """Refuse a request that this node cannot serve. Unless `opened`, its items are still in their envelopes."""

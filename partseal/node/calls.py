@@ -11,11 +11,13 @@ from partseal.node import metrics
 from partseal.node.a2a import jobs
 from partseal.node.a2a.binding import A2ABinding
 from partseal.node.a2a.webhooks import note_attributes
+from partseal.node.bindings import Binding
 from partseal.node.call import Call
 from partseal.node.delivering import deliver
-from partseal.node.exchange import FRAMES, Agent, Incoming, Outgoing, heavy, too_large
+from partseal.node.exchange import FRAMES, Agent, Incoming, Outgoing, too_large
 from partseal.node.forwarding import forward
 from partseal.node.node import Node
+from partseal.node.outbound import ServiceBinding, call_service
 from partseal.node.requests import Request, address, read_plain, take_packet, take_plain
 from partseal.node.side_routes import side_route
 from partseal.protocols.a2a.refusals import refusal
@@ -26,25 +28,31 @@ async def handle(
     node: Node, incoming: Incoming, agent: Agent | None = None, *, own: bool = False, audience: Audience | None = None
 ) -> Outgoing:
     """Return what may go back to the caller. `own` is for the node's own agent, in this process: it needs no proof."""
-    started, call, binding = time.perf_counter(), Call(node, incoming), A2ABinding(node.a2a)
-    codec, in_frames = binding.codec, incoming.headers.get("content-type") == FRAMES
+    started, call = time.perf_counter(), Call(node, incoming)
+    in_frames = incoming.headers.get("content-type") == FRAMES
     # A refusal takes the caller's own form, as far as its request has been read.
-    refuse: Callable[[Refused], HttpReply]
-    refuse = partial(refusal, request=None if in_frames else HttpRequest(*incoming[:3], b""))
+    refuse: Callable[[Refused], HttpReply] = partial(refusal, request=None)
     outgoing = None
     try:
+        if not in_frames:
+            refuse = partial(refusal_before_reading, node, incoming, own)
         await _authenticate(call, own)
         if in_frames:
-            outgoing = await _route(call, (await take_packet(call, {codec.name: binding}))._replace(agent=agent))
+            request = await take_packet(call, {node.a2a.name: A2ABinding(node.a2a)})
+            outgoing = await _route(call, request._replace(agent=agent))
         elif (outgoing := await side_route(call, agent)) is None:
-            name, target, url = address(call)
+            name, target, url = address(node, incoming)
             received = await read_plain(call, name, target)
-            refuse = partial(codec.refusal, request=received)
-            message = await heavy(len(received.body), codec.read_request, received)
-            refuse = partial(codec.refusal, request=message)
-            del received
-            request = await take_plain(call, binding, message, url)
-            outgoing = await _route(call, request._replace(agent=agent, audience=audience))
+            binding = _binding(node, name, own=call.snapshot.peer.name == node.name)
+            refuse = partial(binding.codec.refusal, request=received)
+            message = await binding.read_request(call, received)
+            refuse = partial(binding.codec.refusal, request=message)
+            request = (await take_plain(call, binding, message, url))._replace(agent=agent, audience=audience)
+            if isinstance(binding, ServiceBinding) and name != node.name:
+                outgoing = await call_service(call, request, received)
+            else:
+                del received
+                outgoing = await _route(call, request)
     except Exception as error:
         refused = await call.refuse(error)
         outgoing = Outgoing(*refuse(refused))
@@ -58,6 +66,21 @@ async def handle(
     outgoing.headers["cache-control"] = "no-store"
     metrics.count_call(call.leg.operation, outgoing.status, time.perf_counter() - started)
     return outgoing
+
+
+def refusal_before_reading(node: Node, incoming: Incoming, own: bool, error: Refused) -> HttpReply:
+    """Return a refusal in the dialect that the request's address calls for."""
+    try:
+        name, target, _ = address(node, incoming)
+    except NotFound:
+        name, target = node.name, incoming.target
+    return _binding(node, name, own).codec.refusal(error, HttpRequest(incoming.method, target, incoming.headers, b""))
+
+
+def _binding(node: Node, recipient: str, own: bool) -> Binding:
+    """Only the node's `own` agent may call its services, since the node adds their keys."""
+    codec = node.services.codec(recipient) if own or recipient == node.name else None
+    return A2ABinding(node.a2a) if codec is None else ServiceBinding(codec, outbound=recipient != node.name)
 
 
 async def _route(call: Call, request: Request) -> Outgoing:

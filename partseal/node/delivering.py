@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
+from functools import partial
 
 from partseal.core.deciding import Destination
 from partseal.core.echoes import turn_of
@@ -10,6 +11,7 @@ from partseal.core.labeller import Labeller
 from partseal.core.message import Message
 from partseal.core.stages import Course
 from partseal.model.errors import NotFound, Replayed
+from partseal.model.principal import Principal
 from partseal.node import driver
 from partseal.node.answering import Answering, outcomes_of
 from partseal.node.asking import ask_agent, read_answer
@@ -24,6 +26,7 @@ from partseal.protocols.events import EventReader
 from partseal.protocols.messages import content_type
 
 _HEARTBEAT = 1.0
+_PUBLIC = Principal("the public")
 
 
 async def deliver(call: Call, request: Request, agent: Agent) -> Outgoing:
@@ -38,9 +41,7 @@ async def deliver(call: Call, request: Request, agent: Agent) -> Outgoing:
     await binding.check_request(call, message, opened=packet is None)
     call.leg = await tasks.check_owner(message, call.leg)
 
-    decided = await driver.decide(
-        call, request.labelled, Destination("plain", courses, opens=request.agent is not None)
-    )
+    decided = await driver.decide(call, request.labelled, destination(call, request, courses))
     if decided.denial is None:
         if message.streams:
             call.hold_stream()
@@ -53,8 +54,10 @@ async def deliver(call: Call, request: Request, agent: Agent) -> Outgoing:
         raise
     tasks.begin(turn, cleared.sent)
     writing = binding.write_request(call, cleared, agent, tasks)
+    passed = call.node.passed_headers(call.incoming.headers) if binding.passes_headers else {}
+    undo = partial(give_back, call, claim)
     reached = await ask_agent(
-        call, agent, writing, cleared.audit_id, urgent=decided.urgent, never_arrived=lambda: give_back(call, claim)
+        call, agent, writing, cleared.audit_id, passed=passed, urgent=decided.urgent, never_arrived=undo
     )
 
     call.turn_back()
@@ -68,6 +71,11 @@ async def deliver(call: Call, request: Request, agent: Agent) -> Outgoing:
     return await answering.one(Arrival(labelled))
 
 
+def destination(call: Call, request: Request, courses: Mapping[int, Course]) -> Destination:
+    message, onward = request.labelled.message, tuple[Principal, ...]()
+    return Destination("plain", courses, request.agent is not None, onward=(*onward, *[_PUBLIC] * message.passes_on))
+
+
 async def _claim(call: Call, request: Request) -> bytes | None:
     message = request.labelled.message
     try:
@@ -79,7 +87,8 @@ async def _claim(call: Call, request: Request) -> bytes | None:
 
 async def _events(call: Call, request: Request, reached: Answer) -> AsyncGenerator[Arrival, None]:
     """Yield the agent's events one by one. The next is read only when the last has been taken."""
-    message, codec, tasks = request.labelled.message, request.binding.codec, request.tasks
+    message, tasks = request.labelled.message, request.tasks
+    stream = request.binding.codec.read_events(message)
     labeller = Labeller(streaming=True, whole=message.task is None, homeward=request.packet is None)
     try:
         events, heard = EventReader(call.node.limits, reached.headers.get("content-encoding")), time.monotonic()
@@ -87,18 +96,19 @@ async def _events(call: Call, request: Request, reached: Answer) -> AsyncGenerat
             for event in events.feed(chunk):
                 call.renew()
                 call.judged = tuple
-                reply = await _own(call, request, await heavy(len(event.data), codec.read_event, message, event))
-                for labelled in await driver.label(call, labeller, reply, tasks.history):
-                    yield Arrival(labelled)
-                    heard = time.monotonic()
+                for reply in await heavy(len(event.data), stream.feed, event):
+                    for labelled in await driver.label(call, labeller, await _own(call, request, reply), tasks.history):
+                        yield Arrival(labelled)
+                        heard = time.monotonic()
             if time.monotonic() - heard > _HEARTBEAT:
                 # The agent's keep-alive comments go no further, so this node sends its own.
                 call.renew()
                 yield Arrival(None)
                 heard = time.monotonic()
         events.close()
-        for labelled in await driver.label(call, labeller, None, tasks.history):
-            yield Arrival(labelled)
+        for last in (*stream.end(), None):
+            for labelled in await driver.label(call, labeller, last and await _own(call, request, last), tasks.history):
+                yield Arrival(labelled)
     finally:
         reached.close()
 

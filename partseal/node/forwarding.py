@@ -174,7 +174,7 @@ class _Sender:
         if self._split:
             hop = hop._replace(carries=tuple(cleared.envelopes), lead=lead)
         outline = request.outline._replace(parts=len(self._planned), bundles=(*(cleared.bundles or ()),))
-        skeleton = with_outline(outline, request.binding.codec.skeleton(cleared))
+        skeleton = with_outline(outline, request.binding.packets.skeleton(cleared))
         return start_packet(keyring, self._manifest, hop, skeleton, cleared.envelopes, cleared.permits)
 
     async def _post(self, name: str, packet: Packet) -> Answer:

@@ -25,6 +25,7 @@ from partseal.node.cards import Cards
 from partseal.node.directory import Directory
 from partseal.node.gate import Gate
 from partseal.node.links import Links
+from partseal.node.services import Services
 from partseal.policy.bundle import LivePolicy
 from partseal.policy.in_force import WAITING
 from partseal.protocols.a2a.codec import A2A
@@ -52,6 +53,7 @@ class Node:
     audit: AuditLog
     authenticator: Authenticator
     links: Links
+    services: Services
     cards: Cards
     directory: Directory
 
@@ -160,6 +162,11 @@ class Node:
         opened.push_async_callback(self.authenticator.close)
         self.links = Links(config, folder, lambda: self.sealer.keyring.roster)
         opened.push_async_callback(self.links.close)
+        self.services = Services(config, self.limits, self.links)
+        opened.push_async_callback(self.services.close)
+        for name in config.services:
+            if name not in self.policy.engine.policy.principals:
+                raise InputError(f'the service "{name}" is no principal of the policy: add it under `principals`')
         self.cards = Cards(config, keyring, self.routes, self.authenticator.schemes)
         self.directory = Directory(self)
         if config.detect_faces:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 from urllib.parse import quote, unquote
+from uuid import uuid4
 
 from partseal.audit.encoding import patient_token
 from partseal.core.echoes import History
@@ -18,8 +19,9 @@ from partseal.model.part import EXTENSION
 from partseal.node import driver
 from partseal.node.bindings import Binding
 from partseal.node.call import Call
-from partseal.node.exchange import Agent, caller_too_slow, heavy, read_whole
+from partseal.node.exchange import Agent, Incoming, caller_too_slow, heavy, read_whole
 from partseal.node.inflow import Bodies, Inflow
+from partseal.node.node import Node
 from partseal.node.packets import crossed, read_outline, verify
 from partseal.node.tasks import Tasks
 from partseal.protocols.messages import HttpRequest
@@ -41,11 +43,11 @@ class Request(NamedTuple):
     audience: Audience | None = None
 
 
-def address(call: Call) -> tuple[str, str, str]:
+def address(node: Node, incoming: Incoming) -> tuple[str, str, str]:
     """Return the recipient, the path at that recipient's agent, and the URL that leads there."""
-    target, base = call.incoming.target, call.incoming.base_url
+    target, base = incoming.target, incoming.base_url
     if not target.startswith("/to/"):
-        return call.node.name, target, base
+        return node.name, target, base
     path, mark, query = target[len("/to/") :].partition("?")
     name, _, rest = path.partition("/")
     name = fold(unquote(name))
@@ -55,13 +57,17 @@ def address(call: Call) -> tuple[str, str, str]:
 
 
 async def read_plain(call: Call, name: str, target: str) -> HttpRequest:
-    node, incoming, snapshot = call.node, call.incoming, call.snapshot
-    at_an_end = node.name in (snapshot.peer.name, name)
-    nodes = call.proxies if at_an_end else (*call.proxies, snapshot.principal(node.name))
-    call.leg = Leg(snapshot.peer, snapshot.principal(name), nodes)
-    limits = node.config.limits
+    incoming, limits = call.incoming, call.node.config.limits
+    address_to(call, name)
     body = await read_whole(incoming.read, limits.max_body, limits.caller_timeout, caller_too_slow)
     return HttpRequest(incoming.method, target, incoming.headers, body)
+
+
+def address_to(call: Call, name: str) -> None:
+    snapshot = call.snapshot
+    at_an_end = snapshot.node in (snapshot.peer.name, name)
+    nodes = call.proxies if at_an_end else (*call.proxies, snapshot.principal(snapshot.node))
+    call.leg = Leg(snapshot.peer, snapshot.principal(name), nodes)
 
 
 async def take_plain(call: Call, binding: Binding, message: Message, url: str) -> Request:
@@ -69,7 +75,13 @@ async def take_plain(call: Call, binding: Binding, message: Message, url: str) -
     outline = Outline(
         binding.codec.name, message.operation, streams=message.streams, task=message.task, patient=patient
     )
-    tasks = _begin(call, call.leg, outline, message.id, message.purpose)
+    purpose, message_id = message.purpose, message.id
+    if binding.codec.name != "a2a":
+        # The log ties a request to its reply by a message id, which these protocols lack.
+        message_id = str(uuid4())
+    if purpose is None and call.leg.sender.name == call.node.name:
+        purpose = call.node.config.purpose
+    tasks = _begin(call, call.leg, outline, message_id, purpose)
     if message.task and message.id and tasks.agent == call.node.name and message.purpose is None:
         # A later message of a task keeps the purpose that was stated for it.
         call.leg = await tasks.check_owner(message, call.leg)
@@ -106,7 +118,7 @@ async def restored(call: Call, request: Request) -> Request:
     if (packet := request.packet) is None:
         return request
     outline, skeleton = read_outline(packet)
-    message = await heavy(len(skeleton), request.binding.codec.restore_request, skeleton)
+    message = await heavy(len(skeleton), request.binding.packets.restore_request, skeleton)
     said = message.id or "", message.operation, message.streams, message.task
     if said != (packet.manifest.message_id, outline.operation, outline.streams, outline.task):
         raise mismatch("the message is not the one that its manifest describes")

@@ -93,6 +93,6 @@ class _Replies:
         if outline.refusal is not None:
             refused = read_refusal(HttpReply(outline.refusal[0], {}, outline.refusal[1].encode()))
             raise refused or BadUpstream("reply.malformed", "the stream ended with a refusal that cannot be read")
-        message = await heavy(len(skeleton), request.binding.codec.restore_reply, request.labelled.message, skeleton)
+        message = await heavy(len(skeleton), request.binding.packets.restore_reply, request.labelled.message, skeleton)
         joining = with_message(snapshot, labelled, message._replace(size=len(skeleton)), outline)
         return Arrival(await driver.run(call, joining), packet)

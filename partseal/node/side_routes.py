@@ -55,6 +55,7 @@ async def _pass_uninspected(call: Call, agent: Agent) -> Outgoing:
     route = f"{incoming.method} {incoming.target.partition('?')[0]}"
     audit_id = await node.audit.record(call.leg.entry(call.snapshot, "decision", detail={"uninspected": route}))
     headers = {name: incoming.headers[name] for name in _ABOUT_THE_BODY if name in incoming.headers}
+    headers |= node.passed_headers(incoming.headers)
     reached = await ask_agent(call, agent, HttpRequest(incoming.method, incoming.target, headers, body), audit_id)
     status, headers, body = await read_answer(call, reached)
     return Outgoing(status, {name: headers[name] for name in _ABOUT_THE_BODY if name in headers}, body)

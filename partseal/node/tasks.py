@@ -103,6 +103,15 @@ class Tasks:
         if unseen and before:
             await self._check_reused(unseen, before)
 
+    async def save_session(self, session: str) -> None:
+        """Make a session that the agent has begun the caller's, unless it is somebody else's already."""
+        if (key := self._key(_SESSION, session)) not in self._saved:
+            held = [(key, self.caller.encode())]
+            owners = await self._node.store.append((), self._node.config.limits.task_life, hold=held, read=key)
+            if owners[:1] not in ([], [self.caller.encode()]):
+                raise NotFound("task.not-found")
+            self._saved.add(key)
+
     async def begun_by(self, request: Message) -> str | None:
         """Return the task of an earlier message with this one's id, for a caller that lost the reply."""
         found = [each.decode() for each in await self._node.store.read(self._began_key(request.id))]

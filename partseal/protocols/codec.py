@@ -1,6 +1,6 @@
 """What a node asks of a protocol. A codec reads bytes into a `Message`, and writes only what has been `Cleared`."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Protocol
 
 from partseal.core.message import Message
@@ -8,6 +8,14 @@ from partseal.core.stages import Cleared
 from partseal.model.errors import Refused
 from partseal.protocols.events import Event
 from partseal.protocols.messages import HttpReply, HttpRequest
+
+
+class EventStream(Protocol):
+    """Reads one reply's events. It may gather several into one message, as for a tool call that comes in pieces."""
+
+    def feed(self, event: Event) -> Sequence[Message]: ...
+
+    def end(self) -> Sequence[Message]: ...
 
 
 class Codec(Protocol):
@@ -20,13 +28,23 @@ class Codec(Protocol):
 
     def read_reply(self, request: Message, reply: HttpReply) -> Message: ...
 
-    def read_event(self, request: Message, event: Event) -> Message: ...
+    def read_events(self, request: Message) -> EventStream: ...
 
     def write_request(self, cleared: Cleared) -> HttpRequest: ...
 
     def write_reply(self, cleared: Cleared) -> HttpReply: ...
 
     def write_event(self, cleared: Cleared) -> bytes: ...
+
+    def refusal(self, error: Refused, request: Message | HttpRequest) -> HttpReply:
+        """Return the refusal in the caller's own form, as far as the request could be read."""
+
+    def refusal_event(self, error: Refused, request: Message) -> bytes:
+        """Return the event that ends a stream which has already begun."""
+
+
+class PacketCodec(Codec, Protocol):
+    """A protocol that can cross nodes as packets. Services are plain recipients, and need none of this."""
 
     def skeleton(self, cleared: Cleared) -> bytes:
         """Return the message without any item, for the next node."""
@@ -35,9 +53,3 @@ class Codec(Protocol):
         """Undo `skeleton`, checking as strictly as the first time. Each item holds an empty part."""
 
     def restore_reply(self, request: Message, skeleton: bytes) -> Message: ...
-
-    def refusal(self, error: Refused, request: Message | HttpRequest) -> HttpReply:
-        """Return the refusal in the caller's own form, as far as the request could be read."""
-
-    def refusal_event(self, error: Refused, request: Message) -> bytes:
-        """Return the event that ends a stream which has already begun."""

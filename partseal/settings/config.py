@@ -17,6 +17,7 @@ from partseal.settings.values import ByName, Count, File, Listed, Name, Seconds,
 _M = TypeVar("_M", bound=BaseModel)
 
 Algorithm = Literal["ES256", "ES384", "ES512", "PS256", "PS384", "PS512", "RS256", "RS384", "RS512", "Ed25519", "EdDSA"]
+ServiceDialect = Literal["openai", "anthropic", "gemini", "mcp", "http"]
 ALGORITHMS: tuple[Algorithm, ...] = get_args(Algorithm)
 
 
@@ -55,6 +56,19 @@ class Proxy(_Section):
 
     format: Literal["nginx", "envoy"]
     header: kinds.HeaderName | None = None
+
+
+class Service(_Section):
+    """A model, a tool server or any other API that the node's own agent may call. It is a principal of the policy."""
+
+    dialect: ServiceDialect
+    url: kinds.HttpUrl | None = None
+    command: list[str] | None = Field(default=None, min_length=1)  # an MCP server that the edge starts
+    key_file: File | None = None
+    key_header: kinds.HeaderName | None = None  # by default the one that its dialect uses
+    routes: Listed[kinds.Route] = []  # for the `http` dialect
+    alternatives: Listed[Name] = []  # the services to try, in order, for a call that this one may not read
+    model: str | None = None  # the model to ask for when it stands in for another service
 
 
 class Issuer(_Section):
@@ -145,7 +159,11 @@ class _ConfigFile(_Section):
     upstream_key_file: File | None = None
     upstream_key_header: kinds.HeaderName = "authorization"
     ext_proc: bool = False
-    upstream_dialect: Literal["a2a", "multimodal", "legacy"] = "a2a"
+    upstream_dialect: Literal["a2a", "multimodal", "legacy", ServiceDialect] = "a2a"
+    upstream_routes: Listed[kinds.Route] = []
+    outbound_listen: kinds.Address | None = None
+    services: ByName[Service] = {}
+    purpose: Name | None = None
     public_url: kinds.HttpUrl | None = None
     admin_listen: kinds.Address | None = None
     push_listen: kinds.Address | None = None
@@ -188,7 +206,7 @@ class _ConfigFile(_Section):
             raise ValueError("this header has another use")
         return header
 
-    @field_validator("push_listen")
+    @field_validator("push_listen", "outbound_listen")
     @classmethod
     def _check_loopback(cls, address: str | None) -> str | None:
         if address is not None and not kinds.is_loopback(kinds.split_address(address)[0]):
@@ -262,6 +280,8 @@ def _given(section: BaseModel, folder: Path | None = None) -> dict[str, Any]:
     def plain(field: str, value: Any) -> Any:
         if isinstance(value, BaseModel):
             return _given(value, folder)
+        if isinstance(value, dict) and field == "services":
+            return {name: plain(field, each) for name, each in value.items()}
         if isinstance(value, list):
             return [plain(field, each) for each in value]
         if folder and (isinstance(value, Path) or (field in _LOCATIONS and value and not kinds.is_url(value))):

@@ -16,6 +16,10 @@ from partseal.protocols.messages import HttpRequest
 class A2ABinding(Binding):
     codec: A2A
 
+    @property
+    def packets(self) -> A2A:
+        return self.codec
+
     async def check_request(self, call: Call, request: Message, *, opened: bool) -> None:
         document = request_of(request)
         if document.webhook is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Container, Mapping, Sequence
 from functools import partial
 from os import urandom
+from typing import NamedTuple
 
 from partseal.content.sniffing import sniff
 from partseal.core.message import Item, Message
@@ -41,9 +42,8 @@ class A2A:
         document = decoding.decode_reply(request_of(request), reply, self._limits)
         return reply_message(document, request.skeleton, len(reply.body))
 
-    def read_event(self, request: Message, event: Event) -> Message:
-        document = decoding.decode_event(request_of(request), event, self._limits)
-        return reply_message(document, request.skeleton, len(event.data), streaming=True)
+    def read_events(self, request: Message) -> "_Events":
+        return _Events(request, self._limits)
 
     def read_notification(self, body: bytes, headers: Headers) -> Message:
         return reply_message(decoding.decode_notification(body, headers, self._limits), None, len(body), streaming=True)
@@ -100,6 +100,18 @@ class A2A:
         """Return a reply with places for a job's outputs, and new ids, since the transformer's could hold its input."""
         document = decoding.new_answer(request_of(request), [_NOTHING] * outputs, self._limits, as_task=as_task)
         return reply_message(document, None)
+
+
+class _Events(NamedTuple):
+    request: Message
+    limits: Limits
+
+    def feed(self, event: Event) -> list[Message]:
+        document = decoding.decode_event(request_of(self.request), event, self.limits)
+        return [reply_message(document, self.request.skeleton, len(event.data), streaming=True)]
+
+    def end(self) -> list[Message]:
+        return []
 
 
 def request_of(message: Message) -> Request:
