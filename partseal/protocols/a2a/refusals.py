@@ -77,13 +77,20 @@ def refusal(error: Refused, request: Request | HttpRequest | None) -> HttpReply:
         headers["cache-control"] = "no-store"
     if status in (429, 503):
         headers["retry-after"] = "1"
-    return HttpReply(status, headers, orjson.dumps(_body(error, dialect, call_id, disguised)))
+    body = orjson.dumps(_body(error, dialect, call_id, disguised))
+    if error.agent_ran and dialect is Dialect.JSONRPC_03:
+        # Python's 0.3 client drops the body of any other status, and its caller would run the agent again.
+        if isinstance(request, Request) and request.streams:
+            return HttpReply(200, headers | {"content-type": "text/event-stream"}, refusal_event(error, request))
+        status = 200
+    return HttpReply(status, headers, body)
 
 
 def refusal_event(error: Refused, request: Request) -> bytes:
     """Return the event that ends a stream which has already begun."""
     name = b"" if request.dialect is Dialect.JSONRPC_03 else b"event: error\n"
-    return b"%sdata: %s\n\n" % (name, refusal(error, request).body)
+    body = _body(error, *_dialect_of(request), disguised=error.rule == "task.not-found")
+    return b"%sdata: %s\n\n" % (name, orjson.dumps(body))
 
 
 def read_refusal(reply: HttpReply) -> Refused | None:

@@ -94,6 +94,18 @@ def test_a_refusal_says_whether_the_agent_ran(dialect):
     assert json.loads(crossed.body)["error"]["message"].count("the agent did run") == 1
 
 
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("dialect", Dialect)
+def test_a_refused_reply_comes_in_a_form_that_the_old_json_rpc_client_reads(dialect, stream):
+    error, call = refused(), decoded(send(dialect=dialect, stream=stream))
+    assert refusal(error, call).status == 403
+    error.agent_ran = True
+    reply, old = refusal(error, call), dialect is Dialect.JSONRPC_03
+    assert reply.status == (200 if old else 403) and b"the agent did run" in reply.body
+    assert (reply.headers["content-type"] == "text/event-stream") == (old and stream)
+    assert (reply.body == refusal_event(error, call)) == (old and stream)
+
+
 def refusal_of(request):
     with pytest.raises(errors.Refused) as raised:
         decoded(request)
