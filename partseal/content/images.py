@@ -11,6 +11,7 @@ MAX_PIXELS = 50_000_000
 MEDIA_TYPES = {name: f"image/{name.lower()}" for name in ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")}
 # Each scan of a progressive JPEG is a pass over the whole picture, however few bytes it has. Encoders write about ten.
 _MAX_SCANS = 100
+_MP_ENTRIES = 0xB002
 _MAX_SIDE = {"JPEG": 65500, "WEBP": 16383, "GIF": 65535, "AVIF": 32768}
 
 
@@ -21,7 +22,10 @@ class Picture(NamedTuple):
     format: str
     orientation: int  # the EXIF orientation that has been applied
     block: int  # the side of the squares that a JPEG was coded in, else 0
-    lossy: bool
+    # Its encoder let each pixel bear on distant ones: by a shared palette, or by predicting one block from another.
+    diffused: bool
+    more_frames: bool  # it has further frames or pages, other than a JPEG's previews and depth maps
+    lossy: bool  # it was coded as a JPEG, perhaps inside a TIFF
 
 
 def load(data: bytes) -> Picture:
@@ -33,15 +37,13 @@ def load(data: bytes) -> Picture:
             if image.info.get("progressive") and data.count(b"\xff\xda") > _MAX_SCANS:
                 raise TooLarge("image.too-large", f"a progressive JPEG may have at most {_MAX_SCANS} scans")
             block = 8 * max((max(layer[1:3]) for layer in getattr(image, "layer", ())), default=0)
-            lossy = (
-                name in ("JPEG", "AVIF")
-                or (name == "WEBP" and data[12:16] != b"VP8L")
-                or "jpeg" in str(image.info.get("compression"))
-            )
+            lossy = name == "JPEG" or "jpeg" in str(image.info.get("compression"))
+            diffused = name in ("GIF", "AVIF") or image.mode in ("P", "PA") or (name == "WEBP" and _is_lossy_webp(data))
+            more_frames = _has_more_frames(image)
             image.load()
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
             ImageOps.exif_transpose(image, in_place=True)
-            return Picture(_bare(image), name, orientation, block, lossy)
+            return Picture(_bare(image), name, orientation, block, diffused, more_frames, lossy)
     except (Refused, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -81,8 +83,23 @@ def _too_many_pixels() -> TooLarge:
     return TooLarge("image.too-large", f"a picture may have at most {MAX_PIXELS:,} pixels")
 
 
+def _is_lossy_webp(data: bytes) -> bool:
+    """Pillow does not say. The pixels are in a RIFF chunk, `VP8L` if they are lossless, which may follow others."""
+    at = 12
+    while (chunk := data[at : at + 4]) not in (b"VP8L", b"VP8 ", b""):
+        size = int.from_bytes(data[at + 4 : at + 8], "little")
+        at += 8 + size + size % 2
+    return chunk != b"VP8L"
+
+
+def _has_more_frames(image: Image.Image) -> bool:
+    if image.format == "MPO":
+        entries = getattr(image, "mpinfo", {}).get(_MP_ENTRIES, ())
+        return any(each["Attribute"]["MPType"].startswith("Multi-Frame") for each in entries)
+    return bool(getattr(image, "is_animated", False))
+
+
 def _bare(image: Image.Image) -> Image.Image:
-    """A palette is left behind too, since it was chosen with the whole picture in view."""
     if image.mode.startswith("I;16"):
         image = image.convert("I").point(lambda value: value / 257).convert("L")
         image.info.clear()

@@ -1,12 +1,9 @@
 """Cut protected regions out of a picture, and put them back.
 
-The filled picture is encoded afresh from the pixels outside the regions and from nothing else: no metadata, thumbnail,
-palette, colour profile or further frame of the original reaches it. Not guaranteed: that nothing outside a region, such
-as a mirror, shows the same thing.
-
-In a JPEG a region grows to whole blocks, so two PNGs or JPEGs that were saved with the same settings, and differ only
-inside the regions, give the same filled bytes. WebP and AVIF predict each block from others, and a GIF's colours are
-chosen for the whole picture, so there the remaining pixels can depend faintly on a region.
+The filled picture is encoded afresh from the pixels outside the regions and from nothing else: no metadata, thumbnail
+or colour profile of the original reaches it. In a JPEG a region grows to whole blocks. So two pictures that were saved
+with the same settings, and differ only inside the regions, give the same filled bytes. A format for which that cannot
+hold is refused. Not guaranteed: that nothing outside a region, such as a mirror, shows the same thing.
 """
 
 import math
@@ -29,7 +26,7 @@ MAX_PATCHES = 16
 MAX_CUT_BYTES = 48 << 20
 _GREY = 128
 _FILL = (_GREY, _GREY, _GREY, 255)
-# WebP, AVIF and JPEG inside TIFF: a block of 16, and the reach of the filters that smooth its edges.
+# JPEG inside TIFF, whose grid is not known: a block of 16, and the reach of the filters that smooth its edges.
 _LOSSY_MARGIN = 24
 _LANCZOS_REACH = 3
 
@@ -71,7 +68,13 @@ def cut(image: bytes, regions: Sequence[Region]) -> tuple[bytes, tuple[Patch, ..
     several kinds of region go in a patch that names them all.
     """
     _check_count(regions)
-    picture = images.load(image)
+    picture = _single(image)
+    if picture.diffused:
+        raise Malformed(
+            "region.format",
+            "in AVIF, GIF, lossy WebP and pictures with a palette, a region leaves traces in the rest; "
+            "send the original as a JPEG, a full-colour PNG or a lossless WebP",
+        )
     pixels = picture.pixels
     areas = _areas([(region.kind, _grown(region, index, picture)) for index, region in enumerate(regions)])
     boxes = [box for area in areas.values() for box in area]
@@ -95,7 +98,7 @@ def restore(image: bytes, patches: Sequence[bytes]) -> bytes:
     canvas = decoded[0].canvas
     if any(patch.canvas != canvas for patch in decoded):
         raise Malformed("region.malformed", "these patches are from pictures of different sizes")
-    picture = images.load(image)
+    picture = _single(image)
     pixels = picture.pixels
     layer = pixels if pixels.size == canvas else Image.new(pixels.mode, canvas, _FILL[: len(pixels.mode)])
     for patch in decoded:
@@ -123,6 +126,14 @@ def covered(image: bytes, patch: bytes) -> Box:
         sides.append((max(0, math.floor(start)), min(length, math.ceil(end))))
     (left, right), (top, bottom) = sides
     return left, top, right, bottom
+
+
+def _single(image: bytes) -> images.Picture:
+    """A region names no frame, so further frames could be neither protected nor kept."""
+    picture = images.load(image)
+    if picture.more_frames:
+        raise Malformed("region.format", "a picture with regions must have one frame or page; send each as a part")
+    return picture
 
 
 def _check_count(regions: Sequence[object]) -> None:

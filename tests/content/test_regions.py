@@ -74,17 +74,40 @@ def test_only_the_region_is_filled_and_it_comes_back_exactly():
     assert decoded(restore(filled, [patch.data])).tobytes() == photo().tobytes()
 
 
-@pytest.mark.parametrize("name", ["JPEG", "WEBP", "GIF", "BMP", "AVIF"])
+@pytest.mark.parametrize(
+    ("name", "mode"), [("WEBP", "RGB"), ("WEBP", "RGBA"), ("AVIF", "RGB"), ("GIF", "RGB"), ("GIF", "L"), ("PNG", "P")]
+)
+def test_a_format_that_spreads_a_region_over_the_whole_picture_is_refused(name, mode):
+    with pytest.raises(Malformed, match=r"region\.format.*traces"):
+        cut(encoded(noise((40, 30), "RGBA").convert(mode), name), [Region("face", 5, 5, 20, 20)])
+
+
+@pytest.mark.parametrize("name", ["PNG", "WEBP", "TIFF", "GIF", "MPO"])
+def test_further_frames_are_refused_and_never_dropped(name):
+    picture = noise((40, 30))
+    data = encoded(picture, name, save_all=True, append_images=[ImageOps.mirror(picture)])
+    if name == "MPO":
+        # Call the first of the two pictures half of a stereo pair.
+        size = decoded(data).mpinfo[0xB002][0]["Size"]
+        data = data.replace(struct.pack("<LL", 0x030000, size), struct.pack("<LL", 0x020002, size))
+    _, (patch,) = cut(encoded(picture), [Region("face", 5, 5, 20, 20)])
+    with pytest.raises(Malformed, match="one frame"):
+        cut(data, [Region("face", 5, 5, 20, 20)])
+    with pytest.raises(Malformed, match="one frame"):
+        restore(data, [patch.data])
+
+
+@pytest.mark.parametrize("name", ["JPEG", "WEBP", "BMP"])
 def test_every_format_is_filled_and_restored_as_itself(name):
     original = two_photos()[0]
-    filled, (patch,) = cut(encoded(original, name), [REGION])
+    filled, (patch,) = cut(encoded(original, name, lossless=True), [REGION])
     restored = decoded(restore(filled, [patch.data]))
     assert decoded(filled).format == restored.format == name
     assert max(ImageStat.Stat(decoded(filled).convert("RGB").crop(BOX)).stddev) < 1
     assert distance(restored, original, BOX) < 6
 
 
-@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGBA"])
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "RGBA"])
 def test_every_mode_is_restored_exactly(mode):
     original = noise((40, 30), "RGBA").convert(mode)
     filled, (patch,) = cut(encoded(original), [Region("face", 5, 5, 20, 20)])
@@ -97,15 +120,17 @@ def test_sixteen_bit_grey_is_scaled_and_not_clipped():
     assert decoded(filled).getpixel((5, 5)) == 0x40
 
 
-@pytest.mark.parametrize("name", ["JPEG", "PNG", "WEBP", "TIFF", "GIF", "MPO"])
-def test_metadata_thumbnails_and_further_frames_are_left_behind(name):
+@pytest.mark.parametrize("name", ["JPEG", "PNG", "WEBP", "TIFF", "MPO"])
+def test_metadata_thumbnails_and_previews_are_left_behind(name):
     picture, secret = two_photos()[0], b"who this is"
     exif, text = Image.Exif(), PngImagePlugin.PngInfo()
     exif[0x010E] = secret.decode()
     text.add_text("Comment", secret.decode())
     thumbnail = encoded(picture.crop(BOX), "JPEG")
-    frames = {} if name == "JPEG" else {"save_all": True, "append_images": [ImageOps.mirror(picture)]}
-    data = encoded(picture, name, exif=exif, comment=secret, xmp=secret, icc_profile=secret, pnginfo=text, **frames)
+    frames = {"save_all": True, "append_images": [ImageOps.mirror(picture)]} if name == "MPO" else {}
+    data = encoded(
+        picture, name, exif=exif, comment=secret, xmp=secret, icc_profile=secret, pnginfo=text, lossless=True, **frames
+    )
     assert secret in data
     assert getattr(decoded(data), "n_frames", 1) == 1 + bool(frames)
 
