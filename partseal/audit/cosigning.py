@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import structlog
+from yarl import URL
 
 from partseal.audit.backends import open_store
 from partseal.audit.checkpoints import MAX_NOTE, Checkpoint
@@ -17,6 +18,7 @@ from partseal.audit.merkle import consistency_proof
 from partseal.audit.store import Store
 from partseal.audit.tree import Tree
 from partseal.model.errors import BadUpstream, Denied, InputError, PartsealError
+from partseal.settings.egress import proxy_for
 
 if TYPE_CHECKING:
     import httpx
@@ -98,7 +100,13 @@ def last_witnessed(url: str, origin: str) -> Checkpoint | None:
 def witness_url(text: str) -> str:
     with suppress(ValueError):
         url = urlsplit(text.strip())
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and "@" not in url.netloc:
+        if (
+            url.scheme in ("http", "https")
+            and url.hostname
+            and url.port != 0
+            and "@" not in url.netloc
+            and URL(url.geturl()).host
+        ):
             return url.geturl().rstrip("/")
     raise InputError("a witness is an http:// or https:// URL, without a user or password")
 
@@ -110,18 +118,13 @@ def _client(url: str) -> "httpx.Client":
     if not url.startswith("https:"):
         # Without TLS there is nothing to verify, and loading the system's roots is slow.
         return httpx.Client(timeout=_TIMEOUT, verify=False, trust_env=False)  # noqa: S501
+    proxy = proxy_for(URL(url))
     try:
         tls = httpx.create_ssl_context()
         tls.load_default_certs()  # a company's own CA is in the system's store
-        return httpx.Client(timeout=_TIMEOUT, verify=tls)
     except OSError:
         raise InputError(f"the witness {url} cannot be verified: SSL_CERT_FILE names no file of certificates") from None
-    except (ValueError, ImportError, httpx.InvalidURL):
-        # The library's own text quotes the proxy's URL, which may hold a password.
-        raise InputError(
-            f"the witness {url} cannot be reached: HTTPS_PROXY, HTTP_PROXY and ALL_PROXY must be http:// or https://"
-            " URLs, and NO_PROXY a list of hosts"
-        ) from None
+    return httpx.Client(timeout=_TIMEOUT, verify=tls, proxy=str(proxy) if proxy else None, trust_env=False)
 
 
 def _request(url: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:

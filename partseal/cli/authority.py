@@ -228,11 +228,11 @@ def _admin(home: Path, as_json: bool) -> Iterator[AuthorityAdmin]:
 
 
 def _renew_remotely(folder: Folder, url: str | None, as_json: bool, *, rotate: bool) -> None:
-    from partseal.keys.authority.client import AuthorityClient
+    from partseal.keys.client import AuthorityClient
     from partseal.keys.renewal import renew
 
-    client, held = AuthorityClient(folder, url), folder.roster()
-    folder.remember(held.updated(client.roster(held)))
+    client, known = AuthorityClient(folder, url), folder.roster()
+    folder.remember(known.updated(client.roster(known)))
     renewed = renew(folder, client.renew, keys=folder.token_file.exists(), rotate=rotate)
     changes = [{"event": "key-rotation" if rotate else "renewal", "principal": folder.name}] if renewed else []
     roster = folder.roster()

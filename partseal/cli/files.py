@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from partseal.cli.authority import UrlOption
 from partseal.cli.options import HomeOption, JsonOption, NameOption
 from partseal.model.errors import InputError
 
@@ -33,6 +34,7 @@ def seal(
     out: OutOption,
     readers: Annotated[list[str] | None, typer.Option(help='Who may open it: "role:billing AND org:mercy".')] = None,
     to: Annotated[list[str] | None, typer.Option(help="Seal to this principal's own key, end to end.")] = None,
+    url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Seal and sign a file. With both --readers and --to, both must hold."""
@@ -44,19 +46,33 @@ def seal(
     if out in _STANDARD_OUTPUT and sys.stdout.isatty():
         raise InputError("a sealed file is binary; give --out a file, or redirect the output")
     with _working() as progress:
-        made = seal_file(_in(source), _out(out), home=home, name=name, readers=formula, to=recipient, progress=progress)
+        made = seal_file(
+            _in(source),
+            _out(out),
+            home=home,
+            name=name,
+            readers=formula,
+            to=recipient,
+            authority=url,
+            progress=progress,
+        )
     _warn_of_no_reader(made, home)
     _report(made, [f"Sealed for {_readers(made)}."], as_json, out)
 
 
 def open_sealed(
-    source: InArgument, home: HomeOption, name: NameOption, out: OutOption, as_json: JsonOption = False
+    source: InArgument,
+    home: HomeOption,
+    name: NameOption,
+    out: OutOption,
+    url: UrlOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Verify and open a sealed file, or a sealed part saved from a message. The opening is recorded first."""
     from partseal.keys.files import open_file
 
     with _working() as progress:
-        opened = open_file(_in(source), _out(out), home=home, name=name, progress=progress)
+        opened = open_file(_in(source), _out(out), home=home, name=name, authority=url, progress=progress)
     if opened.signer_revoked:
         _warn(f"the key of {opened.signer} has been revoked, and whoever holds it could have signed this since")
     if opened.attachments:

@@ -23,6 +23,7 @@ from partseal.crypto.verification import verify_envelope
 from partseal.keys.filestreams import Place, Progress, Scan, reading, writing
 from partseal.keys.home import ROSTER, Folder, is_home
 from partseal.keys.keyfiles import read_file
+from partseal.keys.renewal import current_keyring
 from partseal.model.errors import Denied, InputError, Malformed, TooLarge
 from partseal.model.formula import Formula, FormulaError, fold, parse
 from partseal.model.label import UNSTATED, Facts, Label
@@ -64,16 +65,18 @@ def seal_file(
     name: str,
     readers: str | None = None,
     to: str | None = None,
+    authority: str | None = None,
     progress: Progress | None = None,
 ) -> SealedFile:
     """Seal and sign a file as `name`, in one pass. Opening needs a key that fits `readers`, and the own key of `to`.
 
     No declaration of the policy is applied. The sealer can open the result only if it is a reader itself.
+    It first asks for revocations at `authority`, which by default is the service that the folder last reached.
     """
     if readers is None and to is None:
         raise InputError("say who may open it: give readers (a formula), to (one principal), or both")
     formula = None if readers is None else _formula(readers)
-    sealer = _sealer(home, name)
+    sealer = _sealer(home, name, authority, sealing=True)
     keyring = sealer.keyring
     roster = keyring.roster
     roster.signing_key(keyring.name, keyring.signing.key_id, live=True)
@@ -102,16 +105,18 @@ def open_file(
     home: str | os.PathLike[str],
     name: str,
     key: bytes | None = None,
+    authority: str | None = None,
     progress: Progress | None = None,
 ) -> SealedFile:
     """Write the content of a sealed file, or of a sealed part saved from a message, or raise Refused.
 
     No byte is written until the whole file has matched its signature and the opening is in the audit log of `name`.
     On failure a path is left as it was. A key that does not fit is told what was needed; every other fault in the file
-    gives one and the same error. `key` is that one part's key, released in an emergency.
+    gives one and the same error. `key` is that one part's key, released in an emergency. `authority` is as for
+    `seal_file`.
     """
     folder = Folder.find(Path(home), name)
-    sealer = Sealer(folder.keyring())
+    sealer = Sealer(current_keyring(folder, authority, sealing=False))
     keyring = sealer.keyring
     with (
         reading(source, "verifying", progress, twice=True) as given,
@@ -171,12 +176,14 @@ def read_head(source: Place) -> Envelope:
         return envelope.read(given.read, skip)
 
 
-def _sealer(home: str | os.PathLike[str], name: str) -> Sealer:
-    return Sealer(Folder.find(Path(home), name).keyring())
+def _sealer(home: str | os.PathLike[str], name: str, authority: str | None = None, *, sealing: bool = False) -> Sealer:
+    return Sealer(current_keyring(Folder.find(Path(home), name), authority, sealing=sealing))
 
 
 def _roster(home: Path) -> Roster:
-    return read_file(home / ROSTER, Roster) if is_home(home) else Folder.alone(home).roster()
+    if is_home(home):
+        return read_file(home / ROSTER, Roster)
+    return current_keyring(Folder.alone(home), None, sealing=False).roster
 
 
 def _formula(text: str) -> Formula:

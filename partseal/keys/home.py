@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from partseal.crypto import certificates
 from partseal.crypto.keyring import Grant, Keyring, Secrets
 from partseal.crypto.roster import AUTHORITY, Roster
-from partseal.keys.keyfiles import locked, read_file, sync_folder, write_file
+from partseal.keys.keyfiles import locked, read_file, sync_folder, update_file, write_file
 from partseal.model.errors import InputError, PartsealError
 from partseal.model.formula import fold
 
@@ -50,6 +50,7 @@ class Folder:
         self.secrets_file = path / "secrets.cbor"
         self.grant_file = path / "grant.cbor"
         self.token_file = path / "token.jwt"
+        self.authority_file = path / "authority.url"
         self.audit_db = path / "audit.db"
         self.state_db = path / "state.db"
         self.policy = (home or path) / POLICY
@@ -125,9 +126,14 @@ class Folder:
         """Keep `roster` as the oldest that this folder will ever accept. A read-only folder keeps nothing."""
         seen = self.roster_files[0]
         with suppress(OSError), locked(self.path / ".roster.lock"):
-            held = read_file(seen, Roster) if seen.exists() else None
-            if held is None or held.updated(roster.to_bytes()) is not held:
+            known = read_file(seen, Roster) if seen.exists() else None
+            if known is None or known.updated(roster.to_bytes()) is not known:
                 write_file(seen, roster.to_bytes())
+
+    def remember_authority(self, url: str) -> None:
+        """Keep the address at which the service answered, so that commands ask it too without being told."""
+        with suppress(OSError):
+            update_file(self.authority_file, f"{url}\n".encode())
 
     def holds_current_key(self, roster: Roster) -> bool:
         """Return False for a folder with public files only, and for a copy of one that has since rotated its keys."""
@@ -198,7 +204,11 @@ def policies_in_force(home: Path) -> list[InForce]:
 
 
 def is_home(path: Path) -> bool:
-    return (path / PRINCIPALS).is_dir() or (path / AUTHORITY / "vault.cbor").exists()
+    return (path / PRINCIPALS).is_dir() or has_vault(path)
+
+
+def has_vault(home: Path | None) -> bool:
+    return home is not None and (home / AUTHORITY / "vault.cbor").exists()
 
 
 def _log_place(folder: Folder, roster: Roster) -> LogPlace:

@@ -16,13 +16,13 @@ from cryptography import x509
 
 from partseal.crypto import certificates
 from partseal.crypto.enrolment import key_request
-from partseal.crypto.keyring import Grant
+from partseal.crypto.keyring import Grant, Keyring
 from partseal.crypto.records import typed, unpacked
 from partseal.crypto.roster import Roster
-from partseal.keys.authority.client import AuthorityClient
-from partseal.keys.home import ROSTER, Folder
+from partseal.keys.client import AuthorityClient, known_address
+from partseal.keys.home import ROSTER, Folder, has_vault
 from partseal.keys.keyfiles import Stamp, locked, read_file, stamp, update_file, write_file
-from partseal.model.errors import InputError, PartsealError, Unavailable
+from partseal.model.errors import Denied, InputError, PartsealError, Unavailable
 
 POLL_INTERVAL = 5.0
 _CATCH_UP_INTERVAL = 0.5
@@ -76,9 +76,8 @@ class LiveKeys:
 
     def check_fresh(self, now: float) -> None:
         """Raise Unavailable if this node follows an authority, and may have missed a revocation for too long."""
-        fresh_until = self.keyring.roster.fresh_until
-        if self._client and fresh_until is not None and now > fresh_until:
-            raise Unavailable("keys.stale", "the key authority has been out of reach for too long to seal safely")
+        if self._client:
+            _check_fresh(self.keyring.roster, now)
 
     async def close(self) -> None:
         if self._polling:
@@ -125,8 +124,8 @@ class LiveKeys:
 
     async def _poll(self, client: AuthorityClient) -> None:
         with self._logging_failure("authority"):
-            held = self.keyring.roster
-            if (roster := held.updated(await asyncio.to_thread(client.roster, held))) is not held:
+            known = self.keyring.roster
+            if (roster := known.updated(await asyncio.to_thread(client.roster, known))) is not known:
                 # Update the keyring before the files: a revocation must hold even if the folder cannot be written.
                 async with self._reloading:
                     self.keyring = self.keyring.with_roster(self.keyring.roster.updated(roster.to_bytes()))
@@ -162,6 +161,30 @@ class LiveKeys:
         else:
             if self._last_errors.pop(what, None):
                 _log.info("keys updated again", source=what)
+
+
+def current_keyring(folder: Folder, url: str | None, *, sealing: bool) -> Keyring:
+    """Return the keys for one command, after asking the service at `url`, or the one that this folder last reached.
+
+    As in a node, an outage stops only sealing, and only once the roster is stale. A refusal stops sealing at once.
+    """
+    keyring = folder.keyring()
+    if not url and (has_vault(folder.home) or not known_address(folder)):
+        return keyring
+    client, roster = AuthorityClient(folder, url), keyring.roster
+    try:
+        roster = roster.updated(client.roster(roster))
+    except (Denied, Unavailable) as error:
+        if sealing and isinstance(error, Denied):
+            raise
+    else:
+        folder.remember(roster)
+        with suppress(PartsealError, OSError):  # the keys that it has still open earlier epochs
+            renew(folder, client.renew)
+    if sealing:
+        _check_fresh(roster, time.time())
+    # A read-only folder has not kept the new roster.
+    return folder.keyring_under(roster.updated(folder.roster().to_bytes()))
 
 
 def renew(folder: Folder, ask: Callable[[bytes], bytes], *, keys: bool = False, rotate: bool = False) -> bool:
@@ -213,6 +236,11 @@ def certificate_due(folder: Folder, roster: Roster) -> str | None:
             return "its host names have changed"
         return None
     return "it is missing or damaged"
+
+
+def _check_fresh(roster: Roster, now: float) -> None:
+    if roster.fresh_until is not None and now > roster.fresh_until:
+        raise Unavailable("keys.stale", "the key authority has been out of reach for too long to seal safely")
 
 
 def _issued_by_authority(folder: Folder, roster: Roster) -> bool:

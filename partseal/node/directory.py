@@ -5,31 +5,30 @@ every ten seconds, or every second while its recipient is not in it. While the r
 for five minutes, and then the network file does.
 """
 
-from __future__ import annotations
-
 import asyncio
 import math
 import time
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import orjson
 
 from partseal.identity.tls import file_stamp
 from partseal.model.errors import BadUpstream, Refused
+from partseal.node.cards import Cards
 from partseal.node.exchange import Agent, Answer, agent_too_slow, read_whole
-from partseal.protocols.a2a.decoding import decode_reply, decode_request
+from partseal.node.links import Links
+from partseal.policy.bundle import LivePolicy
+from partseal.policy.engine import Engine
+from partseal.protocols.a2a.decoding import Routes, decode_reply, decode_request
 from partseal.protocols.a2a.refusals import read_refusal
-from partseal.protocols.messages import HttpReply, HttpRequest
+from partseal.protocols.messages import HttpReply, HttpRequest, Limits
 from partseal.routing.capabilities import Capabilities
 from partseal.routing.network import Network, load_network
 from partseal.routing.plans import Plans
 from partseal.routing.registry import LIFE, Registry, dump, load
-
-if TYPE_CHECKING:
-    from partseal.node.node import Node
-    from partseal.policy.engine import Engine
+from partseal.settings.config import Config
+from partseal.state import Store
 
 REGISTRY_PATH = "/partseal/registry"
 MAX_CARD = 1 << 20
@@ -43,14 +42,14 @@ _CARD = HttpRequest("GET", "/.well-known/agent-card.json", {}, b"")
 
 
 class Directory:
-    def __init__(self, node: Node) -> None:
-        config = node.config
-        self._node = node
+    def __init__(
+        self, config: Config, name: str, policy: LivePolicy, store: Store, links: Links, cards: Cards, limits: Limits
+    ) -> None:
+        self._config, self._name, self._policy = config, name, policy
+        self._links, self._cards, self._limits = links, cards, limits
         self._stamp = config.network and file_stamp(config.network)
-        self.network: Network | None = (
-            load_network(config.network, node.policy.engine.policy) if config.network else None
-        )
-        self.registry = Registry(node.store) if config.registry == node.name else None
+        self.network: Network | None = load_network(config.network, policy.engine.policy) if config.network else None
+        self.registry = Registry(store) if config.registry == name else None
         self._listed, self._known = b"", _NOTHING
         self._asked = self._answered = self._registered = -math.inf
         self._plans: Plans | None = None
@@ -58,10 +57,10 @@ class Directory:
 
     async def refresh(self) -> None:
         """Take up a changed network file. A broken one raises InputError, and the last good one stays."""
-        path = self._node.config.network
+        path = self._config.network
         if path is not None and (stamp := file_stamp(path)) != self._stamp:
             self._stamp = stamp
-            self.network = await asyncio.to_thread(load_network, path, self._node.policy.engine.policy)
+            self.network = await asyncio.to_thread(load_network, path, self._policy.engine.policy)
 
     async def plans(self, engine: Engine, recipient: str) -> Plans:
         """Return the plans made so far, unless the policy, the network or what agents take has changed since."""
@@ -74,7 +73,7 @@ class Directory:
 
     async def capabilities(self, recipient: str) -> Mapping[str, Capabilities]:
         """Return what agents have registered. They grant nothing, so a registry that is down stops no call."""
-        if self._node.config.registry is None:
+        if self._config.registry is None:
             return _NOTHING
         # Once there has been an answer, or a failure, only the call that asks waits for the next.
         if not self._asking.locked() or self._asked == -math.inf:
@@ -85,22 +84,21 @@ class Directory:
 
     async def listing(self) -> bytes:
         assert self.registry is not None
-        entries = await self.registry.capabilities(self._node.policy.engine.policy.principals)
+        entries = await self.registry.capabilities(self._policy.engine.policy.principals)
         return orjson.dumps({name: orjson.Fragment(dump(each)) for name, each in entries.items()})
 
     async def register(self, agent: Agent) -> None:
         """Show the registry the agent's card again, well before the last entry expires."""
         if time.monotonic() - self._registered < _REGISTER_EVERY:
             return
-        node = self._node
-        request = decode_request(_CARD, node.limits, node.routes)
-        reply = await _fetch(agent(request.encode(), node.name), MAX_CARD)
-        card = decode_reply(request, reply, node.limits).card
+        request = decode_request(_CARD, self._limits, Routes())
+        reply = await _fetch(agent(request.encode(), self._name), MAX_CARD)
+        card = decode_reply(request, reply, self._limits).card
         if card is None:
             raise BadUpstream("card.missing", "the agent serves no card to register")
-        card = node.cards.rewrite(card, f"partseal://{node.name}", node.name)
+        card = self._cards.rewrite(card, f"partseal://{self._name}", self._name)
         if self.registry is not None:
-            await self.registry.register(node.policy.engine.policy.principal(node.name), card)
+            await self.registry.register(self._policy.engine.policy.principal(self._name), card)
         else:
             await self._call("POST", orjson.dumps(card))
         self._registered = time.monotonic()
@@ -114,9 +112,8 @@ class Directory:
         self._asked = time.monotonic()
 
     async def _call(self, method: str, body: bytes) -> bytes:
-        node = self._node
         request = HttpRequest(method, REGISTRY_PATH, {"content-type": "application/json"}, body)
-        reply = await _fetch(node.links[node.config.registry or ""].as_agent(request, node.name), node.limits.body)
+        reply = await _fetch(self._links[self._config.registry or ""].as_agent(request, self._name), self._limits.body)
         if reply.status >= 300:
             raise read_refusal(reply) or BadUpstream("registry.failed", "that node keeps no registry")
         return reply.body

@@ -168,7 +168,7 @@ class Node:
             if name not in self.policy.engine.policy.principals:
                 raise InputError(f'the service "{name}" is no principal of the policy: add it under `principals`')
         self.cards = Cards(config, keyring, self.routes, self.authenticator.schemes)
-        self.directory = Directory(self)
+        self.directory = Directory(config, self.name, self.policy, self.store, self.links, self.cards, self.limits)
         if config.detect_faces:
             from partseal.content.faces import load_detector
 

@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from partseal.policy.document import decode, shown
 from partseal.policy.source import Problem, Problems
+from partseal.policy.team_types import NOT_NULL, check
+from partseal.policy.team_types import RULE_NAME as RULE_NAME
 
 if TYPE_CHECKING:
     from lark import Lark
 
-RULE_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
 MAX_DEPTH = 24
 MAX_TOKENS = 20_000
-NOT_NULL = "partseal_not_null"
 
 _GRAMMAR = r"""
 start: "package" NAME FIELD FIELD _END ("import" "rego.v1" _END)? (_rule _END)*
@@ -95,8 +95,6 @@ class TeamModule(NamedTuple):
 
 def read_team_module(content: bytes, name: str) -> TeamModule:
     """Return the module, or raise one InputError that lists what it may not do."""
-    from partseal.policy.team_types import check
-
     text = decode(content, name)
 
     def refusal(*found: tuple[int, str, str | None]) -> Problems:
@@ -126,8 +124,6 @@ def for_regopy(text: str) -> str:
     It may try a condition before the one that guards it, so a guarded value is made undefined where it is null. And it
     takes the sign in `n-1` for part of the number.
     """
-    from partseal.policy.team_types import check
-
     rules = _parse(text)
     added = [each for start, end in check(rules).guarded for each in ((start, f"{NOT_NULL}("), (end, ")"))]
     added += [(each.children[1].end_pos, " ") for rule in rules for each in rule.find_data("operation")]

@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 
 from partseal.policy.document import shown
 from partseal.policy.source import closest
-from partseal.policy.team_rego import NOT_NULL, RULE_NAME
+
+RULE_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
+NOT_NULL = "partseal_not_null"
 
 _Node = Any  # a lark Tree or Token
 

@@ -146,16 +146,17 @@ def tunnelling_to(port):
             server.shutdown()
 
 
-def test_an_https_witness_is_reached_through_https_proxy_unless_no_proxy_names_it(tmp_path, monkeypatch):
+def test_an_https_witness_is_reached_through_https_proxy_unless_it_is_on_loopback(tmp_path, monkeypatch):
     root, context = Certificate(ca=True), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(Certificate(issuer=root).save(tmp_path / "witness.pem"))
+    context.load_cert_chain(Certificate(issuer=root, hosts=["witness.example"]).save(tmp_path / "witness.pem"))
     monkeypatch.setenv("SSL_CERT_FILE", str(root.save(tmp_path / "ca.pem")))
     with answering(404, context=context) as url, tunnelling_to(int(url.rpartition(":")[2])) as (proxy, asked):
         monkeypatch.setenv("https_proxy", proxy)
-        for exempt in ("elsewhere.example", "127.0.0.1"):
-            monkeypatch.setenv("no_proxy", exempt)
-            assert last_witnessed(url, origin_of("edge")) is None
-            assert asked == [url.removeprefix("https://")]
+        monkeypatch.setenv("no_proxy", "elsewhere.example,10.0.0.0/8")
+        assert last_witnessed(url, origin_of("edge")) is None
+        assert asked == []
+        assert last_witnessed("https://witness.example", origin_of("edge")) is None
+        assert asked == ["witness.example:443"]
 
 
 @pytest.mark.parametrize(
@@ -165,5 +166,5 @@ def test_a_setting_that_no_witness_can_be_reached_with_stops_the_start(tmp_path,
     monkeypatch.setenv("no_proxy", "elsewhere.example")
     monkeypatch.setenv(variable, value)
     with pytest.raises(InputError, match=variable.upper()) as refused:
-        Cosigning(tmp_path / "audit.db", "edge", ["https://127.0.0.1:1"])
+        Cosigning(tmp_path / "audit.db", "edge", ["https://witness.example"])
     assert "hunter2" not in str(refused.value)

@@ -6,7 +6,7 @@ import pytest
 
 from partseal.model.label import Label
 from partseal.policy import cases, grammar
-from partseal.policy.team_rego import BUILT_INS
+from partseal.policy.team_types import BUILT_INS
 from tests.support.policies import HEALTH_CARE, engine_of, path_in
 from tests.support.programs import ROOT
 

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from partseal.keys.atomic import atomic_write
+from tests.support.authority import make_home
 
 PRELUDE = """
 import os
@@ -38,6 +39,18 @@ def left_by(script, folder):
 @pytest.mark.parametrize("case", CASES)
 def test_a_killed_process_group_leaves_only_what_was_there(tmp_path, case):
     assert left_by(CASES[case], tmp_path) == ["out"]
+
+
+def test_a_killed_backup_leaves_no_copy_of_a_log_and_no_unfinished_file(tmp_path):
+    home = make_home(tmp_path)
+    script = """
+import tarfile
+from partseal.keys.authority.backup import AuthorityAdmin, back_up
+tarfile.TarFile.add = lambda self, path, name: name.endswith('.db') and die()
+back_up(AuthorityAdmin(Path('home')), Path('backup'))
+"""
+    assert sorted(left_by(script, tmp_path)) == ["home", "out", "source.yaml"]
+    assert list(home.rglob("audit.db")) == [home / "authority" / "audit.db"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has nameless files")

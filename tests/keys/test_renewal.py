@@ -126,6 +126,34 @@ async def test_only_a_node_that_follows_an_authority_goes_stale(home):
     await remote.close()
 
 
+def test_commands_far_from_home_ask_the_service_that_their_folder_last_reached(partseal, home, admin, monkeypatch):
+    sender, revoked, reader = (moved_out(home, name) for name in ("intake", "billing", "auditor"))
+    note, out = home.parent / "note", home.parent / "note.sealed"
+    note.write_text("invoice")
+
+    def seal(folder=sender):
+        return partseal(
+            "seal", note, "--home", folder.path, "--as", folder.name, "--readers=role:billing", "--out", out
+        )
+
+    def open_as(folder, *options):
+        return partseal("open", out, "--home", folder.path, "--as", folder.name, "--out", note, *options)
+
+    with authority_at(home) as url:
+        for folder in (sender, revoked):
+            assert partseal("authority", "sync", "--home", folder.path, "--authority", url).code == 0
+        admin.revoke("billing")
+        assert seal().code == 0
+        assert "reader.not-allowed" in open_as(revoked).err
+        assert open_as(reader, "--authority", url).code == 0
+        assert "revoked" in seal(revoked).err
+    assert seal().code == 0, "it works while the authority is down"
+    later = time.time() + 86401
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert "keys.stale" in seal().err
+    assert open_as(reader).code == 0
+
+
 async def test_a_node_far_from_home_follows_the_service_through_its_whole_life(partseal, home, admin, monkeypatch):
     monkeypatch.setattr(renewal, "_RETRY_INTERVAL", 0.5)
     monkeypatch.setattr(renewal, "_CATCH_UP_TIMEOUT", 60)

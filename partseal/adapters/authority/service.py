@@ -31,8 +31,8 @@ from partseal.crypto.roster import AUTHORITY
 from partseal.identity import Authenticator, tls
 from partseal.identity.proofs import Proofs, digest
 from partseal.keys.authority import emergency
-from partseal.keys.authority.client import MEDIA_TYPE, tag_of
 from partseal.keys.authority.operations import AuthorityAdmin
+from partseal.keys.client import MEDIA_TYPE, tag_of
 from partseal.model.errors import (
     Denied,
     InputError,

@@ -20,11 +20,12 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
+from partseal.keys.atomic import atomic_write, removed_afterwards
 from partseal.keys.authority import vault
 from partseal.keys.authority.change import copy_policy
 from partseal.keys.authority.operations import AuthorityAdmin, new_home
 from partseal.keys.home import policies_in_force
-from partseal.keys.keyfiles import locked, read_file, sync_folder
+from partseal.keys.keyfiles import locked, read_file
 from partseal.model.errors import InputError
 from partseal.policy.in_force import PolicyFiles
 
@@ -45,7 +46,7 @@ def back_up(admin: AuthorityAdmin, out: Path) -> int:
         raise InputError(f"{out}: a backup must lie outside the HOME that it holds")
     with admin.changing() as change:
         change.note("backup", None)
-    with tempfile.NamedTemporaryFile(dir=out.parent, prefix=f".{out.name}.") as file:
+    with atomic_write(out, 0o600) as file:
         sink: Any = _Encrypting(file, admin.key)
         with tarfile.open(fileobj=sink, mode="w|", dereference=True) as archive:
             with locked(admin.lock_file):
@@ -58,8 +59,6 @@ def back_up(admin: AuthorityAdmin, out: Path) -> int:
                 if path.suffix == ".db":
                     _add_database(archive, path, path.relative_to(admin.home).as_posix())
         sink.finish()
-        os.link(file.name, out)
-    sync_folder(out.parent)
     return len(files)
 
 
@@ -100,8 +99,6 @@ class _Encrypting:
 
     def finish(self) -> None:
         self._file.write(self._cipher.finalize())
-        self._file.flush()
-        os.fsync(self._file.fileno())
 
 
 def _backup_key(key: bytes) -> bytes:
@@ -113,6 +110,8 @@ def _files(home: Path) -> Iterator[Path]:
         raise error
 
     for folder, inner, names in os.walk(home, onerror=fail, followlinks=True):
+        # These are another command's unfinished work, and may vanish at any moment.
+        inner[:] = [name for name in inner if not name.startswith((".partseal-", ".snapshot"))]
         for path in sorted(Path(folder, name) for name in (*inner, *names)):
             # A node with an account of its own could link to another's keys, and find them in its folder on a restore.
             if path.is_symlink() and path.lstat().st_uid not in (0, os.geteuid()):
@@ -123,8 +122,10 @@ def _files(home: Path) -> Iterator[Path]:
 
 def _add_database(archive: tarfile.TarFile, path: Path, name: str) -> None:
     # Copying the file alone would miss what is still in its write-ahead log.
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".snapshot") as scratch:
-        copy = Path(scratch, path.name)
+    scratch = path.with_name(f".partseal-{os.urandom(8).hex()}")
+    with removed_afterwards(scratch):
+        scratch.mkdir(0o700)
+        copy = scratch / path.name
         copy.touch(0o600)
         try:
             with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(copy)) as target:

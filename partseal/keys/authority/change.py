@@ -1,45 +1,38 @@
 """One change to the authority, with the entries that record it, and the policy and keys that go into it."""
 
-from __future__ import annotations
-
 import time
-from collections.abc import Set
+from collections.abc import Callable, Set
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from partseal.audit.entry import Entry
 from partseal.crypto import certificates
-from partseal.crypto.authority import Authority
 from partseal.crypto.enrolment import KeyRequest, key_request
 from partseal.crypto.keyring import Secrets
 from partseal.crypto.roster import AUTHORITY
 from partseal.crypto.signing import key_id_of
 from partseal.keys.authority import vault
-from partseal.keys.authority.settings import SETTINGS
+from partseal.keys.authority.settings import SETTINGS, Settings
 from partseal.keys.home import Folder
 from partseal.keys.keyfiles import new_folder, update_file, write_file
 from partseal.model.errors import InputError
 from partseal.policy.in_force import PolicyFiles
 
-if TYPE_CHECKING:
-    from partseal.keys.authority.operations import AuthorityAdmin
-
 
 class Change:
     """One turn under the lock. Nothing that it does takes effect unrecorded."""
 
-    def __init__(self, admin: AuthorityAdmin, authority: Authority) -> None:
-        self.authority = authority
+    def __init__(self, home: Path, key: bytes, settings: Settings, record: Callable[[Entry], None]) -> None:
+        self.authority = vault.load(home, key)
         self.now = time.time()
         self.files: PolicyFiles | None = None
         self.to_certify: dict[str, ec.EllipticCurvePublicKey] = {}
         self.granted: set[str] = set()
         self.sign_anyway = False
-        self._admin = admin
+        self._home, self._key, self._settings, self._write = home, key, settings, record
         self._entries: list[Entry] = []
-        self._saved = authority.to_bytes()
+        self._saved = self.authority.to_bytes()
 
     def note(self, event: str, name: str | None, **detail: str | int) -> None:
         given = {key: value for key, value in detail.items() if value != ""}
@@ -47,26 +40,27 @@ class Change:
 
     def follow(self, files: PolicyFiles) -> None:
         """Give each principal the attributes that the policy now gives it, and the hosts that the settings do."""
-        self.files, policy, settings = files, files.policy, self._admin.settings
+        self.files, policy, settings = files, files.policy, self._settings
         if strangers := settings.hosts.keys() - self.authority.draft.members.keys() - policy.principals.keys():
-            raise InputError(f"{self._admin.home / SETTINGS}: hosts: there is no principal {min(strangers)!r}")
+            raise InputError(f"{self._home / SETTINGS}: hosts: there is no principal {min(strangers)!r}")
         for name in self.authority.current():
             before = self.authority.attributes.get(name, frozenset())
-            held = frozenset() if name in policy.transformers else policy.principal(name).attributes
-            if self.authority.assign(name, held) and name in self.authority.roster.names:
-                self.note("attribute-change", name, gained=_listed(held - before), lost=_listed(before - held))
-        self._admin.unenrolled = sorted(policy.principals.keys() - self.authority.draft.members.keys())
+            attributes = frozenset() if name in policy.transformers else policy.principal(name).attributes
+            if self.authority.assign(name, attributes) and name in self.authority.roster.names:
+                self.note(
+                    "attribute-change", name, gained=_listed(attributes - before), lost=_listed(before - attributes)
+                )
         for name in (AUTHORITY, *self.authority.current()):
             self.authority.set_hosts(name, settings.hosts_of(name))
 
     def enrol(self, name: str, request: KeyRequest | None) -> None:
-        folder = Folder.within(self._admin.home, name)
+        folder = Folder.within(self._home, name)
         if request is None:
             request = KeyRequest.from_bytes(make_keys(folder))
         elif folder.secrets_file.exists() and request.signing not in [key.public for key in folder.secrets().signing]:
             raise InputError(f"{folder.path}: it holds other secret keys of {name!r}; move the folder away first")
         replaced = name in self.authority.roster.members
-        self.authority.enrol(request, self._admin.settings.hosts_of(name))
+        self.authority.enrol(request, self._settings.hosts_of(name))
         self.note(
             "enrolment", name, key=key_id_of(request.signing).hex(), replaces="its earlier keys" if replaced else ""
         )
@@ -78,30 +72,30 @@ class Change:
 
     def deliver(self, request: KeyRequest) -> None:
         """Have the answer to a request written to its principal's folder in HOME."""
-        Folder.within(self._admin.home, request.name).path.mkdir(0o700, parents=True, exist_ok=True)
+        Folder.within(self._home, request.name).path.mkdir(0o700, parents=True, exist_ok=True)
         if request.tls:
             self.to_certify[request.name] = request.tls
 
     def commit(self) -> None:
         authority = self.authority
         if self.sign_anyway or authority.draft != authority.roster.contents:
-            authority.sign(self.now, self._admin.settings.staleness)
+            authority.sign(self.now, self._settings.staleness)
             self.sign_anyway = False
         while self._entries:
             self._record(self._entries.pop(0))
         if (state := authority.to_bytes()) != self._saved:
-            vault.save(self._admin.home, self._admin.key, authority)
+            vault.save(self._home, self._key, authority)
             self._saved = state
 
     def grant(self, name: str, vouched: Set[str] = frozenset()) -> bytes:
         self.granted.add(name)
-        if held := self.authority.attributes.get(name, frozenset()) | vouched:
-            detail = {"attributes": _listed(held)} | ({"from_issuer": _listed(vouched)} if vouched else {})
+        if attributes := self.authority.attributes.get(name, frozenset()) | vouched:
+            detail = {"attributes": _listed(attributes)} | ({"from_issuer": _listed(vouched)} if vouched else {})
             self._record(Entry("key-issue", "allow", recipient=name, detail=detail))
-        return self.authority.grant(name, held).to_bytes()
+        return self.authority.grant(name, attributes).to_bytes()
 
     def certificate(self, name: str, public: ec.EllipticCurvePublicKey) -> bytes:
-        certificate = self.authority.certify(name, public, self.now, self._admin.settings.certificate_life)
+        certificate = self.authority.certify(name, public, self.now, self._settings.certificate_life)
         detail = {"certificate": f"{certificate.serial_number:x}", "ends": certificate.not_valid_after_utc.isoformat()}
         self._record(Entry("certificate-issue", "allow", recipient=name, detail=detail))
         return certificates.certificate_pem(certificate)
@@ -109,8 +103,7 @@ class Change:
     def _record(self, entry: Entry) -> None:
         roster = self.authority.roster
         entry = entry._replace(detail={**(entry.detail or {}), "epoch": roster.epoch, "roster": roster.version})
-        self._admin.log.record_now(entry)
-        self._admin.done.append(entry)
+        self._write(entry)
 
 
 def copy_policy(files: PolicyFiles, folder: Path) -> None:

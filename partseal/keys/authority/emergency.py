@@ -20,8 +20,8 @@ from partseal.crypto.sealer import release_key
 from partseal.crypto.signing import SIGNATURE_SIZE, key_id_of, verify
 from partseal.crypto.verification import verify_envelope
 from partseal.keys import files
-from partseal.keys.authority.client import AuthorityClient
 from partseal.keys.authority.operations import AuthorityAdmin
+from partseal.keys.client import AuthorityClient
 from partseal.keys.home import Folder
 from partseal.model.errors import Denied, InputError, Malformed, Refused, Unavailable
 from partseal.model.label import Label
@@ -172,7 +172,7 @@ async def _alert(admin: AuthorityAdmin, alert: _Alert) -> None:
         try:
             proxy = proxy_for(URL(url))
             # With a transport of its own, httpx takes no proxy from the environment.
-            transport = httpx.AsyncHTTPTransport(proxy=proxy and str(proxy))
+            transport = httpx.AsyncHTTPTransport(proxy=str(proxy) if proxy else None)
             async with (
                 asyncio.timeout(_ALERT_TIMEOUT),
                 httpx.AsyncClient(timeout=_ALERT_TIMEOUT, transport=transport) as client,

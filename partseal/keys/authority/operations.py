@@ -65,7 +65,7 @@ def new_home(home: Path) -> Iterator[Path]:
 
 
 class AuthorityAdmin:
-    """`done` collects the entries that its commands have recorded."""
+    """The authority's commands on one HOME. `done` collects the entries that they have recorded."""
 
     def __init__(self, home: Path) -> None:
         self.home = home = home.absolute()
@@ -222,12 +222,18 @@ class AuthorityAdmin:
     @contextmanager
     def changing(self, publish: Literal["always", "if changed"] = "always") -> Iterator[Change]:
         with locked(self.lock_file):
-            change = Change(self, self.authority())
+            change = Change(self.home, self.key, self.settings, self._record)
             before = change.authority.roster
             yield change
             change.commit()
+            if change.files:
+                self.unenrolled = sorted(change.files.policy.principals.keys() - change.authority.draft.members.keys())
             if publish == "always" or change.authority.roster is not before:
                 self._publish(change)
+
+    def _record(self, entry: Entry) -> None:
+        self.log.record_now(entry)
+        self.done.append(entry)
 
     def _check_listed(self, name: str, names: Set[str]) -> None:
         if name not in names:

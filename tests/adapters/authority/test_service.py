@@ -18,8 +18,8 @@ from partseal.crypto.enrolment import key_request
 from partseal.crypto.keyring import Secrets
 from partseal.crypto.roster import Roster
 from partseal.identity import Authenticator
-from partseal.keys.authority.client import AuthorityClient
 from partseal.keys.authority.operations import AuthorityAdmin
+from partseal.keys.client import AuthorityClient
 from partseal.keys.home import Folder
 from partseal.model.errors import Denied, InputError, Unauthenticated
 from partseal.policy.language import load_policy

@@ -22,7 +22,7 @@ _ISSUE_TIMEOUT = 30.0
 
 class AuthorityClient:
     def __init__(self, folder: Folder, url: str | None) -> None:
-        if not url:
+        if not (url := url or known_address(folder)):
             raise InputError(
                 f"{folder.path}: this folder stands alone, so give the authority's address with --authority"
             )
@@ -36,12 +36,12 @@ class AuthorityClient:
         except ValueError:
             raise InputError("the authority's address must be like https://HOST:PORT") from None
         self._prefix = parts.path.rstrip("/")
-        self._folder = folder
+        self._folder, self._url = folder, url
         self._identity = ("URI", spiffe_id(folder.roster().trust_domain, AUTHORITY))
 
-    def roster(self, held: Roster) -> bytes:
+    def roster(self, known: Roster) -> bytes:
         """Return the authority's roster, not yet verified."""
-        return self._call("GET", "/v1/roster", None, {"If-None-Match": tag_of(held)}) or held.to_bytes()
+        return self._call("GET", "/v1/roster", None, {"If-None-Match": tag_of(known)}) or known.to_bytes()
 
     def renew(self, request: bytes) -> bytes:
         return self._call("POST", "/v1/keys", request, self._credentials())
@@ -71,6 +71,7 @@ class AuthorityClient:
         except (OSError, http.client.HTTPException) as error:
             cause = getattr(error, "strerror", None) or type(error).__name__
             raise Unavailable("authority.unreachable", f"{self._host}:{self._port}: {cause}") from None
+        self._folder.remember_authority(self._url)
         if reply.status in (200, 304):
             return answer
         kind = Unavailable if reply.status >= 500 else Denied
@@ -86,6 +87,10 @@ class AuthorityClient:
         context.check_hostname = False  # the SPIFFE id is checked instead
         context.load_cert_chain(self._folder.cert, self._folder.key, password="")  # never prompt
         return context
+
+
+def known_address(folder: Folder) -> str | None:
+    return read_file(folder.authority_file, text_of) if folder.authority_file.exists() else None
 
 
 def tag_of(roster: Roster) -> str:
