@@ -70,7 +70,7 @@ def test_every_command_parses(page):
         command, arguments = command_for(words)
         assert command.make_context("partseal", arguments, default_map={"home": "home"}).args == []
     # The words left out begin the formats' domain strings.
-    for mention in re.findall(r"`partseal (?!patient|content|entry|backup|vault)([a-z][^`]*)`", page.read_text()):
+    for mention in re.findall(r"`partseal (?!patient|token|content|entry|backup|vault)([a-z][^`]*)`", page.read_text()):
         command, arguments = command_for([word for word in mention.split() if word != "..."])
         assert {word for word in arguments if word.startswith("--")} <= flags_of(command), mention
 
@@ -112,7 +112,7 @@ def test_the_public_names_are_the_listed_ones():
     assert all(getattr(partseal, name).__doc__ for name in listed)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+@pytest.mark.parametrize("page", sorted({*PAGES, *ROOT.glob("*.md")}), ids=name_of)
 def test_every_link_leads_to_a_page_and_a_heading(page):
     for target, _, anchor in (
         link.partition("#") for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text())
@@ -122,6 +122,17 @@ def test_every_link_leads_to_a_page_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], target
+
+
+def test_the_code_map_lists_every_package():
+    (code_map,) = blocks(page_named("architecture"), "")
+    listed = re.findall(r"(?<=  )(\w+)/(?=  |$)", code_map.text, re.MULTILINE)
+    assert sorted(listed) == sorted(init.parent.name for init in ROOT.glob("partseal/*/__init__.py"))
+
+
+def test_every_change_has_an_upgrade_step():
+    entries = re.findall(r"^- .*(?:\n  .*)*", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)
+    assert entries and [entry for entry in entries if "Upgrade:" not in entry] == []
 
 
 def test_the_readme_links_every_page():

@@ -21,29 +21,15 @@ from a2a.types import (
     TaskState,
 )
 
+from tests.support.manual import blocks
 from tests.support.places import PLACES, plug_in
-from tests.support.programs import missing, program
+from tests.support.programs import ROOT, missing, program
 from tests.support.stock_agent import INTERFACES, StockAgent, Webhook
 
 JS = Path(__file__).parent / "js"
 HELLO = Part(text="hello")
 PICTURE = Part(raw=b"\x89PNG\r\n\x1a\n\xfb\xff", media_type="image/png")
 REDACTED = "SSN [REDACTED]"
-RECIPE = """\
-// Load it first: node --import ./partseal-tls.mjs app.mjs
-import { readFileSync } from "node:fs";
-import tls from "node:tls";
-
-const gateway = "127.0.0.1:8443";
-const folder = "home/principals/intake";
-
-const connect = tls.connect;
-tls.connect = (options, ...rest) => {
-  if (`${options.host}:${options.port}` !== gateway) return connect(options, ...rest);
-  const [ca, cert, key] = ["ca", "cert", "key"].map((name) => readFileSync(`${folder}/${name}.pem`));
-  return connect({ ...options, ca, cert, key }, ...rest);
-};
-"""
 
 
 def request(*parts, **fields):
@@ -122,7 +108,8 @@ def node():
 async def run_with_recipe(net, node, gateway, script, *arguments):
     """Run a script after the manual's TLS recipe, with only its address and folder filled in. Return its JSON."""
     recipe = net.home / "partseal-tls.mjs"
-    filled = RECIPE.replace("127.0.0.1:8443", gateway.removeprefix("https://"))
+    (shown,) = blocks(ROOT / "docs" / "gateways.md", "js")
+    filled = shown.text.replace("127.0.0.1:8443", gateway.removeprefix("https://"))
     recipe.write_text(filled.replace('"home/', f'"{net.home}/'))
     command = [node, "--import", recipe, JS / script, *arguments]
     ran = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=120)
