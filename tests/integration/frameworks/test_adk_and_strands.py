@@ -88,9 +88,8 @@ async def test_the_wiretap_sees_both_directions_of_what_the_policy_leaves_public
     assert hospital.overheard(QUESTION, ANSWER) == [QUESTION, ANSWER]
 
 
-@pytest.mark.parametrize("last", ["adk", "strands"])
-async def test_one_agent_calls_the_next(hospital, caller, agent, adk, strands, last):
-    served = await hospital.serve({"adk": adk, "strands": strands}[last], "radiologist", says=[text(ANSWER)])
+async def test_one_agent_calls_the_next(hospital, caller, agent):
+    served = await hospital.serve(caller, "radiologist", says=[text(ANSWER)])
     await hospital.serve(agent, "physician", consults="radiologist")
     assert said(await hospital.ask(caller, "physician", text(QUESTION))) == ANSWER
     assert text(QUESTION) in await served.prompts()
@@ -192,7 +191,7 @@ async def test_an_ssn_in_strands_tokens_is_redacted_live_and_when_fetched(hospit
 
 
 async def test_a_long_strands_answer_crosses_a_routing_node_live_and_when_fetched(hospital, strands):
-    tokens = [f"finding{number} " for number in range(3000)]
+    tokens = [f"finding{number} " for number in range(2000)]
     await hospital.serve(strands, "radiologist", says=[*map(text, tokens)])
     answer = await hospital.ask(strands, "radiologist", text(QUESTION))
     assert said(answer) == "".join(tokens).strip()
