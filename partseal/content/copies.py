@@ -9,6 +9,7 @@ import orjson
 import pybase64
 
 from partseal.content import charsets
+from partseal.content.views import spellings
 from partseal.model.label import Label
 from partseal.model.part import Json, Part
 
@@ -56,7 +57,11 @@ class Quotations:
                 self._automaton.add_word(window, window)
             self._automaton.make_automaton()
         texts = [each for each in _values(value) if isinstance(each, str)]
-        found = {window for _, window in self._automaton.iter("\0".join(["", *texts, canonical_json(value).decode()]))}
+        wholes = [value, *filter(None, map(_parsed, texts))]
+        # A log line or a Python repr quotes a text with its line breaks and accents escaped.
+        texts = [spelling.text for text in texts for spelling in spellings(text)]
+        texts += (canonical_json(each).decode() for each in wholes)
+        found = {window for _, window in self._automaton.iter("\0".join(["", *texts, ""]).replace("\\", ""))}
         return sorted({label for window in found for label in self._windows[window]}, key=repr)
 
     def _index(self) -> None:
@@ -105,9 +110,16 @@ def _values(value: Json) -> Iterator[Json]:
         yield value
         if isinstance(value, dict | list):
             stack += ((each, layers) for each in (value.values() if isinstance(value, dict) else value))
-        elif isinstance(value, str) and value[:64].lstrip()[:1] in ("{", "[") and layers < _MOST_LAYERS:
-            with suppress(ValueError):
-                stack.append((orjson.loads(value), layers + 1))
+        elif isinstance(value, str) and layers < _MOST_LAYERS and (inner := _parsed(value)):
+            stack.append((inner, layers + 1))
+
+
+def _parsed(text: str) -> Json:
+    """Return the object or list that a text spells in JSON, if it does."""
+    if text[:64].lstrip()[:1] in ("{", "["):
+        with suppress(ValueError):
+            return orjson.loads(text)
+    return None
 
 
 def _windows(part: Part) -> Iterator[str]:
@@ -119,7 +131,8 @@ def _windows(part: Part) -> Iterator[str]:
         texts = [charsets.read(start, part.media_type).text or "", pybase64.b64encode_as_string(start[-768:])]
     else:
         texts = [part.content]
-    for text in filter(str.strip, texts):
+    # Backslashes count on neither side, since a quotation puts them before quotation marks.
+    for text in filter(str.strip, (each.replace("\\", "") for each in texts)):
         if len(text) < _SHORTEST:
             yield f"\0{text}\0"
         elif len(text) < 2 * _WINDOW:

@@ -1,8 +1,9 @@
 """Filters and detectors for text that arrives in chunks."""
 
 import re
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -18,6 +19,10 @@ _MAX_HELD_BASE64 = 1024
 _RELEASED_KEPT = 2 * CONTEXT
 # Any word could be the start of base64, so a run is held only once it is longer than words are.
 _BASE64_BACKWARDS = re.compile(rf"=?[{ALPHABET}]{{16,}}")
+# A detector takes no match that other digits touch. Between two messages, they may have nothing to do with it.
+_DIGITS_MEET = re.compile(r"\d(?:[.-]?\0|\0[.-])\d")
+_NUMBER = re.compile(r"\s*[\d.,-]*")
+_LONGEST_NUMBER = 48
 
 
 class Taken(NamedTuple):
@@ -38,6 +43,8 @@ class TextRun:
         self._base = 0
         self._hits: dict[tuple[str, ...] | None, deque[Hit]] = {}  # by the filters' names; None is the detectors
         self._settled: dict[tuple[str, ...], int] = {}
+        self._seams: list[tuple[int, bool]] = []  # where two messages' digits meet, and whether both are just numbers
+        self._last = ""  # the end of the latest chunk
         self._overflowed = False
         self.length = self.released = 0
         self.ended = False
@@ -45,9 +52,14 @@ class TextRun:
     def __repr__(self) -> str:
         return "<text run>"
 
-    def feed(self, text: str) -> None:
+    def feed(self, text: str, *, apart: bool = False) -> None:
+        """`apart` says that this chunk may be a text of its own, so that a match may begin or end at the join."""
         if (spent := self.released - _RELEASED_KEPT - self._base) > 0:
             self._pieces, self._base = [self._text()[spent:]], self._base + spent
+            del self._seams[: bisect_right(self._seams, (self._base, True))]
+        if apart and _DIGITS_MEET.search(f"{self._last[-2:]}\0{text[:2]}"):
+            self._seams.append((self.length, all(map(_NUMBER.fullmatch, (self._last, text)))))
+        self._last = text[-_LONGEST_NUMBER:] or self._last
         self._pieces.append(text)
         self.length += len(text)
         self._hits, self._settled = {}, {}
@@ -57,8 +69,11 @@ class TextRun:
         if self.ended or not (names or self._detectors):
             return self.length
         if names not in self._settled:
+            matchers = [*self._matchers(names), *self._detectors]
+            first = max(self.released, self.length - _LONGEST_NUMBER)
             with budget.Limited():
-                end = self._base + self._open_from(self._text(), [*self._matchers(names), *self._detectors])
+                bases = [self._base, *(at for at, _ in self._seams if at >= first)]
+                end = min(self._open_from(base, matchers) for base in bases)
             for hit in sorted([*self._found(names), *self._found(None)], reverse=True, key=lambda hit: hit.start):
                 if hit.start < end < hit.end:
                     end = max(hit.start, self.released)
@@ -91,15 +106,30 @@ class TextRun:
 
     def _found(self, names: tuple[str, ...] | None) -> deque[Hit]:
         if names not in self._hits:
-            text, matchers, base = self._text(), self._matchers(names), self._base
+            matchers = self._matchers(names)
             with budget.Limited():
-                hits = (
-                    search(text, matchers)
-                    if matchers and not (text.isascii() and self._screen.passes(text.encode()))
-                    else ()
-                )
-            self._hits[names] = deque(hit._replace(start=hit.start + base, end=hit.end + base) for hit in hits)
+                hits = [*self._search(self._base, self.length, matchers), *self._at_seams(matchers)] if matchers else []
+            self._hits[names] = deque(sorted(hits, key=lambda hit: (hit.start, -hit.end)))
         return self._hits[names]
+
+    def _search(self, start: int, end: int, matchers: Sequence[Matcher]) -> list[Hit]:
+        text = self._text()[start - self._base : end - self._base]
+        if text.isascii() and self._screen.passes(text.encode()):
+            return []
+        return [hit._replace(start=hit.start + start, end=hit.end + start) for hit in search(text, matchers)]
+
+    def _at_seams(self, matchers: Sequence[Matcher]) -> Iterator[Hit]:
+        """Yield the matches that begin or end at a seam. A long number that comes in tokens is not cut up."""
+        seams, text, base = self._seams, self._text(), self._base
+        for number, (at, in_number) in enumerate(seams):
+            if at + _LONGEST_NUMBER < self.released:
+                continue
+            found = [hit for hit in self._search(max(base, at - _RELEASED_KEPT), at, matchers) if hit.end == at]
+            found += (hit for hit in self._search(at, at + CONTEXT, matchers) if hit.start == at)
+            yield from (hit for hit in found if not (in_number and text[hit.start - base : hit.end - base].isdigit()))
+            for end, also in seams[number + 1 : bisect_right(seams, (at + _LONGEST_NUMBER, True))]:
+                if not ((in_number or also) and text[at - base : end - base].isdigit()):
+                    yield from (hit for hit in self._search(at, end, matchers) if hit[:2] == (at, end))
 
     def _reaching(self, names: tuple[str, ...] | None, start: int, end: int) -> list[Hit]:
         """Return the hits that overlap these places, and forget those that end before them."""
@@ -110,9 +140,9 @@ class TextRun:
         hits.extendleft(reversed(reaching))
         return reaching
 
-    def _open_from(self, text: str, matchers: Sequence[Matcher]) -> int:
-        """Return where the tail begins that could still become a match."""
-        start = self.released - self._base
+    def _open_from(self, base: int, matchers: Sequence[Matcher]) -> int:
+        """Return where the tail begins that could still become a match, if the text began at `base`."""
+        text, start = self._text()[base - self._base :], max(0, self.released - base)
         escape = UNFINISHED_ESCAPE.search(text, max(start, len(text) - 32))
         earliest = escape.start() if escape else len(text)
         if (run := _BASE64_BACKWARDS.match(text[-_MAX_HELD_BASE64:][::-1])) and run[0] != run[0].lower():
@@ -120,7 +150,7 @@ class TextRun:
         for end in {len(text), escape.start() if escape else len(text)}:
             for view in (view for spelling in spellings(text[:end]) for view in foldings(spelling)):
                 earliest = min([earliest, *(at for at, _ in view.locate(_beginnings(matchers, view, end - start)))])
-        return max(start, earliest)
+        return base + max(start, earliest)
 
 
 def _beginnings(matchers: Sequence[Matcher], view: View, unreleased: int) -> list[tuple[int, int]]:

@@ -27,7 +27,8 @@ def label_asides(
     ordinary = yield from label_for(FREE_TEXT)
     for each in parts:
         if each.part is not None and each.label != ordinary and not each.homeward:
-            quotes.add(each.part, each.label, each.run)
+            # As it was given: a quotation also holds what has since been redacted or held back.
+            quotes.add(message.items[each.position].part, each.label, each.run)
     names, found = _filters(ordinary, parts), []
     for position in range(len(parts), len(message.items)):
         item = message.items[position]

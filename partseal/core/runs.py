@@ -49,7 +49,8 @@ class Run:
         if self.text is None:
             return 0, 0
         start = self.text.length
-        self.text.feed(self.decoder.decode(item.part.content) if self.decoder else item.part.content)
+        text = self.decoder.decode(item.part.content) if self.decoder else item.part.content
+        self.text.feed(text, apart=chunk.join != "append")
         return start, self.text.length
 
     def end(self) -> None:

@@ -19,6 +19,7 @@ from partseal.node.call import Call
 from partseal.node.exchange import Incoming, Outgoing, agent_too_slow, heavy, read_whole
 from partseal.node.node import Node
 from partseal.node.tasks import Tasks
+from partseal.protocols.a2a.items import Marks
 from partseal.protocols.a2a.refusals import refusal
 
 _MAX_HOOKS_IN_PROGRESS = 1024
@@ -30,6 +31,7 @@ class _Progress:
 
     in_order: asyncio.Lock = field(default_factory=asyncio.Lock)
     labeller: Labeller = field(default_factory=lambda: Labeller(streaming=True, whole=False, homeward=True))
+    marks: Marks = field(default_factory=dict)
     # If the agent posts a failed notification again, it must not count as the next chunk of its run.
     latest: bytes = b""
     unsent: deque[Labelled] = field(default_factory=deque)
@@ -67,7 +69,8 @@ class Notifications:
 
         limits = node.config.limits
         body = await read_whole(incoming.read, limits.max_body, limits.caller_timeout, agent_too_slow)
-        message = await heavy(len(body), node.a2a.read_notification, body, incoming.headers)
+        progress, digest = self._progress.setdefault(token, _Progress()), sha256(body).digest()
+        message = await heavy(len(body), node.a2a.read_notification, body, incoming.headers, progress.marks)
         for task, _ in message.creates:
             call.leg = call.leg._replace(task_id=task)
             # A notification can overtake the reply that makes the task its owner's.
@@ -75,7 +78,6 @@ class Notifications:
                 raise NotFound("task.not-found")
         await tasks.save(message.creates, only_new=True)
 
-        progress, digest = self._progress.setdefault(token, _Progress()), sha256(body).digest()
         async with progress.in_order:
             if not (progress.unsent and digest == progress.latest):
                 progress.latest = digest

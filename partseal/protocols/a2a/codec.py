@@ -13,7 +13,7 @@ from partseal.model.formula import fold
 from partseal.model.part import Json, Part
 from partseal.protocols.a2a import decoding, refusals
 from partseal.protocols.a2a.document import Operation, Reply, Request
-from partseal.protocols.a2a.items import Skeleton, cut, fill, restore
+from partseal.protocols.a2a.items import Marks, Skeleton, cut, fill, restore
 from partseal.protocols.a2a.routes import Routes
 from partseal.protocols.a2a.runs import ended_before
 from partseal.protocols.a2a.slots import Slot
@@ -45,8 +45,10 @@ class A2A:
     def read_events(self, request: Message) -> "_Events":
         return _Events(request, self._limits)
 
-    def read_notification(self, body: bytes, headers: Headers) -> Message:
-        return reply_message(decoding.decode_notification(body, headers, self._limits), None, len(body), streaming=True)
+    def read_notification(self, body: bytes, headers: Headers, stated: Marks) -> Message:
+        """`stated` is kept from one of a webhook's notifications to the next."""
+        document = decoding.decode_notification(body, headers, self._limits)
+        return reply_message(document, None, len(body), streaming=True, stated=stated)
 
     def write_request(self, cleared: Cleared) -> HttpRequest:
         return filled_request(cleared).encode()
@@ -131,8 +133,10 @@ def filled_request(cleared: Cleared) -> Request:
     return request_of(cleared.message)
 
 
-def reply_message(document: Reply, request: Skeleton | None, size: int = 0, *, streaming: bool = False) -> Message:
-    skeleton, items = cut(document, request, streaming=streaming)
+def reply_message(
+    document: Reply, request: Skeleton | None, size: int = 0, *, streaming: bool = False, stated: Marks | None = None
+) -> Message:
+    skeleton, items = cut(document, request, streaming=streaming, stated=stated)
     for position, slot in enumerate(skeleton.slots if streaming else ()):
         if slot.place == "artifact" and (chunk := items[position].chunk):
             items[position] = items[position]._replace(chunk=chunk._replace(tail=partial(_tail, document, slot)))

@@ -12,7 +12,7 @@ from partseal.model.part import Json
 from partseal.protocols.a2a.dialect import CARDS, SETTLED, STREAMING, Dialect, Grammar, Operation
 from partseal.protocols.a2a.envelopes import Contents, Envelope, flatten, write_envelope
 from partseal.protocols.a2a.files_03 import SKELETON_HEADER, Base64, file_writer
-from partseal.protocols.a2a.shapes import Scan, check
+from partseal.protocols.a2a.shapes import FREE_IN_TYPE, Scan, check
 from partseal.protocols.a2a.slots import Node, Slot, task_of
 from partseal.protocols.faults import Fault
 from partseal.protocols.messages import Headers, HttpReply, HttpRequest
@@ -330,7 +330,7 @@ class Reply(Document):
         old.texts, old.owners, old.webhooks, old.ids = new.texts, new.owners, new.webhooks, new.ids
         old.unknown = new.unknown
         old.ids += self.headers.values()
-        old.ids += (slot.part.media_type for slot in self.slots if slot.part.media_type and ";" in slot.part.media_type)
+        old.ids += filter(FREE_IN_TYPE.search, (slot.part.media_type or "" for slot in self.slots))
 
     def _body(self) -> Json:
         if self.grammar.jsonrpc and self._kind != "push":

@@ -4,13 +4,13 @@ Parts are content. Each key of a metadata object is an aside of its own, and so 
 address and credentials are a secret.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import orjson
 
 from partseal.core.message import Item
-from partseal.model.errors import Denied
+from partseal.model.errors import Denied, TooLarge
 from partseal.model.part import Json, Part
 from partseal.protocols.a2a import shapes as s
 from partseal.protocols.a2a.document import Document, Request, Webhook, read_webhook, write_webhook
@@ -18,6 +18,10 @@ from partseal.protocols.a2a.runs import chunks_of, in_order
 from partseal.protocols.a2a.slots import Node, Slot, task_of
 from partseal.protocols.faults import Fault
 
+Marks: TypeAlias = dict[Hashable, Node]
+"""The labels that a stream's tasks and artifacts have stated, for its later events: by a task's id, or by both ids."""
+
+_MOST_MARKS = 1024
 _PURPOSE = "purpose_of_use"
 _MARKS = frozenset({"content_category", "security"})
 # A relay needs these to pass a message on, so they do not take on the labels that the message gives its parts.
@@ -41,7 +45,7 @@ class Skeleton(NamedTuple):
     counts: Sequence[int]  # how many asides each of the document's free values has become
     repeats: Sequence[Sequence[int]]  # a slot that repeats another, and that other, by their places in the document
     purpose: Json  # as the request spelt it. It is signed in the clear anyway, so it stays where it is
-    task_marks: dict[str | None, Node]  # for the later events of a request's stream
+    marks: Marks
 
     def to_bytes(self) -> bytes:
         document = self.document
@@ -51,20 +55,23 @@ class Skeleton(NamedTuple):
         return orjson.dumps([self.counts, self.repeats]) + b"\n" + document.skeleton()
 
 
-def cut(document: Document, request: Skeleton | None, *, streaming: bool = False) -> tuple[Skeleton, list[Item]]:
-    """Return a document's items. `request` is the call that it answers, if any."""
-    purpose, task_marks = _about(document, request)
+def cut(
+    document: Document, request: Skeleton | None, *, streaming: bool = False, stated: Marks | None = None
+) -> tuple[Skeleton, list[Item]]:
+    """Return a document's items. `request` is the call that it answers. A notification has `stated` in its place."""
+    purpose = _purpose(document, request)
+    stated = request.marks if request is not None else {} if stated is None else stated
+    _note_marks(document, stated)
+    if streaming and len(stated) > _MOST_MARKS:
+        raise TooLarge("stream.too-many-artifacts", f"a stream may label {_MOST_MARKS} artifacts ahead of their parts")
     slots, repeats = in_order(document.slots)
-    for owner in document.scan.owners:
-        if "id" in owner and _marks(owner):
-            task_marks[owner["id"]] = {"metadata": {key: owner["metadata"].get(key) for key in _MARKS}}
     outer = document.params if isinstance(document, Request) else {}
     items: list[Item] = []
     held_by: dict[int, list[int]] = {}
     for slot, chunk in zip(slots, chunks_of(document, slots, streaming), strict=True):
         held_by.setdefault(id(slot.holder), []).append(len(items))
         task = slot.task_id
-        marks = _marks(slot.holder, slot.owner, outer, task_marks.get(task, outer))
+        marks = _marks(slot.holder, slot.owner, outer, stated.get(task, {}), stated.get((task, slot.holder_id), {}))
         items.append(Item(slot.part, "content", chunk, task, marks))
 
     counts, tasks = [], {id(owner): task_of(owner)[0] for owner in document.scan.owners}
@@ -79,7 +86,7 @@ def cut(document: Document, request: Skeleton | None, *, streaming: bool = False
             steers = key == "metadata" and not _STEERING.isdisjoint(value)
             items.append(Item(Part("data", value), "aside", None, task, *(() if steers else (marks, describes))))
     items += (Item(Part("data", [*read_webhook(node)]), "secret") for node in document.scan.webhooks)
-    return Skeleton(document, slots, counts, repeats, purpose, task_marks), items
+    return Skeleton(document, slots, counts, repeats, purpose, stated), items
 
 
 def restore(document: Document, layout: Json, request: Skeleton | None, most: int) -> tuple[Skeleton, list[Item]]:
@@ -89,6 +96,7 @@ def restore(document: Document, layout: Json, request: Skeleton | None, most: in
         sources = dict(repeats)
         numbers = [*counts, *sources, *sources.values()]
         fits = len(counts) == len(document.scan.texts) and all(type(each) is int and each >= 0 for each in numbers)
+        fits &= type(counts) is type(repeats) is list and len(sources) == len(repeats)
         fits &= sum(counts) <= most and not sources.keys() & sources.values()
         fits &= all(max(pair) < len(document.slots) for pair in repeats)
         fits &= all(
@@ -98,8 +106,8 @@ def restore(document: Document, layout: Json, request: Skeleton | None, most: in
         fits = False
     if not fits:
         raise Fault("not the skeleton that was expected", rule="skeleton.malformed")
-    purpose, task_marks = _about(document, request)
-    skeleton = Skeleton(document, in_order(document.slots, repeats)[0], counts, repeats, purpose, task_marks)
+    slots, _ = in_order(document.slots, repeats)
+    skeleton = Skeleton(document, slots, counts, repeats, _purpose(document, request), {})
     # Whatever else stands in an aside's place came unlabelled.
     _blank(skeleton)
     roles = [Item(_EMPTY)] * len(skeleton.slots) + [Item(_EMPTY, "aside")] * sum(counts)
@@ -131,10 +139,18 @@ def fill(skeleton: Skeleton, cleared: Sequence[Sequence[Part]]) -> None:
         raise _misfit()
 
 
-def _about(document: Document, request: Skeleton | None) -> tuple[Json, dict[str | None, Node]]:
-    if isinstance(document, Request):
-        return document.metadata.get(_PURPOSE), {}
-    return (None, {}) if request is None else (request.purpose, request.task_marks)
+def _purpose(document: Document, request: Skeleton | None) -> Json:
+    return document.metadata.get(_PURPOSE) if isinstance(document, Request) else request and request.purpose
+
+
+def _note_marks(document: Document, stated: Marks) -> None:
+    """An artifact that has parts needs no note, since its later chunks keep the label of its first."""
+    for owner in document.scan.owners:
+        task, artifacts = task_of(owner)[0], [owner["artifact"]] if "artifact" in owner else owner.get("artifacts", ())
+        nodes: Marks = {(task, each.get("artifactId")): each for each in artifacts if not each.get("parts")}
+        for key, node in (nodes | {task: owner} if "id" in owner else nodes).items():
+            if _marks(node):
+                stated[key] = {"metadata": {name: node["metadata"].get(name) for name in _MARKS}}
 
 
 def _marks(*nodes: Node) -> tuple[Mapping[str, Json], ...]:

@@ -21,6 +21,8 @@ MAX_NAMES = 256
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _INTEGER = re.compile(r"-?[0-9]{1,10}")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?([Zz]|[+-]\d\d:?\d\d)?", re.ASCII)
+# The policy judges a media type itself. Parameters or a number can carry something else, so they make it an id.
+FREE_IN_TYPE = re.compile(r";|\d{4}")
 _PLACEHOLDER = Part("text", "")
 _NOBODY: Node = {}
 _EMPTY: tuple[Json, ...] = (None, "", [], {})
@@ -252,8 +254,7 @@ def identifier(scan: Scan, value: Json, _node: Node, _key: str) -> Json:
 
 
 def media_type(scan: Scan, value: Json, node: Node, key: str) -> Json:
-    # The policy judges the type itself. Only parameters can carry something else, so they make it an identifier.
-    if type(value) is str and 0 < len(value) <= MAX_ID and value.isprintable() and ";" not in value:
+    if type(value) is str and 0 < len(value) <= MAX_ID and value.isprintable() and not FREE_IN_TYPE.search(value):
         return value
     return identifier(scan, value, node, key)
 
