@@ -1,26 +1,34 @@
 """A2A in every dialect and envelope. What decodes is written so that it decodes to the same parts, also as a skeleton.
 
 An input is a line that says what it is, and then a body: `METHOD TARGET VERSION TYPE CODING` for a request,
-`reply N STATUS` or `events N` for an answer to the Nth of `_ASKED`, `skeleton N`, or `push`.
+`reply N STATUS` or `events N` for an answer to the Nth of `_ASKED`, `skeleton N`, `packet N` for a
+packet's skeleton with its outline and layout, or `push`.
 """
 
 import gzip
 import json
 from contextlib import suppress
+from types import SimpleNamespace
 
 import cbor2
 
 from fuzz import SAMPLES, trees
 from partseal.content.sniffing import sniff
+from partseal.core.packets import Outline
 from partseal.model.errors import BadUpstream, Denied, Malformed, NotFound, TooLarge
+from partseal.model.part import Part, notice
+from partseal.node.packets import read_outline, with_outline
 from partseal.protocols.a2a import decoding
+from partseal.protocols.a2a.codec import A2A
 from partseal.protocols.a2a.document import Dialect
+from partseal.protocols.a2a.items import cut, fill
 from partseal.protocols.a2a.refusals import read_refusal, refusal
 from partseal.protocols.events import EventReader
 from partseal.protocols.messages import HttpReply, HttpRequest, Limits
 from tests.support.a2a import JSON, as_bytes, decoded, post, result, rpc, send, task
 
 LIMITS = Limits(body=1 << 20)
+_CODEC = A2A(LIMITS)
 _NAMES = """text raw url data file bytes uri name kind mediaType mimeType media_type filename metadata parts
 content message task status history artifacts taskId contextId referenceTaskIds extensions configuration append
 lastChunk final error tenant historyLength pageSize pageToken token authentication taskPushNotificationConfig
@@ -63,6 +71,7 @@ def seeds():
     for call in _CALLS:
         line = " ".join([call.method, call.target, *(call.headers.get(name, "") for name in _HEADERS)])
         yield line.encode() + b"\n" + call.body
+        yield b"packet 0\n" + _packet_skeleton(decoded(call))
     for number, request in enumerate(_ASKED):
         yield b"skeleton 0\n" + request.skeleton()
         yield b"reply %d 403\n" % number + refusal(Denied("node.caches", part=0), request).body
@@ -75,14 +84,17 @@ def seeds():
                 else:
                     reply = decoding.decode_reply(request, HttpReply(200, JSON, body), LIMITS)
                     yield from (b"reply %d 200\n" % number + body, b"skeleton %d\n" % number + reply.skeleton())
+                    yield b"packet %d\n" % number + _packet_skeleton(reply)
     yield from (b"push\n" + as_bytes(answer) for dialect in Dialect for answer in _answers(dialect)[:3])
     yield from (b"skeleton 0\n" + path.read_bytes() for path in sorted(SAMPLES.glob("skeleton-*.json")))
+    yield from (b"packet 0\n" + path.read_bytes() for path in sorted(SAMPLES.with_name("v2").glob("skeleton-*")))
 
 
 def check(data):
     line, _, body = data.partition(b"\n")
     kind, *words = [*line.decode("latin-1").split(" "), "", "", "", ""]
-    request = _ASKED[int(words[0]) % len(_ASKED) if words[0].isdecimal() and len(words[0]) < 4 else 0]
+    number = int(words[0]) % len(_ASKED) if words[0].isdecimal() and len(words[0]) < 4 else 0
+    request = _ASKED[number]
     if kind == "reply":
         status = int(words[1]) if words[1].isdecimal() and len(words[1]) == 3 else 200
         _check_reply(request, HttpReply(status, JSON, body))
@@ -92,6 +104,8 @@ def check(data):
         _check_push(body)
     elif kind == "skeleton":
         _check_skeleton(request, body)
+    elif kind == "packet":
+        _check_packet(_CODEC.read_request(_CALLS[number]), body)
     else:
         headers = {name: value for name, value in zip(_HEADERS, words[1:], strict=False) if value}
         _check_request(HttpRequest(kind, words[0], headers, body))
@@ -154,6 +168,27 @@ def _check_skeleton(request, body):
         decoding.restore_reply(request, body, LIMITS).encode()
 
 
+def _packet_skeleton(document):
+    skeleton, items = cut(document, None)
+    parts = len(skeleton.slots)
+    return with_outline(Outline("a2a", "send", parts, (parts,) * (len(items) - parts)), skeleton.to_bytes())
+
+
+def _check_packet(request, body):
+    """What restores has a place for each item, and can be written with notices or with values in those places."""
+    try:
+        _, skeleton = read_outline(SimpleNamespace(skeleton=body or b"\n"))
+    except Malformed:
+        return
+    for restore in (_CODEC.restore_request, lambda skeleton: _CODEC.restore_reply(request, skeleton)):
+        for aside in (notice("a.rule"), Part("data", {"a": 1}), Part("data", ["a"]), Part("data", "a")):
+            with suppress(*_CALLER_FAULTS, BadUpstream, Denied):
+                message = restore(skeleton)
+                assert all(type(each) is str for each in message.ids)
+                fill(message.skeleton, [[notice("a.rule") if it.role == "content" else aside] for it in message.items])
+                message.skeleton.document.encode()
+
+
 def _same_skeleton(document, restored):
     assert [slot.place for slot in restored.slots] == [slot.place for slot in document.slots]
     assert json.loads(restored.skeleton()) == json.loads(document.skeleton())
@@ -195,5 +230,9 @@ def change(data, chance):
     line, _, body = data.partition(b"\n")
     if b"cbor" in line:
         return line + b"\n" + trees.changed_cbor(body, chance)
+    if line.startswith(b"packet"):
+        lines = body.split(b"\n")
+        at = chance.randrange(len(lines))
+        return b"\n".join([line, *lines[:at], trees.changed_json(lines[at], chance, WORDS), *lines[at + 1 :]])
     before, mark, tree = body.rpartition(b"data: ")
     return line + b"\n" + before + mark + trees.changed_json(tree, chance, WORDS) + (b"\n\n" if mark else b"")

@@ -4,9 +4,16 @@ import json
 
 import httpx
 
+from partseal.cli.audit_options import Where
 from tests.support.network import content_of, message, task_of, text
 
 TASK = {"id": "t", "contextId": "c", "status": {"state": "TASK_STATE_WORKING"}}
+WITH_CARDS = """modalities:
+  card: {match: {media: [text/*, application/json], detects: credit-card}, readers: "role:billing"}"""
+
+
+def logs_of(net, *names):
+    return [source for source in Where(home=net.home).sources() if source.node in names]
 
 
 def stream(**fields):
@@ -24,12 +31,12 @@ def joined(parts):
 
 class Sink:
     def __init__(self):
-        self.posts, self.headers = [], []
+        self.posts, self.headers, self.status = [], [], 204
 
     async def __call__(self, scope, receive, send):
         self.posts.append(json.loads((await receive())["body"]))
         self.headers.append(dict(scope["headers"]))
-        await send({"type": "http.response.start", "status": 204})
+        await send({"type": "http.response.start", "status": self.status})
         await send({"type": "http.response.body"})
 
 
