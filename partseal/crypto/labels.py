@@ -13,7 +13,7 @@ MAX_SIZE = 32 << 10
 FIELDS = (
     *("declarations", "undeclared", "confidentiality", "compliance", "no_cache", "senders", "nodes", "readers"),
     *("end_to_end", "own_readers", "purposes", "signed", "every_access", "filters", "regions", "max_size"),
-    *("emergency", "sealed", "seal_to"),
+    *("emergency", "sealed", "seal_to", "taints", "every_reader", "security"),
 )
 _NAMES = dict(enumerate(FIELDS))
 

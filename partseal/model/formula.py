@@ -104,6 +104,23 @@ def implies(strict: Formula, loose: Formula) -> bool:
     )
 
 
+def simplified(formula: Formula) -> Formula:
+    """Return a formula that means the same, without the operands that another makes needless."""
+    if formula.operator == "atom":
+        return formula
+    joined = _join(formula.operator, map(simplified, formula.operands))
+    if joined.operator != formula.operator:
+        return joined
+    kept = [*joined.operands]
+    # The longest goes first, so that of two that mean the same the shorter stays.
+    for operand in sorted(kept, key=lambda each: -len(each.text)):
+        if others := [each for each in kept if each is not operand]:
+            rest = _join(formula.operator, others)
+            if implies(rest, operand) if formula.operator == "and" else implies(operand, rest):
+                kept = others
+    return _join(formula.operator, kept)
+
+
 def least_sets(formulas: Iterable[Formula], *, every: bool = True) -> list[frozenset[str]] | None:
     """Return sets of attributes that satisfy the formulas, every least one among them; None if there are too many."""
     sets = [frozenset[str]()] if every else []

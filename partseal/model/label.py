@@ -1,10 +1,13 @@
 """What goes into a decision and what comes out. These are plain values: the rules that relate them are in Rego."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import orjson
+
 from partseal.model.errors import InputError, Malformed
-from partseal.model.formula import Formula, parse
+from partseal.model.formula import Formula, atom, parse
 from partseal.model.principal import LEVELS, Principal
 
 Outcome: TypeAlias = Literal["readable", "sealed", "transform", "denied"]
@@ -16,6 +19,11 @@ OBLIGATIONS = frozenset(
     {"seal", "sign", "filter", "no-store", "audit-every-access", "cut-regions", "permit", "retain-none", "urgent"}
 )
 STRAY_CATEGORY = "category"  # in `Label.undeclared`: the policy does not know a category that the part states
+# The fields of a label that follow into what is made from its part.
+FOLLOWING = (
+    *("confidentiality", "compliance", "no_cache", "nodes", "readers", "end_to_end", "own_readers", "purposes"),
+    "every_access",
+)
 
 
 class Label(NamedTuple):
@@ -42,6 +50,15 @@ class Label(NamedTuple):
     seal_to: Formula | None = (
         None  # the ciphertext's formula; None when only the recipient's own key, or none, is needed
     )
+    # What the part derives from, each as `Taint.text`. The fields above then hold the join, apart from `readers`.
+    taints: tuple[str, ...] = ()
+    every_reader: tuple[Formula, ...] = ()  # with taints: the clearance and certification that even an origin needs
+    security: tuple[str, ...] = ()  # the sender's own, as `Taint.text`, where a policy can lift its declarations
+
+    @property
+    def inherited(self) -> tuple[str, ...]:
+        """The declarations of the parts that this one derives from."""
+        return tuple(sorted({Taint.parse(text).declaration for text in self.taints} - {""}))
 
     def as_dict(self) -> dict[str, Any]:
         """Return the fields that differ from the default, as JSON values."""
@@ -54,6 +71,24 @@ class Label(NamedTuple):
             return cls(**{name: _READERS[name](value) for name, value in _typed(dict)(fields).items()})
         except (KeyError, TypeError, ValueError, InputError):
             raise Malformed("label.malformed", "a label has an unknown field or a value of the wrong type") from None
+
+
+class Taint(NamedTuple):
+    """One reason why derived content is protected. A reader must meet `needs`, or be one of the `origins`."""
+
+    declaration: str  # "" for a sender's own `security`, and for what no declaration of this policy explains
+    needs: Label  # only FOLLOWING. `own_readers` says that a sender chose the readers, so no transformer may take it
+    origins: frozenset[str]
+
+    @property
+    def text(self) -> str:
+        """The one stored form: a JSON list of the version, the declaration, the needs and the origins."""
+        return _taint_text(self)
+
+    @staticmethod
+    def parse(text: str) -> "Taint":
+        """Undo `text` for input that is not trusted, or raise Malformed."""
+        return _parsed_taint(text)
 
 
 class Facts(NamedTuple):
@@ -103,6 +138,25 @@ class Decision(NamedTuple):
     regions: tuple[str, ...] = ()  # the kinds of protected region that the recipient may read
 
 
+@lru_cache(maxsize=1024)
+def _taint_text(taint: Taint) -> str:
+    fields = [1, taint.declaration, taint.needs.as_dict(), sorted(taint.origins)]
+    return orjson.dumps(fields, option=orjson.OPT_SORT_KEYS).decode()
+
+
+@lru_cache(maxsize=1024)
+def _parsed_taint(text: str) -> Taint:
+    try:
+        _, declaration, needs, origins = orjson.loads(text)
+        if _typed(dict)(needs).keys() <= {*FOLLOWING} and all(atom("id", _typed(str)(name)) for name in origins):
+            taint = Taint(_typed(str)(declaration), Label.from_dict(needs), frozenset(origins))
+            if taint.text == text:
+                return taint
+    except (TypeError, ValueError, InputError):
+        pass
+    raise Malformed("label.malformed", "a taint is of another version, or is not in its one stored form")
+
+
 def _plain(value: object) -> object:
     if isinstance(value, Formula):
         return value.text
@@ -133,7 +187,8 @@ def _region(pair: object) -> tuple[str, Formula]:
 
 _READERS: Mapping[str, Callable[[object], Any]] = {
     **dict.fromkeys(("declarations", "undeclared", "compliance", "purposes", "filters"), _sorted(_typed(str))),
-    **dict.fromkeys(("senders", "nodes", "readers", "emergency"), _sorted(_formula)),
+    **dict.fromkeys(("senders", "nodes", "readers", "emergency", "every_reader"), _sorted(_formula)),
+    **dict.fromkeys(("taints", "security"), _sorted(lambda text: Taint.parse(_typed(str)(text)).text)),
     **dict.fromkeys(("no_cache", "end_to_end", "own_readers", "signed", "every_access", "sealed"), _typed(bool)),
     "confidentiality": lambda level: LEVELS[LEVELS.index(level)],
     "regions": _sorted(_region),

@@ -12,7 +12,8 @@ class Principal(NamedTuple):
     """A name, with the attributes that the policy or a trusted issuer gives it.
 
     `attributes` holds folded `name:value` strings. It always has `id:<name>`, and one `clearance:<level>` for each
-    level that the principal may read. `caches:true` and `relays:true` are there only when they hold.
+    level that the principal may read. `caches:true`, `relays:true` and `remembers:true` are there only when they
+    hold.
     """
 
     name: str

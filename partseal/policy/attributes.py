@@ -9,10 +9,11 @@ from partseal.policy import grammar
 from partseal.policy.document import shown
 from partseal.policy.source import BadValue, closest
 
-FIXED = ("clearance", "certified", "caches", "relays", "speaks-for")
+FIXED = ("clearance", "certified", "caches", "relays", "remembers", "speaks-for")
 MAX_ATTRIBUTES = 256
 MAX_VALUE = 256
 
+_FLAGS = ("caches", "relays", "remembers")
 _TRUTH = {"true": True, "yes": True, "on": True, "y": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "n": False, "0": False}
 
@@ -42,7 +43,7 @@ def principal_from(name: str, attributes: Mapping[str, object]) -> Principal:
                 raise BadValue("duplicate key; letter case does not tell keys apart")
             seen.add(kind)
             values = _values(stated)
-            if kind in ("caches", "relays") and len(values) != 1:
+            if kind in _FLAGS and len(values) != 1:
                 raise BadValue("expected true or false")
             if kind == "speaks-for":
                 speaks_for = grammar.formula(values[0] if len(values) == 1 else None)
@@ -82,7 +83,7 @@ def _held(kind: str, value: str) -> list[str]:
         if level not in LEVELS:
             raise BadValue(f'"{shown(value)}" is not one of {", ".join(LEVELS)}', closest(value, LEVELS))
         return [f"clearance:{each}" for each in LEVELS[: LEVELS.index(level) + 1]]
-    if kind in ("caches", "relays"):
+    if kind in _FLAGS:
         if value not in _TRUTH:
             raise BadValue("expected true or false")
         return [f"{kind}:true"] if _TRUTH[value] else []

@@ -16,7 +16,7 @@ from typing import Any
 
 from partseal.model.formula import Formula
 from partseal.model.label import Label
-from partseal.policy.grammar import Conditions, Declaration, Security, Transformer
+from partseal.policy.grammar import Conditions, Declaration, Needs, Security, Transformer
 from partseal.policy.team_rego import TeamModule
 
 INDEX = "partseal/index/data.json"
@@ -89,13 +89,15 @@ def claim(security: Security) -> Label:
     )
 
 
+def follows(needs: Needs) -> Label:
+    return claim(needs)._replace(purposes=needs.purposes, every_access=needs.audit is not None)
+
+
 def says(name: str, declaration: Declaration) -> Label:
-    return claim(declaration)._replace(
+    return follows(declaration)._replace(
         declarations=(name,),
         senders=_formulas(declaration.senders),
-        purposes=declaration.purposes,
         signed=declaration.integrity is not None,
-        every_access=declaration.audit is not None,
         filters=(name,) if declaration.filter else (),
         regions=tuple(sorted(declaration.regions.items())),
         max_size=declaration.max_size,
@@ -149,7 +151,8 @@ def _conditions(given: Conditions) -> dict[str, Any]:
 
 
 def _permitted(transformer: Transformer, declarations: Mapping[str, Declaration]) -> dict[str, Any]:
-    taken = sorted({pattern for name in transformer.takes for pattern in declarations[name].match.media})
+    named = [declarations[name] for name in transformer.takes if name in declarations]
+    taken = sorted({pattern for each in named for pattern in each.match.media})
     return {
         "may": transformer.may,
         "takes": transformer.takes,

@@ -16,10 +16,11 @@ from cachetools import FIFOCache
 
 from partseal.model.errors import InputError, Malformed, TooLarge, Unavailable
 from partseal.model.formula import MAX_LEAVES, Formula, FormulaError, all_of, parse
-from partseal.model.label import Decision, Facts, Label, Outcome, PartPath
+from partseal.model.label import Decision, Facts, Label, Outcome, PartPath, Taint
 from partseal.model.principal import Principal
 from partseal.policy.compiler import INDEX, circuit
 from partseal.policy.embedded_rego import RESERVED, EmbeddedRego
+from partseal.policy.following import readers_of, with_taints
 from partseal.policy.language import Policy
 from partseal.policy.team_rego import RULE_NAME
 
@@ -85,7 +86,7 @@ class Engine:
         """Return what the part needs. Raise TooLarge if that is more than a ciphertext's formula can say."""
         if (label := self.known_label(facts)) is None:
             answer, small = await self._ask("label", "label", facts_input(facts))
-            label = _label(answer)
+            label = _fitting(with_taints(self.policy, _label(answer), facts.claims))
             if small:
                 self._labels[facts] = label
         return label
@@ -145,15 +146,26 @@ class Engine:
 
 
 def facts_input(facts: Facts) -> dict[str, Any]:
-    # What a claim says of sealing is worked out afresh.
-    claims = [claim._replace(sealed=False, seal_to=None).as_dict() for claim in facts.claims]
+    # What a claim says of sealing is worked out afresh, and its taints are joined by `with_taints`.
+    claims = [
+        claim._replace(sealed=False, seal_to=None, taints=(), security=()).as_dict()
+        | ({"derived": True} if claim.taints else {})
+        for claim in facts.claims
+    ]
     return {**facts._asdict(), "claims": claims}
 
 
 def path_input(label: Label, path: PartPath, oversize: bool, blocked: bool, took: tuple[str, ...]) -> dict[str, Any]:
     needs = label._asdict()
-    del needs["max_size"], needs["emergency"], needs["seal_to"]
-    needs |= {key: [circuit(each) for each in needs[key]] for key in ("senders", "nodes", "readers")}
+    del needs["max_size"], needs["emergency"], needs["seal_to"], needs["taints"], needs["security"]
+    needs |= {
+        "derived": bool(label.taints),
+        "inherited": label.inherited,
+        "inherited_readers": readers_of(label.taints),
+        "inherited_own_readers": any(Taint.parse(text).needs.own_readers for text in label.taints),
+    }
+    for key in ("senders", "nodes", "readers", "every_reader", "inherited_readers"):
+        needs[key] = [circuit(each) for each in needs[key]]
     needs["regions"] = {}
     for kind, readers in label.regions:
         needs["regions"].setdefault(kind, []).append(circuit(readers))
@@ -182,7 +194,7 @@ def _principal(principal: Principal) -> dict[str, Any]:
 
 
 def _label(answer: Any) -> Label:
-    if not isinstance(answer, dict) or answer.keys() != {*Label._fields}:
+    if not isinstance(answer, dict) or answer.keys() != {*Label._fields} - {"taints", "security"}:
         raise _no_answer()
     # A null is left out only where it means "no limit"; anywhere else it fails as a wrong type.
     fields = {key: value for key, value in answer.items() if value is not None or key not in ("purposes", "max_size")}
@@ -191,6 +203,11 @@ def _label(answer: Any) -> Label:
         label = Label.from_dict(fields)
     except Malformed:
         raise _no_answer() from None
+    return label._replace(seal_to=all_of(seal_to) if seal_to else None)
+
+
+def _fitting(label: Label) -> Label:
+    seal_to = [label.seal_to] if label.seal_to else []
     if label.regions:
         # A patch is sealed to the part's formula and to those of every region that it lies in.
         sealable([*seal_to, *(readers for _, readers in label.regions)])

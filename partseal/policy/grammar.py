@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     PlainValidator,
@@ -22,6 +23,7 @@ from partseal.content.sniffing import canonical, falls_under
 from partseal.model.errors import InputError
 from partseal.model.formula import Formula, FormulaError, all_of, any_of, atom, fold, parse
 from partseal.model.label import Facts
+from partseal.policy import bounded
 from partseal.policy.document import shown
 from partseal.policy.source import BadValue, closest
 
@@ -35,7 +37,7 @@ _UNITS = {
     **{f"{prefix}b": 1000**power for power, prefix in enumerate("kmgt", 1)},
     **{f"{prefix}ib": 1024**power for power, prefix in enumerate("kmgt", 1)},
 }
-_SAME = {"clearance:medium": "moderate", "caches:yes": "true", "relays:yes": "true"}
+_SAME = {"clearance:medium": "moderate", "caches:yes": "true", "relays:yes": "true", "remembers:yes": "true"}
 
 
 def word(text: str) -> str:
@@ -220,18 +222,79 @@ class Security(Section):
     nodes: FormulaText | None = Field(None, description="A formula for who may carry it.")
 
 
-class Declaration(Security):
+class Needs(Security):
+    """The keys that follow a part into what is made from it."""
+
+    purposes: Words | None = Field(None, description="The message's purpose_of_use must be one of these.")
+    audit: Literal["every-access"] | None = Field(None, description="Every read is recorded too.")
+
+
+def _none_or_needs(value: object) -> object:
+    if isinstance(value, str) and fold(value.strip()) == "none":
+        return {}
+    if not value or not isinstance(value, dict):
+        raise BadValue('expected "none", or keys such as confidentiality and readers')
+    return value
+
+
+class Declaration(Needs):
     """What one kind of part needs. Where several declarations match, the strictest wins."""
 
     match: Match
     senders: FormulaText | None = Field(None, description="A formula for who may send it.")
-    purposes: Words | None = Field(None, description="The message's purpose_of_use must be one of these.")
     integrity: Literal["signed"] | None = Field(None, description="The origin signs it and every node verifies it.")
-    audit: Literal["every-access"] | None = Field(None, description="Every read is recorded too.")
     filter: Filter | None = None
     regions: dict[Word, FormulaText] = Field({}, description="For each kind of image region, who may see it.")
     max_size: Size | None = Field(None, description="Such as 20 MiB.")
     emergency: FormulaText | None = Field(None, description="A formula for who may break the glass.")
+    derived: Annotated[Needs, BeforeValidator(_none_or_needs)] | None = Field(
+        None, description="What follows into all that a reader makes, in place of this declaration's keys; or `none`."
+    )
+
+
+class Release(Section):
+    """A narrow way out: a value that fits a bounded schema, or the output of a transformer."""
+
+    from_: Words = Field(description="The declarations that stop following.")
+    by: FormulaText | None = Field(None, description="A formula for the agents that may release. By default, any.")
+    schema_: Annotated[dict[str, Any], AfterValidator(bounded.checked)] | None = Field(
+        None, description="A JSON Schema with a bound, for a data part or a tool's arguments."
+    )
+    transformer: Word | None = Field(None, description="The transformer whose outputs are released.")
+    becomes: Annotated[Needs, BeforeValidator(_none_or_needs)] | None = Field(
+        None, description="What follows in their place. By default, nothing."
+    )
+    budget: int = Field(256, ge=1, le=MAX_SIZE, description="The bits that one context may release.")
+
+    @model_validator(mode="after")
+    def _is_narrow(self) -> Self:
+        if (self.schema_ is None) == (self.transformer is None):
+            raise BadValue("give either schema or transformer")
+        if self.schema_ is None and self.model_fields_set & {"by", "budget"}:
+            raise BadValue("by and budget go with a schema; a transformer's jobs are limited under transformers")
+        if self.schema_ is None and self.becomes and self.becomes.readers == "recipient":
+            raise BadValue("a transformer's output cannot be sealed end to end")
+        if self.schema_ is not None and (bits := bounded.bits(self.schema_)) > self.budget:
+            raise BadValue(f"one value can carry {bits:,} bits, and the budget is {self.budget:,}; narrow the schema")
+        return self
+
+
+def _argument(text: str) -> str:
+    if not re.fullmatch(r"[^\s.?*\[\]]+(\.[^\s.?*\[\]]+)*\??", name := word(text)) or name == "public?":
+        raise BadValue("expected an argument such as to, cc? or message.to; lists need no brackets")
+    return name
+
+
+class PassesOn(Section):
+    """The tools of one service that pass data on, and who is at their destinations."""
+
+    tools: dict[Word, Annotated[tuple[Annotated[str, AfterValidator(_argument)], ...], AfterValidator(_some)]] = Field(
+        min_length=1,
+        description="For each tool or pattern, the arguments that hold destinations, with ? if optional; or `public`.",
+    )
+    destinations: dict[str, dict[str, list[str]] | str | None] = Field(
+        {}, description="For each address, URL, name or pattern, its attributes or the principal that it is."
+    )
 
 
 class Transformer(Section):
@@ -257,6 +320,8 @@ class PolicyFile(Section):
     modalities: dict[str, Declaration] = Field(description="Each declaration, by name.")
     categories: Words = Field((), description="Categories that a part may state, and that need nothing of their own.")
     transformers: dict[str, Transformer] = Field({}, description="What each transformer may do, by principal.")
+    releases: dict[str, Release] = Field({}, description="Each way in which a declaration stops following, by name.")
+    passes_on: dict[str, PassesOn] = Field({}, description="The tools that pass data on, by service.")
     denied_parts: Literal["refuse", "withhold"] = Field(
         "refuse", description="A denied part refuses its message, or leaves a notice in its place."
     )

@@ -14,12 +14,15 @@ from partseal.content.rules import ContentRules, FilterRule
 from partseal.model.errors import InputError
 from partseal.model.formula import Formula, fold
 from partseal.model.label import Facts, Label
+from partseal.model.part import Json
 from partseal.model.principal import Principal
-from partseal.policy import categories, grammar, origins
+from partseal.policy import addresses, categories, grammar, origins
 from partseal.policy.attributes import FIXED, BadAttributes, principal_from
-from partseal.policy.compiler import compile_policy
+from partseal.policy.compiler import compile_policy, follows
+from partseal.policy.destinations import Destination, Outlet
 from partseal.policy.document import shown
 from partseal.policy.grammar import Declaration, PolicyFile, Transformer
+from partseal.policy.releases import PREFIX, release_from
 from partseal.policy.source import BadValue, Keys, Problem, Problems, Source, closest, read_bytes
 from partseal.policy.team_rego import TeamModule, read_team_module
 
@@ -32,7 +35,12 @@ class Policy:
     """Names of principals, declarations and transformers are folded. `source` knows the line of every key."""
 
     def __init__(
-        self, source: Source, file: PolicyFile, principals: Mapping[str, Principal], team: Mapping[str, TeamModule]
+        self,
+        source: Source,
+        file: PolicyFile,
+        principals: Mapping[str, Principal],
+        team: Mapping[str, TeamModule],
+        outlets: Mapping[str, Outlet],
     ) -> None:
         self.source = source
         self._file = file
@@ -40,6 +48,11 @@ class Policy:
         self.team_modules = team  # by the path under `rego:`
         self.declarations = {grammar.word(name): each for name, each in file.modalities.items()}
         self.transformers = {grammar.word(name): each for name, each in file.transformers.items()}
+        self.releases = {
+            grammar.word(name): release_from(grammar.word(name), each) for name, each in file.releases.items()
+        }
+        self.lifts_labels = bool(self.releases) or any(each.derived for each in self.declarations.values())
+        self.outlets = outlets  # `passes-on`, by service
         self.withhold_denied = file.denied_parts == "withhold"
         self.withhold_missing = file.missing_parts == "withhold"
         self.urgent_senders = file.urgent_senders
@@ -76,6 +89,14 @@ class Policy:
         met = self._patterns_met if len(tool or "") <= grammar.MAX_NAME else self._patterns_met.__wrapped__
         return facts._replace(origin=self._formulas_met(origin.attributes), tool=() if tool is None else met(tool))
 
+    def destinations(self, service: Principal, tool: str, arguments: Json) -> tuple[Principal, ...] | None:
+        """Return whom a call would pass its arguments on to, or None if the tool passes nothing on.
+
+        Each is named by the policy's pattern. An unknown, missing or unreadable destination is the public.
+        """
+        outlet = self.outlets.get(service.name)
+        return None if outlet is None else outlet.reached(tool, arguments)
+
     def denial_reason(self, label: Label, facts: Facts, rules: tuple[str, ...]) -> str:
         """Return words to add to a refusal, or "". They hold the policy's own spellings, and never the sender's."""
         if "category.undeclared" not in rules:
@@ -83,7 +104,7 @@ class Policy:
         return categories.hint((each.match for each in self.declarations.values()), self.free_categories, facts)
 
     def without_team_rego(self) -> Policy:
-        return Policy(self.source, self._file, self.principals, {}) if self.team_modules else self
+        return Policy(self.source, self._file, self.principals, {}, self.outlets) if self.team_modules else self
 
     def formulas(self) -> Iterator[tuple[Keys, Formula]]:
         """Yield every formula, with the keys that it stands under."""
@@ -96,7 +117,14 @@ class Policy:
             match = declaration.match
             stated += [((*keys, "match", "from"), match.from_)]
             stated += [((*keys, "match", "unless", "from"), match.unless and match.unless.from_)]
+            stated += [
+                ((*keys, "derived", key), getattr(declaration.derived, key, None)) for key in ("nodes", "readers")
+            ]
             stated += [((*keys, "regions", kind), readers) for kind, readers in declaration.regions.items()]
+        for name, release in self._file.releases.items():
+            keys = ("releases", name)
+            stated += [((*keys, "by"), release.by)]
+            stated += [((*keys, "becomes", key), getattr(release.becomes, key, None)) for key in ("nodes", "readers")]
         stated += [(("transformers", name, "requires"), each.requires) for name, each in self.transformers.items()]
         stated += [(("principals", name, "speaks-for"), each.speaks_for) for name, each in self.principals.items()]
         return ((keys, each) for keys, each in stated if isinstance(each, Formula))
@@ -123,6 +151,15 @@ class Policy:
             {name: [sorted(each.attributes), str(each.speaks_for)] for name, each in self.principals.items()},
             {name: each.max_output for name, each in self.transformers.items()},
             [self.withhold_denied, self.withhold_missing],
+            {name: follows(each.derived).as_dict() for name, each in self.declarations.items() if each.derived},
+            {
+                name: [each.lifts, str(each.by), each.transformer, each.becomes.as_dict(), each.budget, each.schema]
+                for name, each in self.releases.items()
+            },
+            {
+                name: [each.tools, sorted((pattern, sorted(who.attributes)) for pattern, who in each.destinations)]
+                for name, each in self.outlets.items()
+            },
         ]
         return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
 
@@ -143,9 +180,11 @@ def parse_policy(content: bytes, name: str, read: Callable[[str], tuple[bytes, o
     team = _team_modules(source, shaped.get("rego") if isinstance(shaped, dict) else None, read, problems)
     problems += _bad_names(source, shaped)
     problems += _bad_references(source, shaped)
+    listed = {name: _destinations(source, shaped, name, principals, problems) for name in _section(shaped, "passes-on")}
     file = source.check(PolicyFile, shaped, problems)
+    outlets = {grammar.word(name): Outlet(each.tools, listed[name]) for name, each in file.passes_on.items()}
     try:
-        return Policy(source, file, principals, team)
+        return Policy(source, file, principals, team, outlets)
     except InputError as error:
         raise Problems([source.problem(("modalities",), str(error))]) from None
 
@@ -157,42 +196,74 @@ def _section(shaped: Any, *keys: str) -> dict[str, Any]:
 
 
 def _principals(source: Source, section: dict[str, Any], problems: list[Problem]) -> dict[str, Principal]:
-    principals = {}
-    used = fold(str(_section(source.data)))
-    misspelt: dict[str, str | None] = {}
-    for name in section:
-        # The grammar reports what is not a list of text.
-        stated = {
-            key: values
-            for key, values in _section(section, name).items()
-            if isinstance(values, list) and all(isinstance(value, str) for value in values)
-        }
-        for key in stated:
-            if key not in misspelt:
-                misspelt[key] = _misspelt_attribute(fold(key), used)
-            if meant := misspelt[key]:
-                cause = f'unknown key "{shown(key)}" in principals.{shown(name)}'
-                problems.append(source.problem(("principals", name, key), cause, meant))
-        try:
-            principal = principal_from(name, stated)
-            principals[principal.name] = principal
-        except BadAttributes as bad:
-            for attribute, error in bad.found:
-                keys = ("principals", name) if attribute is None else ("principals", name, attribute)
-                problems.append(source.problem(keys, f"{'.'.join(map(shown, keys))}: {error}", error.suggestion))
-    return principals
+    found = (_principal(source, ("principals", name), name, _section(section, name), problems) for name in section)
+    return {each.name: each for each in found if each}
 
 
-def _misspelt_attribute(key: str, used: str) -> str | None:
-    """Any attribute may be invented, but `cahces: true` must not pass for one, unless a formula asks for it."""
-    if key.replace("_", "-") in FIXED:
+def _principal(
+    source: Source, place: Keys, name: str, section: dict[str, Any], problems: list[Problem]
+) -> Principal | None:
+    # The grammar reports what is not a list of text.
+    stated = {
+        key: values
+        for key, values in section.items()
+        if isinstance(values, list) and all(isinstance(value, str) for value in values)
+    }
+    for key in stated:
+        if (meant := _fixed_attribute_like(fold(key))) and f"{fold(key)}:" not in _folded_text(source):
+            cause = f'unknown key "{shown(key)}" in {".".join(map(shown, place))}'
+            problems.append(source.problem((*place, key), cause, meant))
+    try:
+        return principal_from(name, stated)
+    except BadAttributes as bad:
+        for attribute, error in bad.found:
+            keys = place if attribute is None else (*place, attribute)
+            problems.append(source.problem(keys, f"{'.'.join(map(shown, keys))}: {error}", error.suggestion))
         return None
-    close = difflib.get_close_matches(key[:80], FIXED, n=1, cutoff=0.8)
-    return close[0] if close and f"{key}:" not in used else None
+
+
+def _destinations(
+    source: Source, shaped: Any, service: str, principals: Mapping[str, Principal], problems: list[Problem]
+) -> list[Destination]:
+    place = ("passes-on", service, "destinations")
+    found: dict[addresses.Address, Principal] = {}
+    for key, stated in _section(shaped, *place).items():
+        if not isinstance(stated, str):
+            who = _principal(source, (*place, key), "it", _section(stated), problems)
+            held = who.attributes - {"id:it"} if who else frozenset()
+        elif who := principals.get(fold(stated.strip())):
+            held = who.attributes
+        else:
+            cause = f'destination {shown(key)}: "{shown(stated)}" is not under principals'
+            problems.append(source.problem((*place, key), cause, closest(stated, principals)))
+            continue
+        for text in map(str.strip, key.split(",")):
+            try:
+                if (pattern := addresses.pattern(text)) in found:
+                    raise BadValue("it is listed twice")
+                # A destination gets plaintext or nothing, so it is never a relay.
+                found[pattern] = Principal(text, held - {"relays:true"})
+            except BadValue as error:
+                problems.append(source.problem((*place, key), f"destination {shown(text)}: {error}", error.suggestion))
+    return [Destination(*each) for each in found.items()]
+
+
+@lru_cache(maxsize=1)
+def _folded_text(source: Source) -> str:
+    return fold(str(_section(source.data)))
+
+
+@lru_cache(maxsize=1024)
+def _fixed_attribute_like(key: str) -> str | None:
+    """Any attribute may be invented, but `cahces: true` must not pass for one, unless a formula asks for it."""
+    if key.replace("_", "-") in FIXED or key.startswith("member"):
+        return None
+    return next(iter(difflib.get_close_matches(key[:80], FIXED, n=1, cutoff=0.8)), None)
 
 
 def _bad_names(source: Source, shaped: Any) -> Iterator[Problem]:
-    places: list[tuple[str, ...]] = [("principals",), ("modalities",), ("transformers",)]
+    places: list[tuple[str, ...]] = [("principals",), ("modalities",), ("transformers",), ("releases",), ("passes-on",)]
+    places += [("passes-on", name, "tools") for name in _section(shaped, "passes-on")]
     places += [("modalities", name, "regions") for name in _section(shaped, "modalities")]
     for place in places:
         seen: dict[str, str] = {}
@@ -200,8 +271,8 @@ def _bad_names(source: Source, shaped: Any) -> Iterator[Problem]:
             try:
                 first = seen.setdefault(grammar.word(name), name)
             except BadValue as error:
-                if place == ("modalities",):
-                    yield source.problem((*place, name), f"a declaration's name: {error}")
+                if what := {"modalities": "declaration", "releases": "release"}.get(".".join(place)):
+                    yield source.problem((*place, name), f"a {what}'s name: {error}")
                 continue
             if first != name:
                 yield source.problem(
@@ -212,17 +283,25 @@ def _bad_names(source: Source, shaped: Any) -> Iterator[Problem]:
 def _bad_references(source: Source, shaped: Any) -> Iterator[Problem]:
     principals = {fold(name.strip()) for name in _section(shaped, "principals")}
     declarations = {fold(name.strip()) for name in _section(shaped, "modalities")}
-    for name in _section(shaped, "transformers"):
-        keys: Keys = ("transformers", name)
-        if fold(name.strip()) not in principals:
-            yield source.problem(
-                keys, f'transformer "{shown(name)}" is not under principals', closest(name, principals)
-            )
-        takes = _section(shaped, "transformers", name).get("takes")
-        for index, taken in enumerate(takes if isinstance(takes, list) else ()):
-            if isinstance(taken, str) and fold(taken.strip()) not in declarations:
-                cause = f'transformers.{shown(name)}.takes: there is no declaration "{shown(taken)}"'
-                yield source.problem((*keys, "takes", index), cause, closest(taken, declarations))
+    declarations |= {PREFIX + fold(name.strip()) for name in _section(shaped, "releases")}
+    transformers = {fold(name.strip()) for name in _section(shaped, "transformers")}
+    for section, what in (("transformers", "transformer"), ("passes-on", "service")):
+        for name in _section(shaped, section):
+            if fold(name.strip()) not in principals:
+                cause = f'{what} "{shown(name)}" is not under principals'
+                yield source.problem((section, name), cause, closest(name, principals))
+    for section, key in (("transformers", "takes"), ("releases", "from")):
+        for name in _section(shaped, section):
+            named = _section(shaped, section, name).get(key)
+            for index, each in enumerate(named if isinstance(named, list) else ()):
+                if isinstance(each, str) and fold(each.strip()) not in declarations:
+                    cause = f'{section}.{shown(name)}.{key}: there is no declaration "{shown(each)}"'
+                    yield source.problem((section, name, key, index), cause, closest(each, declarations))
+    for name in _section(shaped, "releases"):
+        named = _section(shaped, "releases", name).get("transformer")
+        if isinstance(named, str) and fold(named.strip()) not in transformers:
+            cause = f'releases.{shown(name)}.transformer: "{shown(named)}" is not under transformers'
+            yield source.problem(("releases", name, "transformer"), cause, closest(named, transformers))
 
 
 def _team_modules(

@@ -31,7 +31,10 @@ def items(node: Node, keys: tuple[str | int, ...]) -> list[Node]:
 
 
 def _texts(item: Node, keys: tuple[str | int, ...], listed: bool) -> list[str]:
-    key, attribute = str(keys[-1]).lower().replace("_", "-"), keys[0] == "principals"
+    key, attribute = (
+        str(keys[-1]).lower().replace("_", "-"),
+        keys[0] == "principals" or keys[:3:2] == ("passes-on", "destinations"),
+    )
     # An attribute such as "Acme, Inc" gives access, so one in quotes is never taken for two.
     if (attribute and key == "speaks-for") or (item.quoted and (listed or attribute)):
         return []

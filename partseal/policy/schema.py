@@ -20,6 +20,7 @@ _PRINCIPAL = {
         "certified": {"$ref": "#/$defs/Values", "description": "Its certifications, such as hipaa."},
         "caches": {**_FLAG, "description": "It may store what passes through it."},
         "relays": {**_FLAG, "description": "It may be handed sealed parts that it cannot read, to pass on."},
+        "remembers": {**_FLAG, "description": "It keeps what it reads, so all its contexts are one."},
         "speaks-for": {"type": "string", "description": "A formula: the plain peers whose parts it may sign."},
         "id": False,
     },
@@ -31,6 +32,11 @@ def policy_schema() -> dict[str, Any]:
     schema = _schema(PolicyFile)
     schema["$defs"]["Values"] = {"anyOf": [_VALUE, {"type": "array", "items": _VALUE}]}
     schema["properties"]["principals"]["additionalProperties"] = _PRINCIPAL
+    defined = schema["$defs"]
+    defined["PassesOn"]["properties"]["destinations"]["additionalProperties"] = {"anyOf": [_PRINCIPAL, _VALUE]}
+    for section, key in (("Declaration", "derived"), ("Release", "becomes")):
+        stated = defined[section]["properties"][key]
+        stated["anyOf"] = [{"const": "none"}, {"$ref": stated.pop("$ref")}]
     return schema
 
 

@@ -127,7 +127,7 @@ def _lost(before: Declaration, covering: Sequence[Declaration]) -> list[str]:
         if key == "emergency":
             # The glass may be broken only if every matching declaration allows it.
             kept = len(stated) < len(covering) or (asked is not None and implies(all_of(stated), asked))
-        elif key == "match" or asked is None or (hipaa and key in ("confidentiality", "cache", "audit")):
+        elif key in ("match", "derived") or asked is None or (hipaa and key in ("confidentiality", "cache", "audit")):
             kept = True
         else:
             kept = _KEEPS[key](asked, stated) if key in _KEEPS else asked in stated

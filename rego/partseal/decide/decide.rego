@@ -140,8 +140,7 @@ _reader if {
 	not _transforming
 	not _transformer
 	not _not_the_addressee
-	_cleared
-	not _lacks_hipaa(input.recipient.attributes)
+	_qualified
 	formula.all_hold(input.label.readers, input.recipient.attributes)
 }
 
@@ -149,6 +148,19 @@ _reader if {
 _reader if {
 	not _transforming
 	input.echo
+}
+
+_qualified if {
+	input.label.derived == false
+	_cleared
+	not _lacks_hipaa(input.recipient.attributes)
+}
+
+# Each input of a derived part asks for its readers, clearance and certification, or for being its origin.
+_qualified if {
+	input.label.derived
+	formula.all_hold(input.label.every_reader, input.recipient.attributes)
+	formula.all_hold(input.label.inherited_readers, input.recipient.attributes)
 }
 
 _not_the_addressee if {
@@ -183,13 +195,14 @@ _permitted if {
 	input.transform.operation in _transformer.may
 	not input.label.end_to_end
 	not input.label.own_readers
+	not input.label.inherited_own_readers
 	_cleared
 	formula.all_hold(_transformer.requires, input.recipient.attributes)
 	formula.all_hold(input.label.nodes, input.recipient.attributes)
 	not _uncertified(input.recipient.attributes)
 	not _caches(input.recipient.attributes)
 	count(input.label.declarations) > 0
-	every name in input.label.declarations {
+	every name in array.concat(input.label.declarations, input.label.inherited) {
 		name in _transformer.takes
 	}
 	every type in input.transform.produces {

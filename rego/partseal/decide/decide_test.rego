@@ -11,6 +11,7 @@ public := {
 	"senders": [], "nodes": [], "readers": [], "regions": {}, "purposes": null,
 	"no_cache": false, "end_to_end": false, "own_readers": false,
 	"signed": false, "every_access": false, "sealed": false,
+	"derived": false, "every_reader": [], "inherited": [], "inherited_readers": [], "inherited_own_readers": false,
 }
 
 usual := {

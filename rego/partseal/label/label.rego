@@ -35,6 +35,7 @@ _label := {
 	"emergency": _emergency,
 	"sealed": true in {count(_seal_to) > 0, _any("end_to_end")},
 	"seal_to": _seal_to,
+	"every_reader": _every_reader,
 }
 
 # Which declarations match
@@ -207,6 +208,28 @@ _seal_to contains readers if some readers in _readers
 _seal_to contains concat(":", ["clearance", _level]) if _level != "public"
 
 _seal_to contains "certified:hipaa" if _hipaa
+
+# A derived part has the level of all that it derives from, but an origin need not be cleared for its own input. So
+# what every reader needs is kept apart: it is what the sources that are not derived ask. The engine seals a derived
+# part to that, its readers and its taints.
+
+_every_reader contains formula if some formula in _all("every_reader")
+
+_every_reader contains concat(":", ["clearance", level]) if {
+	some source in _underived
+	level := object.get(source, "confidentiality", "public")
+	level != "public"
+}
+
+_every_reader contains formula if {
+	some source in _underived
+	"hipaa" in object.get(source, "compliance", [])
+	some formula in ["clearance:high", "certified:hipaa"]
+}
+
+default _underived := []
+
+_underived := [source | some source in _sources; object.get(source, "derived", false) == false] if _any("derived")
 
 # The glass may be broken only if every declaration says so: those that match, and those behind a carried label.
 

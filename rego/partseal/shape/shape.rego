@@ -41,7 +41,7 @@ path(given) if {
 }
 
 _claimed(key, value) if {
-	key in {"no_cache", "end_to_end", "own_readers", "signed", "every_access"}
+	key in {"no_cache", "end_to_end", "own_readers", "signed", "every_access", "derived"}
 	is_boolean(value)
 } else if {
 	key == "confidentiality"
@@ -57,7 +57,10 @@ _claimed(key, value) if {
 		count(region) == 2
 	}
 } else if {
-	key in {"declarations", "undeclared", "compliance", "senders", "nodes", "readers", "purposes", "filters", "emergency"}
+	key in {
+		"declarations", "undeclared", "compliance", "senders", "nodes",
+		"readers", "purposes", "filters", "emergency", "every_reader",
+	}
 	_texts(value)
 }
 
@@ -71,6 +74,11 @@ _label(label) if {
 	_circuits(label.senders)
 	_circuits(label.nodes)
 	_circuits(label.readers)
+	_circuits(label.every_reader)
+	_circuits(label.inherited_readers)
+	_texts(label.inherited)
+	is_boolean(label.derived)
+	is_boolean(label.inherited_own_readers)
 	is_boolean(label.no_cache)
 	is_boolean(label.end_to_end)
 	is_boolean(label.own_readers)
