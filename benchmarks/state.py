@@ -1,7 +1,8 @@
 """What replay protection and task ownership cost a call: `python -m benchmarks.state`.
 
 A call makes one claim and one append of two keys. The baseline is the same three rows, inserted straight into SQLite
-with a commit for each of the two steps, as a store without grouped commits would.
+with a commit for each of the two steps, as a store without grouped commits would. It does not sync,
+and the store does. Following labels adds two updates of maps, a read of one, and the removal of a marker.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ import uvloop
 
 from partseal.state import open_store
 
-CALLS = 32_000
+CALLS = 8000
 RECORD = bytes(80)
 
 
@@ -31,12 +32,17 @@ def baseline(path, calls):
             database.execute("INSERT INTO records VALUES (?, ?), (?, ?)", (task, RECORD, context, RECORD))
 
 
-async def through_store(path, calls, in_flight):
+async def through_store(path, calls, in_flight, labels):
     store = await open_store(path, "node")
 
     async def caller(own):
         for message, task, context in own:
             assert await store.claim(message, 3600)
+            if labels:
+                await store.update([(b"unfinished", message, context)], 3600, read=[context])
+                await store.update([(context, b"taint", RECORD)], 3600)
+                assert await store.fields(context) == [{b"taint": RECORD}]
+                store.update_soon([(b"unfinished", message, None)], 3600)
             await store.append([(task, RECORD)], 3600, hold=[(context, RECORD)])
 
     await asyncio.gather(*(caller(calls[number::in_flight]) for number in range(in_flight)))
@@ -55,8 +61,14 @@ def main():
     plain = cpu_per_call(baseline)
     print(f"ungrouped SQLite      {plain * 1e6:6.1f} us of CPU a call")
     for in_flight in (1, 8, 32):
-        cost = cpu_per_call(lambda path, calls, n=in_flight: uvloop.run(through_store(path, calls, n)))
-        print(f"store, {in_flight:2} in flight   {cost * 1e6:6.1f} us, {cost / plain:.2f} times the baseline")
+        cost, with_labels = (
+            cpu_per_call(lambda path, calls, how=(in_flight, labels): uvloop.run(through_store(path, calls, *how)))
+            for labels in (False, True)
+        )
+        print(
+            f"store, {in_flight:2} in flight   {cost * 1e6:6.1f} us, {cost / plain:.2f} times the baseline;"
+            f" {with_labels * 1e6:.1f} us with labels"
+        )
 
 
 if __name__ == "__main__":

@@ -10,13 +10,13 @@ import os
 import sqlite3
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from partseal.model.errors import InputError
 from partseal.state.backend import TIMEOUT, VERSION, Status, Step, Verb, unavailable
+from partseal.state.syncer import Syncer
 
 _APPLICATION_ID = 0x70735354
 _PAGE_SIZE = 4096  # keys are random, so small pages are cheaper, until a task's record needs an overflow page
@@ -24,10 +24,12 @@ _MAX_PAGES = 64 * 2**30 // _PAGE_SIZE
 _MAX_PAGES_ON_LOOP = 256
 _CHECKPOINT_AFTER_STEPS = 8192
 _CHECKPOINT_AFTER_SECONDS = 30
+# A commit logs whole pages, however few its steps. Counting them keeps the log within the size that its file keeps,
+# and a sync costs less when the file has not grown.
+_STEPS_OF_A_COMMIT = 4
 # Larger values are kept apart, in the order that they came. In `lists` each would split pages all the way up its tree.
 _INLINE = 128
 _BULKY = 8192  # only these are indexed by key, for their own round of sweeping
-_sync = getattr(os, "fdatasync", os.fsync)  # macOS has only fsync
 _NO_KEY = bytearray()
 _SWEEP_AFTER_STEPS = 256
 _SWEEP_BACKOFF = 8
@@ -103,7 +105,7 @@ class Sqlite:
         self._checkpoint: asyncio.Task[None] | None = None
         self._restarting_log = False
         self._swept_to = dict.fromkeys(_SWEEPS, b"")
-        self._syncer = ThreadPoolExecutor(1, "partseal-state")  # the shared pool may be busy with large parts
+        self._syncer = Syncer()
 
     async def open(self) -> None:
         await self.close()
@@ -142,10 +144,11 @@ class Sqlite:
         if answer[0].latest != answer[0].previous:
             try:
                 async with asyncio.timeout(TIMEOUT):
-                    await asyncio.get_running_loop().run_in_executor(self._syncer, self._sync_log)
+                    # With `synchronous = FULL` SQLite would do this on the loop.
+                    await self._syncer.sync(f"{self._real_path}-wal")
             except OSError as error:
                 raise unavailable(f"cannot be synced ({type(error).__name__})") from None
-        self._logged += len(steps) + pages
+        self._logged += len(steps) + pages + _STEPS_OF_A_COMMIT
         if not self._checkpoint and (self._logged > _CHECKPOINT_AFTER_STEPS or time.monotonic() > self._checkpoint_at):
             if self._logged <= _CHECKPOINT_AFTER_STEPS:
                 self._unswept = _SWEEP_AFTER_STEPS  # so that an idle node sweeps too
@@ -170,6 +173,7 @@ class Sqlite:
     async def close(self) -> None:
         if self._checkpoint:
             await self._checkpoint
+        self._syncer.close()
         cursor, self._cursor = self._cursor, None
         if cursor:
             await asyncio.to_thread(cursor.connection.close)
@@ -180,14 +184,6 @@ class Sqlite:
             return await asyncio.to_thread(self._commit, cursor, steps)
         finally:
             self._in_thread = False
-
-    def _sync_log(self) -> None:
-        """Make the last commit survive a power cut. With `synchronous = FULL` SQLite would do this on the loop."""
-        descriptor = os.open(f"{self._real_path}-wal", os.O_RDONLY)
-        try:
-            _sync(descriptor)
-        finally:
-            os.close(descriptor)
 
     def _is_in_place(self) -> bool:
         """SQLite goes on writing to a file that was deleted, where no other worker and no later start would look."""

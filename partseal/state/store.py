@@ -47,6 +47,7 @@ class Store:
 
     async def delete(self, key: bytes) -> None:
         """Undo `claim`, `put`, `append` and `update`."""
+        self._queued_maps.add(key)
         await self._submit((Verb.DELETE, key, 0, 0))
 
     async def put(self, key: bytes, value: bytes, ttl: float, *, then: Sequence[bytes] = ()) -> None:

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from partseal.model.errors import Unavailable
-from partseal.state import sqlite
+from partseal.state import sqlite, syncer
 from tests.state.test_store import LONG, only, place, server
 
 __all__ = ["place", "server"]
@@ -100,7 +100,7 @@ async def test_maps_are_read_from_one_snapshot_while_another_worker_writes(place
 @only("sqlite")
 async def test_only_an_awaited_update_syncs_and_reads_need_no_lock(place, monkeypatch):
     store, synced = await place.open(), []
-    monkeypatch.setattr(sqlite, "_sync", synced.append)
+    monkeypatch.setattr(syncer, "_sync", synced.append)
     await asyncio.gather(store.update([(b"k", b"a", b"")], LONG), store.claim(b"m", LONG))
     store.update_soon([(b"k", b"b", b"")], LONG)
     await store.fields(b"k")

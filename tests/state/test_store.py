@@ -7,6 +7,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -14,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from partseal.model.errors import InputError, Unavailable
-from partseal.state import open_store, sqlite, valkey
+from partseal.state import open_store, sqlite, syncer, valkey
 from tests.support.clinic import Certificate
 from tests.support.programs import free_port
 from tests.support.valkey import Valkey
@@ -515,12 +516,26 @@ async def test_a_write_is_not_answered_until_the_disk_has_it(place, monkeypatch)
 
     store, synced = await place.open(), []
     with monkeypatch.context() as patched:
-        patched.setattr(sqlite, "_sync", fail)
+        patched.setattr(syncer, "_sync", fail)
         assert await store.read(b"m") == []
         for write in (store.claim(b"m", LONG), store.append([(b"task", b"owner")], LONG)):
             with pytest.raises(Unavailable, match="synced"):
                 await write
     assert synced == [True, True]
+
+
+@only("sqlite")
+async def test_a_disk_that_hangs_is_unavailable_until_it_answers_and_a_deleted_log_is_never_synced(place, monkeypatch):
+    store, freed = await place.open(), threading.Event()
+    with monkeypatch.context() as patched, pytest.raises(Unavailable, match="TimeoutError"):
+        patched.setattr(syncer, "_sync", lambda _: freed.wait(60))
+        patched.setattr(sqlite, "TIMEOUT", 0.05)
+        await store.claim(b"a", LONG)
+    freed.set()
+    assert await store.claim(b"b", LONG)
+    os.unlink(f"{place.location}-wal")
+    with pytest.raises(Unavailable, match="FileNotFoundError"):
+        await store.claim(b"c", LONG)
 
 
 async def test_a_watermark_that_names_no_batch_still_shows_an_emptied_store(tmp_path):
