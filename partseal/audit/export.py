@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 from urllib.parse import quote
 
 from partseal.audit.journey import fate
-from partseal.audit.records import Record, modalities_of
+from partseal.audit.records import Record, modalities_of, name_of
 
 Format: TypeAlias = Literal["jsonl", "csv", "ocsf", "fhir"]
 
@@ -18,6 +18,7 @@ OCSF_VERSION = "1.8.0"
 _COLUMNS = (
     *("time", "node", "number", "id", "event", "decision", "shadow", "message_id", "task_id", "direction", "operation"),
     *("origin", "peer", "recipient", "next", "purpose", "rules", "parts", "patient", "policy", "detail"),
+    *("context", "derives_from"),
 )
 _DICOM = "http://dicom.nema.org/resources/ontology/DCM"
 _TRANSMIT = ("http://terminology.hl7.org/CodeSystem/iso-21089-lifecycle", "transmit", "Transmit Record Lifecycle Event")
@@ -30,7 +31,7 @@ _FHIR_TYPES = {
     "authentication": (_DICOM, "110114", "User Authentication"),
     **dict.fromkeys(("log-read", "prune"), _AUDIT_LOG_USED),
     **dict.fromkeys(("emergency", "emergency-review", "key-issue", "revocation", "policy-change"), _SECURITY_ALERT),
-    "outage": _SECURITY_ALERT,
+    **dict.fromkeys(("outage", "release", "session-clear"), _SECURITY_ALERT),
 }
 _READS = frozenset({"log-read", "open", "emergency"})
 
@@ -100,7 +101,8 @@ def as_ocsf(record: Record) -> dict[str, Any]:
             for part in record.parts
         ],
         "unmapped": {
-            name: fields.get(name) for name in ("purpose", "task_id", "direction", "next", "patient", "detail")
+            name: fields.get(name)
+            for name in ("purpose", "task_id", "direction", "next", "patient", "detail", "context", "derives_from")
         },
     }
     return dict(_without_empty(event, keep=("data", "detail")))
@@ -120,8 +122,12 @@ def as_fhir(record: Record) -> dict[str, Any]:
             "types": ", ".join(part.get("types", ())),
             "label": json.dumps(part["label"]),
         }
-        described = {"name": ", ".join(modalities_of(part)), "detail": _details(details)}
+        described = {"name": name_of(part), "detail": _details(details)}
         entities.append(_entity("part", part.get("part_id")) | described)
+    entities += (_entity("context", each) for each in fields.get("context", "").split())
+    entities += (
+        {"what": {"reference": f"AuditEvent/{each}"}, "name": "derives from"} for each in fields.get("derives_from", ())
+    )
     rest = {name: fields.get(name) for name in ("operation", "direction", "peer", "next", "policy", "shadow")}
     entities.append({"name": "entry", "detail": _details({"number": record.number} | rest | record.detail)})
     event = {
@@ -173,7 +179,8 @@ def _without_empty(value: Any, keep: tuple[str, ...] = (), spell: Callable[[str]
 def _csv_cells(record: Record) -> list[str]:
     row = record.as_json() | {
         "rules": " ".join(record.rules),
-        "parts": "; ".join(f"{'+'.join(modalities_of(part))}: {fate(record, part)}" for part in record.parts),
+        "parts": "; ".join(f"{name_of(part, '+')}: {fate(record, part)}" for part in record.parts),
+        "derives_from": " ".join(record.fields.get("derives_from", ())),
         "detail": json.dumps(record.detail, ensure_ascii=False) if record.detail else None,
     }
     cells = ("" if row.get(column) is None else visible(str(row[column])) for column in _COLUMNS)

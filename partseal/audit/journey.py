@@ -2,13 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
 from partseal.audit.query import Filter, Logs
-from partseal.audit.records import Record, modalities_of
+from partseal.audit.records import Record, name_of
+from partseal.model.errors import InputError
 
 MAX_ENTRIES = 2000
+# These say more about parts that a decision has listed already, so they are neither a read nor a stop on the route.
+SUMMARIES = {"stream-end": "streamed", "release": "released"}
 _MAX_ONWARD = 50
 
 
@@ -68,8 +72,17 @@ def trace(logs: Logs, message_id: str) -> Journey:
             seen = {(record.log, record.number) for record in records}
     complete = len(records) <= MAX_ENTRIES and len(onward) <= _MAX_ONWARD
     records.sort(key=lambda record: record.fields["time"])
-    steps = _steps(records, {source.node for source in logs.sources}, complete)
+    steps = steps_of(records, logs, complete)
     return Journey(message_id, steps, _lanes(steps), complete)
+
+
+def message_of(logs: Logs, given: str) -> str:
+    """Return the id of the message that this is an audit id of, such as a refusal gives; or else the text itself."""
+    with suppress(InputError):
+        entry = next(logs.oldest(Filter.parse({"id": given.strip() or "?"})), None)
+        if entry and next(logs.oldest(Filter(message=given)), None) is None:
+            return str(entry.fields.get("message_id", given))
+    return given
 
 
 def fate(record: Record, part: dict[str, Any], delivery: dict[str, Any] | None = None) -> str:
@@ -78,6 +91,8 @@ def fate(record: Record, part: dict[str, Any], delivery: dict[str, Any] | None =
         return str(part["outcome"])
     if record.fields["decision"] == "deny" and not record.fields.get("shadow"):
         return "stopped"
+    if record.fields["event"] in SUMMARIES:
+        return SUMMARIES[record.fields["event"]]
     # After any other failure the part may have arrived, so it still counts as read.
     if delivery and delivery.get("outcome") in ("unreachable", "stopped"):
         return "undelivered"
@@ -93,7 +108,9 @@ def deliveries_in(records: Iterable[Record]) -> dict[str, dict[str, Any]]:
     return {str(record.detail.get("of")): record.detail for record in records if _is_delivery(record)}
 
 
-def _steps(records: list[Record], nodes: set[str], complete: bool) -> list[Step]:
+def steps_of(records: list[Record], logs: Logs, complete: bool) -> list[Step]:
+    """Join each decision to its delivery, and to whether the next node recorded it."""
+    nodes = {source.node for source in logs.sources}
     ids = {record.fields["id"] for record in records}
     deliveries = deliveries_in(records)
     events = [record for record in records if not (_is_delivery(record) and str(record.detail.get("of")) in ids)]
@@ -134,9 +151,11 @@ def _lanes(steps: list[Step]) -> list[Lane]:
     lanes: list[Lane] = []
     known: dict[object, Lane] = {}
     for at, step in enumerate(steps):
+        if step.record.fields["event"] in SUMMARIES:
+            continue
         message_id, direction = _message_and_direction(step.record)
         for part in (each for each in step.record.parts if each["outcome"] != "echo"):
-            name = ", ".join(modalities_of(part)) or "part"
+            name = name_of(part) or "part"
             place, identity = (message_id, direction, part["index"], name), (direction, part.get("part_id"))
             lane = known.get(identity if "part_id" in part else place)
             if lane is None and place in known and not any("part_id" in each for each in known[place].stops.values()):

@@ -35,6 +35,8 @@ class Filter(NamedTuple):
     message: str | None = None
     part: str | None = None
     id: str | None = None
+    context: str | None = None
+    derives_from: str | None = None
 
     def __repr__(self) -> str:
         return "<filter>"
@@ -50,15 +52,18 @@ class Filter(NamedTuple):
         if since >= until:
             raise InputError("`since` must be earlier than `until`")
         texts = {name: text if name in ("message", "patient") else fold(text.strip()) for name, text in typed.items()}
+        if "context" in typed:
+            texts["context"] = typed["context"].strip()
+            if len(texts["context"].split()) > 1:
+                raise InputError("give one context's id; an entry that is in several is found by each")
+        if "derives_from" in texts:
+            _time_in(texts["derives_from"])
         if decision := texts.get("decision"):
             texts["decision"] = {"allowed": "allow", "denied": "deny"}.get(decision, decision)
             if texts["decision"] not in ("allow", "deny"):
                 raise InputError("a decision is allow or deny")
         if "id" in texts:
-            try:
-                made = min(time_of(texts["id"]), END)
-            except ValueError:
-                raise InputError("an audit id has 22 hex digits") from None
+            made = _time_in(texts["id"])
             since, until = max(since, made), min(until, made + 1)
         return cls(since, until, **texts)
 
@@ -72,6 +77,8 @@ class Filter(NamedTuple):
             terms.RULE: self.rule,
             terms.MESSAGE: self.message,
             terms.PART: self.part,
+            terms.CONTEXT: self.context,
+            terms.SOURCE: self.derives_from,
         }
         needed = {(kind, value) for kind, value in values.items() if value is not None}
         if self.patient is None:
@@ -131,7 +138,7 @@ class Logs:
 
     def tally(self, wanted: Filter, start: int, step: int) -> Iterator[tuple[int, int, int]]:
         """Yield (interval, entries, denials) for intervals of `step` from `start`. An interval may come many times."""
-        if wanted.message or wanted.patient or wanted.part or wanted.id:
+        if wanted.message or wanted.patient or wanted.part or wanted.id or wanted.context or wanted.derives_from:
             # Two values can share a term's CRC-32. Few entries match such a term, so each is read and compared.
             for record in self.oldest(wanted):
                 yield (_time(record) - start) // step, 1, record.fields["decision"] == "deny"
@@ -185,6 +192,13 @@ def entries_of(location: str | Path, node: str) -> list[dict[str, object]]:
 
 def _time(record: Record) -> int:
     return int(record.fields["time"])
+
+
+def _time_in(audit_id: str) -> int:
+    try:
+        return min(time_of(audit_id), END)
+    except ValueError:
+        raise InputError("an audit id has 22 hex digits") from None
 
 
 def _search_terms(needed: set[tuple[str, str]]) -> list[str]:

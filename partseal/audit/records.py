@@ -7,9 +7,11 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_confi
 from typing_extensions import TypedDict
 
 from partseal.model.errors import Denied
+from partseal.model.label import ASIDE, REFERENCE
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
+_KINDS = {ASIDE: "aside", REFERENCE: "reference"}
 _STRICT = ConfigDict(strict=True, extra="allow")
 
 
@@ -121,4 +123,15 @@ class Record(NamedTuple):
 
 def modalities_of(part: dict[str, Any]) -> list[str]:
     """Return a part's declarations, or its types if it matched none."""
-    return list(part["label"].get("declarations") or part.get("types", ()))
+    return list(part["label"].get("declarations") or types_of(part))
+
+
+def types_of(part: dict[str, Any]) -> list[str]:
+    return [each for each in part.get("types", ()) if each not in _KINDS]
+
+
+def name_of(part: dict[str, Any], between: str = ", ") -> str:
+    """Return what to call a part: its modalities, marked if it is an aside or a reference to earlier content."""
+    name = between.join(modalities_of(part))
+    kind = next((_KINDS[each] for each in part.get("types", ()) if each in _KINDS), None)
+    return f"{kind} ({name})" if kind and name else kind or name

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from partseal.audit.encoding import patient_digests
 from partseal.audit.entry import Entry
-from partseal.audit.journey import deliveries_in, fate
+from partseal.audit.journey import SUMMARIES, deliveries_in, fate
 from partseal.audit.query import Filter, Logs
-from partseal.audit.records import EPOCH, Record, modalities_of
+from partseal.audit.records import EPOCH, Record, name_of
 from partseal.model.errors import InputError
 
 LIMIT = 10_000
@@ -87,7 +87,7 @@ def patient_report(logs: Logs, wanted: Filter) -> PatientReport:
     accesses, lookups, deliveries = [], [], deliveries_in(records.values())
     for record in sorted(records.values(), key=lambda record: -record.fields["time"]):
         fields = record.fields
-        if fields["time"] < wanted.since:
+        if fields["time"] < wanted.since or fields["event"] in SUMMARIES:
             continue
         if fields["event"] == "log-read":
             lookups.append(record)
@@ -99,7 +99,7 @@ def patient_report(logs: Logs, wanted: Filter) -> PatientReport:
             if theirs or part.get("first_message_id") in messages:
                 rules = part.get("rules") or fields.get("rules", [])
                 became = fate(record, part, deliveries.get(fields["id"]))
-                accesses.append(Access(record, who, ", ".join(modalities_of(part)), became, rules))
+                accesses.append(Access(record, who, name_of(part), became, rules))
     complete = len(named) <= LIMIT and len(messages) <= _MAX_MESSAGES and len(records) < 2 * LIMIT
     return PatientReport(accesses, lookups, complete)
 

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from rich.console import Console
 from rich.progress import Progress
 
 from partseal.audit import export as exports
-from partseal.audit import journey, proofs, pruning, reports
+from partseal.audit import journey, lineage, proofs, pruning, reports
 from partseal.audit.export import json_line
 from partseal.audit.query import Filter, Logs
 from partseal.audit.records import Record
@@ -34,7 +34,7 @@ from partseal.cli.audit_options import (
     reviewer,
     witness_keys,
 )
-from partseal.cli.audit_views import say, show_entries, show_journey, show_reports
+from partseal.cli.audit_views import say, show_entries, show_journey, show_lineage, show_reports
 from partseal.cli.options import JsonOption
 from partseal.keys.atomic import atomic_write
 from partseal.model.errors import InputError, NotFound
@@ -109,20 +109,37 @@ def query(
 @app.command()
 @grouped
 def trace(
-    message: Annotated[str, typer.Argument(help="The message's id.")],
+    message: Annotated[str, typer.Argument(help="The message's id, or the audit id of one of its entries.")],
     where: Where,
+    direction: Annotated[
+        Literal["both", "forward", "back", "none"],
+        typer.Option(case_sensitive=False, help="Forward to what was made from it, or back to what it was made from."),
+    ] = "both",
+    part: Annotated[str | None, typer.Option(help="Follow only this sealed or signed part, by its id.")] = None,
+    depth: Annotated[int | None, typer.Option(min=1, help="Follow at most this many links in a row.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**5, help="List at most N links each way.")] = lineage.LIMIT,
     as_json: JsonOption = False,
     unrecorded: Unrecorded = False,
 ) -> None:
-    """Join all nodes' entries for one message. Exit 1 if there are none, or if a hop recorded nothing."""
+    """Show a message's journey, its sources, and what was made from it. Exit 1 if a hop of it recorded nothing."""
     sources = where.sources()
-    Asked(message=message).filter()
-    record_read(sources, "trace", {"message": message}, unrecorded)
+    asked = Asked(message=message, part=part)
+    bounds = lineage.Bounds(limit, depth, asked.filter().part)
+    record_read(sources, "trace", asked.given(), unrecorded)
     with Logs(sources) as logs:
-        found = journey.trace(logs, message)
-    if not found.steps:
-        raise NotFound("audit.not-found", "no log has an entry for this message")
-    _write([json_line(found.as_json())]) if as_json else show_journey(found)
+        found = journey.trace(logs, journey.message_of(logs, message))
+        if not found.steps:
+            raise NotFound("audit.not-found", "no log has an entry for this message")
+        if part and all(each.get("part_id") != bounds.part for step in found.steps for each in step.record.parts):
+            raise NotFound("audit.not-found", "this message has no part with that id; --json shows each `part_id`")
+        walks = {"back": lineage.back, "forward": lineage.forward}
+        links = {way: walk(logs, found.message_id, bounds) for way, walk in walks.items() if direction in (way, "both")}
+    if as_json:
+        _write([json_line(found.as_json() | {way: each.as_json() for way, each in links.items()})])
+    else:
+        show_journey(found)
+        for way, each in links.items():
+            show_lineage("Made from it:" if way == "forward" else "It was made from:", each)
     raise typer.Exit(1 if found.gaps else 0)
 
 

@@ -106,17 +106,19 @@ class Asked(NamedTuple):
     modality: Annotated[str | None, _filter("A declaration in a part's label.")] = None
     rule: Annotated[str | None, _filter("A rule that denied, such as node.caches.")] = None
     decision: Annotated[str | None, _filter("allow or deny.")] = None
-    event: Annotated[str | None, _filter("decision, delivery, key-issue, emergency, log-read...")] = None
+    event: Annotated[str | None, _filter("decision, delivery, release, key-issue, emergency, log-read...")] = None
     node: Annotated[str | None, _filter("Only this node's log.")] = None
     message: Annotated[str | None, _filter("A message's id.")] = None
     part: Annotated[str | None, _filter("A sealed or signed part's id.")] = None
     id: Annotated[str | None, _filter("An audit id, such as a refusal gives.")] = None
+    context: Annotated[str | None, _filter("The id of an agent's context, as its entries give it.")] = None
+    derives_from: Annotated[str | None, _filter("The audit id of a read that the entry names as a source.")] = None
 
     def given(self) -> dict[str, str]:
         given = {name: text for name, text in self._asdict().items() if text is not None}
         for name, text in given.items():
             if not text.strip():  # most likely an unset shell variable, which must not select everything
-                raise InputError(f"--{name} is empty")
+                raise InputError(f"--{name.replace('_', '-')} is empty")
         return given
 
     def filter(self) -> Filter:

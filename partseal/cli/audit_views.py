@@ -9,10 +9,12 @@ from rich.text import Text
 
 from partseal.audit.export import visible
 from partseal.audit.journey import Journey, fate
-from partseal.audit.records import Record, modalities_of
+from partseal.audit.lineage import Lineage, Link
+from partseal.audit.records import Record, name_of
 from partseal.audit.verification import Report
 
 _STYLES = {"allow": "green", "read": "green", "deny": "red", "denied": "red", "stopped": "red", "withheld": "yellow"}
+_MAX_INDENT = 12
 
 
 def say(text: str, style: str = "") -> None:
@@ -31,7 +33,8 @@ def entry_line(record: Record) -> Text:
     for piece in (_text(_route(record)), _parts(record), _text(purpose or ""), _text(" ".join(record.rules), "red")):
         if piece:
             line.append("  ").append(piece)
-    notes = {"message": fields.get("message_id")} | record.detail | {"id": fields["id"]}
+    links = {"context": fields.get("context"), "derives-from": ",".join(fields.get("derives_from", ())) or None}
+    notes = {"message": fields.get("message_id")} | record.detail | links | {"id": fields["id"]}
     return line.append(
         _text("  " + " ".join(f"{name}={value}" for name, value in notes.items() if value is not None), "dim")
     )
@@ -92,6 +95,33 @@ def show_journey(journey: Journey) -> None:
         say("There are more entries than a journey shows; see them all with `audit query --message`.", "yellow")
 
 
+def show_lineage(heading: str, lineage: Lineage) -> None:
+    console = Console()
+    console.print()
+    say(heading if lineage.links else f"{heading} nothing on record.", "bold")
+    for link in lineage.links:
+        console.print(_link_line(link), soft_wrap=True)
+    for cause in lineage.cuts:
+        say(f"Cut short: {cause}.", "yellow")
+
+
+def _link_line(link: Link) -> Text:
+    record, fields = link.step.record, link.step.record.fields
+    result = " ".join(("deny (shadow)" if fields.get("shadow") else fields["decision"], *record.rules))
+    pieces = (
+        _text(f"{record.time.astimezone():%Y-%m-%d %H:%M:%S}", "dim"),
+        _text(f"{'  ' * min(link.depth - 1, _MAX_INDENT)}└ {_route(record)}"),
+        _text(fields.get("direction", "request")),
+        _parts(record, delivery=link.step.delivery),
+        _text(result, _STYLES[fields["decision"]]),
+        _text(f"read by {', '.join(link.readers)}" if link.readers else ""),
+        *(_text(f"release {each.get('release')}, {each.get('bits')} bits", "yellow") for each in link.releases),
+        _text("(unlinked call)" if link.basis == "unlinked" else "", "yellow"),
+        _text(f"message={fields.get('message_id', '')} id={fields['id']}", "dim"),
+    )
+    return Text("  ").join(filter(None, pieces))
+
+
 def _text(text: str, style: str = "") -> Text:
     return Text(visible(text), style)
 
@@ -110,6 +140,5 @@ def _parts(record: Record, between: str = ", ", delivery: dict[str, Any] | None 
         return _text(record.fields.get("operation", ""))
     fates = ((part, fate(record, part, delivery)) for part in record.parts)
     return Text(between).join(
-        _text("+".join(modalities_of(part)) + ": ").append(_text(word, _STYLES.get(word, "cyan")))
-        for part, word in fates
+        _text(name_of(part, "+") + ": ").append(_text(word, _STYLES.get(word, "cyan"))) for part, word in fates
     )

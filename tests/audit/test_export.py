@@ -25,6 +25,8 @@ def records(tmp_path_factory):
     hospital.break_glass(hospital.admit("MRN-1", "m1"), "unconscious")
     hospital.refuse("node.caches", "radiologist")
     hospital.transcribe(receipt=True)
+    hospital.summarise()
+    hospital.add("intake", decision("unlinked", context="a b", derives_from=("1" * 22, "2" * 22)))
     hospital.add("intake", decision("shadowed", rules=("node.caches",), shadow=True))
     hospital.add("intake", Entry("delivery", "allow", "lost", detail={"outcome": "unreachable", "status": 0}))
     hospital.add("intake", Entry("authentication", "deny", rules=("token.invalid",), detail={"count": 900}))
@@ -45,6 +47,17 @@ def test_every_json_line_has_a_message_id_and_a_decision(records):
     assert [line["message_id"] for line in lines[: len(ODD)]] == ODD
     assert (lines[-1]["message_id"], lines[-1]["decision"]) == (None, "allow")
     assert lines[0]["time"].startswith("2026-09-21T14:13:20.") and lines[0]["time"].endswith("Z")
+
+
+def test_every_format_has_an_entrys_contexts_and_sources(records):
+    chosen, sources = [each for each in records if each.fields.get("message_id") == "unlinked"], ["1" * 22, "2" * 22]
+    [row] = csv.DictReader(export(chosen, "csv"))
+    assert (row["context"], row["derives_from"].split()) == ("a b", sources)
+    for fields in (objects(chosen, "jsonl")[0], objects(chosen, "ocsf")[0]["unmapped"]):
+        assert (fields["context"], fields["derives_from"]) == ("a b", sources)
+    named = [entity["what"] for entity in objects(chosen, "fhir")[0]["entity"] if "what" in entity]
+    assert named[1:3] == [{"identifier": {"system": "urn:partseal:context", "value": each}} for each in "ab"]
+    assert named[3:] == [{"reference": f"AuditEvent/{each}"} for each in sources]
 
 
 def test_no_csv_cell_can_be_taken_for_a_formula(records):
@@ -80,6 +93,7 @@ def test_fhir_events_fit_the_model_and_use_its_codes(records):
         *((event, "transmit", "E", outcome) for event in ("decision", "delivery") for outcome in "04"),
         *((event, "110100", "E", "0") for event in ("permit", "receipt", "something-new")),
         ("emergency", "110113", "R", "0"),
+        ("release", "110113", "E", "0"),
         ("authentication", "110114", "E", "4"),
     }
     assert [event["entity"][0]["what"]["identifier"]["value"] for event in events[:2]] == ODD[:2]

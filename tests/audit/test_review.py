@@ -47,6 +47,7 @@ def site(tmp_path_factory):
     hospital.admit("MRN-2", "m2", silent="core-gateway")
     hospital.refuse("reader.not-allowed", "researcher")
     hospital.transcribe(receipt=False)
+    hospital.summarise()
     texts = dict.fromkeys(("origin", "recipient", "purpose", "next"), HOSTILE)
     hospital.add("intake", decision(HOSTILE, rules=(HOSTILE,), patient_id=HOSTILE, **texts))
     detail = dict.fromkeys(("reason", "permit", "operation", "expires"), HOSTILE)
@@ -104,6 +105,14 @@ def test_filters_live_in_the_url_and_lead_to_a_journey_by_keyboard_alone(page):
     scan = page.locator(".lanes tbody tr", has_text="medical-imaging")
     expect(scan.locator(".chip")).to_have_text(["sealed"] * 3 + ["carried", "read", "read"])
     expect(scan).to_contain_text("by radiologist")
+
+
+def test_a_message_links_to_its_sources_and_to_what_was_made_from_it(page):
+    page.goto("/message?message=flag")
+    page.get_by_role("region", name="It was made from").get_by_role("link", name="fetch").first.click()
+    made = page.get_by_role("region", name="Made from it")
+    expect(made.locator("a.id")).to_have_text(["prompt", "prompt", "leak", "summary", "flag"])
+    expect(made.locator("tbody tr").last).to_contain_text("release triage")
 
 
 def test_a_bar_and_a_top_denial_narrow_the_page_to_their_own_count(page):

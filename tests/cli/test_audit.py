@@ -125,6 +125,24 @@ def test_follow_shows_new_entries_also_of_a_log_that_appears_later(home):
             assert next_line()["message_id"] == f"new at {node}"
 
 
+def test_trace_follows_a_message_both_ways_and_says_where_it_stops(audit, home):
+    hospital = Hospital(Where(home).sources(), int(time.time()) * SECOND)
+    chart = hospital.summarise()
+    hospital.write()
+    out = audit("trace", chart).out
+    assert "It was made from: nothing on record." in out and "Cut short" not in out
+    assert "└ radiologist → vendor  request  text: stopped  deny reader.not-allowed  message=leak" in out
+    assert "    └ coordinator → intake  request  text: carried  allow  read by intake  release triage, 2 bits" in out
+    assert "Cut short: there are more than 2 links." in audit("trace", "fetch", "--limit", 2).out
+    [found] = lines(audit("trace", "flag", "--json", "--direction", "back", "--depth", 1))
+    assert "forward" not in found and not found["back"]["complete"]
+    assert [(link["message_id"], link["basis"]) for link in found["back"]["links"]] == [("summary", "named")]
+    assert "no part with that id" in audit("trace", "flag", "--part", "ab").err
+    named = lines(audit("query", "--json", "--derives-from", chart, "--context", "r"))
+    assert [(line["message_id"], line["derives_from"]) for line in named] == [("prompt", [chart])] * 2
+    assert audit("verify").code == 0
+
+
 def test_trace_exits_1_for_a_silent_hop_or_an_unknown_message(audit):
     [journey] = lines(audit("trace", "m1", "--json"))
     assert (len(journey["steps"]), journey["gaps"]) == (8, [])

@@ -172,6 +172,36 @@ class Hospital:
             self.add("transcriber", Entry("receipt", "allow", message_id, detail=job | {"deleted": True}))
         return permit
 
+    def tell(self, origin, recipient, message_id, sent=None, read=None, *, sources=(), replaces=(), **fields):
+        """One text, which leaves the context `sent` and is read in `read`. Return the ids of those ends' entries.
+
+        An end without a context has no node, like a model or a tool.
+        """
+        text = part(NOTE, origin=origin, part_id=self.random.randbytes(32).hex(), first_message_id=message_id)
+        entry = decision(message_id, origin=origin, recipient=recipient, **{"parts": (text,)} | fields)
+        opened = tuple(each._replace(opened=each.outcome == "readable" and not entry.rules) for each in entry.parts)
+        out = arrived = None
+        if sent:
+            leaving = entry._replace(next=recipient) if read else entry._replace(parts=opened)
+            out = self.add(origin, leaving._replace(context=sent, derives_from=tuple(sources)))
+        if read:
+            arrived = self.add(recipient, entry._replace(parts=opened, context=read, derives_from=tuple(replaces)))
+        return out, arrived
+
+    def summarise(self):
+        """A chart from a tool is summarised by a model, passed on twice, refused once, and released as a flag."""
+        self.tell("radiologist", "ehr", "fetch", "r")
+        _, chart = self.tell("ehr", "radiologist", "fetch", read="r", direction="reply")
+        self.tell("radiologist", "model", "prompt", "r", sources=[chart])
+        _, answer = self.tell("model", "radiologist", "prompt", read="r", direction="reply", replaces=[chart])
+        self.tell("radiologist", "model", "unrelated", "other")
+        self.tell("radiologist", "vendor", "leak", "r", sources=[answer], rules=("reader.not-allowed",))
+        _, summary = self.tell("radiologist", "coordinator", "summary", "r", "c", sources=[answer])
+        flag, _ = self.tell("coordinator", "intake", "flag", "c", "i", sources=[summary])
+        detail = {"release": "triage", "bits": 2, "of": flag}
+        self.add("coordinator", Entry("release", "allow", "flag", context="c", detail=detail))
+        return chart
+
     def break_glass(self, scan, reason):
         opened = (scan._replace(opened=True, first_message_id=None),)
         who = {"origin": "physician", "recipient": "physician", "parts": opened, "detail": {"reason": reason}}

@@ -13,7 +13,7 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse, StreamingResponse
 from starlette.exceptions import HTTPException
 
-from partseal.audit import export, journey, reports
+from partseal.audit import export, journey, lineage, reports
 from partseal.audit.entry import Entry
 from partseal.audit.log import AuditLog
 from partseal.audit.query import Filter, Logs
@@ -159,11 +159,13 @@ class _Pages:
             return self.show("activity", request, 400, cause=str(error), names=(), records=())
 
     def message(self, request: Request) -> Response:
-        found = None
+        found, links = None, {}
         if message_id := _asked(request).get("message"):
             with self._reading("trace", request) as logs:
-                found = journey.trace(logs, message_id)
-        return self.show("message", request, 404 if found and not found.steps else 200, journey=found)
+                found = journey.trace(logs, journey.message_of(logs, message_id))
+                links["It was made from"] = lineage.back(logs, found.message_id)
+                links["Made from it"] = lineage.forward(logs, found.message_id)
+        return self.show("message", request, 404 if found and not found.steps else 200, journey=found, links=links)
 
     def patient(self, request: Request) -> Response:
         wanted = Filter.parse(_asked(request))

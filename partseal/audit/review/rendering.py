@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from partseal.audit.export import visible
 from partseal.audit.journey import fate
-from partseal.audit.records import EPOCH, modalities_of
+from partseal.audit.records import EPOCH, name_of, types_of
 
 
 def render(template: str, **values: Any) -> str:
@@ -44,5 +44,5 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(link=_link, fate=fate, modalities_of=modalities_of)
+_templates.globals.update(link=_link, fate=fate, name_of=name_of, types_of=types_of)
 _templates.filters.update(local=_local, size=_size, number="{:,}".format)
