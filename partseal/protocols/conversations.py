@@ -19,7 +19,7 @@ class Beginning(NamedTuple):
 
     turns: int = 0
     labels: tuple[Label, ...] = ()  # of the turns that went as they came
-    changed: Mapping[int, tuple[Label, ...]] = {}  # the others, which must be filtered again, with their labels
+    changed: Mapping[int, tuple[Label, ...]] = {}  # the others, to be filtered again, with each item's label
 
 
 class Conversations:
@@ -37,6 +37,10 @@ class Conversations:
 class Seen(NamedTuple):
     conversations: Conversations
     seed: bytes
+
+    def about(self, api: str) -> "Seen":
+        """Return the view for one of a dialect's APIs, since another may read the same turn differently."""
+        return self._replace(seed=self.seed + orjson.dumps(api))
 
     def digests(self, turns: Iterable[Json]) -> list[bytes]:
         """Return a digest of each beginning: the first turn, the first two, and so on."""

@@ -68,6 +68,19 @@ class Tree:
                 continue
             self._name(node, key)
 
+    def ids(self, *texts: str) -> None:
+        """Have texts checked that cannot be changed, such as the names of fields that the sender chose."""
+        self._ids |= dict.fromkeys(texts)
+
+    def enter(self, node: Node) -> None:
+        """Have an object's or a list's members become asides one by one, even if none of them is named."""
+        self._named.setdefault(id(node), set())
+
+    def aside(self, node: Node, key: Key) -> None:
+        """Make a member one aside, however trivial it is."""
+        self._name(node, key)
+        self._aside(node, key)
+
     def opaque(self, node: Node, key: Key) -> None:
         """Leave in the skeleton what the recipient of a reply cannot read, such as a signature or a packed vector."""
         self._name(node, key)
@@ -88,10 +101,13 @@ class Tree:
 
     def data(self, node: Node, key: Key, withhold: Withhold | None = None, **item: Any) -> None:
         """Any JSON value. By default an object that holds the notice takes its place."""
+        put = _setter(node, key)
+        self.record(node, key, withhold or (lambda text: put({"notice": text})), **item)
+
+    def record(self, node: Node, key: Key, withhold: Withhold | None, **item: Any) -> None:
+        """A JSON value of a form that the protocol fixes, so that no notice fits into it."""
         put, part = _setter(node, key), Part("data", plain_value(node[key], self.limits))
-        self.place(
-            node, key, part, lambda part: put(part.content), withhold or (lambda text: put({"notice": text})), **item
-        )
+        self.place(node, key, part, lambda part: put(part.content), withhold, **item)
 
     def arguments(self, node: Node, key: Key, **item: Any) -> None:
         """JSON inside a string, which is judged as data and stays valid. A model's broken JSON is judged as text."""
@@ -116,22 +132,31 @@ class Tree:
         filename: str | None = None,
         *,
         url: bool = False,
+        name_key: str | None = None,
         **item: Any,
     ) -> None:
-        """Bytes in base64 or in a `data:` URL, or with `url` an address. The caller names the type's place."""
+        """Bytes in base64 or in a `data:` URL, or with `url` an address. The caller names the type's place.
+
+        A file's name at `name_key` beside it is judged and filtered with it.
+        """
         if type(value := node[key]) is not str:
             raise Fault("expected a string", key)
         put, found = _setter(node, key), _DATA_URL.match(value)
-        if url and not found:
-            return self.place(
-                node, key, Part("url", value, media_type, filename), lambda part: put(part.content), withhold, **item
-            )
-        stated = found[1] or media_type if found else media_type
-        content, usual = decode_base64(value[found.end() :] if found else value, url_safe=True)
+        if named := name_key is not None and type(node.get(name_key)) is str:
+            filename = node[name_key]
+            self._name(node, str(name_key))
 
         def write(part: Part) -> None:
-            put((f"data:{part.media_type or ''};base64," if found else "") + encode_base64(part.content))
+            if named:
+                node[name_key] = part.filename
+            if part.kind == "url":
+                return put(part.content)
+            return put((f"data:{part.media_type or ''};base64," if found else "") + encode_base64(part.content))
 
+        if url and not found:
+            return self.place(node, key, Part("url", value, media_type, filename), write, withhold, **item)
+        stated = found[1] or media_type if found else media_type
+        content, usual = decode_base64(value[found.end() :] if found else value, url_safe=True)
         if not found:
             node[key] = usual
         return self.place(node, key, Part("raw", content, stated, filename), write, withhold, **item)
@@ -159,7 +184,9 @@ class Tree:
 
         The system prompt and the tools count as turns, and come first.
         """
-        digests = seen.digests(node[key] for node, key in turns) if seen else []
+        digests = (
+            seen.digests([key, node[key]] if type(key) is str else [node[key]] for node, key in turns) if seen else []
+        )
         known = seen.longest(digests) if seen else Beginning()
         read_now = {}
         for label in known.labels:
@@ -170,9 +197,12 @@ class Tree:
                 read(node, key)
                 self._sweep_member(node, key)
                 if turn < known.turns:
+                    # Each item keeps its own label, or a text would be withheld for the scan beside it.
                     self._places[first:] = [
-                        each._replace(item=each.item._replace(repeats=known.changed[turn]))
-                        for each in self._places[first:]
+                        each._replace(item=each.item._replace(repeats=(label,)))
+                        for each, label in zip(
+                            sorted(self._places[first:], key=_order), known.changed[turn], strict=True
+                        )
                     ]
                 read_now[turn] = node, key, orjson.dumps(node[key])
             self._name(node, key)
@@ -186,7 +216,7 @@ class Tree:
             self._sweep(self.root)
         elif self.root is not None:
             raise Fault("expected an object")
-        self._places.sort(key=lambda place: place.item.role != "content")
+        self._places.sort(key=_order)
         return Message(self, [place.item for place in self._places], [*self._ids], **fields)
 
     def fill(self, cleared: Cleared) -> Json:
@@ -215,10 +245,10 @@ class Tree:
         if self._conversation is None:
             return
         seen, digest, known, read_now = self._conversation
-        labels: dict[int, dict[Label, None]] = {turn: {} for turn in read_now}
+        labels: dict[int, list[Label]] = {turn: [] for turn in read_now}
         for place, sent in zip(self._places, cleared.sent, strict=True):
             if place.turn is not None:
-                labels[place.turn][sent.item.label] = None
+                labels[place.turn].append(sent.item.label)
                 if place.item.refers is not None:
                     # What it stands for must be looked up each time.
                     withheld.add(place.turn)
@@ -227,7 +257,7 @@ class Tree:
             if turn in withheld or orjson.dumps(node[key]) != before:
                 changed[turn] = tuple(labels[turn])
             else:
-                same |= labels[turn]
+                same |= dict.fromkeys(labels[turn])
         seen.keep(digest, Beginning(known.turns, tuple(same), changed))
 
     def _name(self, node: Node, key: Key) -> None:
@@ -269,8 +299,9 @@ class Tree:
 
         def write(part: Part) -> None:
             if in_object:
-                del node[key]
-                node.update(part.content)
+                # A notice may have taken the place of the block that it was in.
+                if node.pop(key, _DROPPED) is not _DROPPED:
+                    node.update(part.content)
             else:
                 node[key] = part.content
 
@@ -282,6 +313,10 @@ class Tree:
                 self.drop(node, key)
 
         self._add(Item(Part("data", {key: value} if in_object else value), "aside", tool=self._tool), write, withhold)
+
+
+def _order(place: _Place) -> bool:
+    return place.item.role != "content"
 
 
 def _is_trivial(value: Json) -> bool:

@@ -1,0 +1,1 @@
+"""OpenAI's API, which vLLM, Ollama, llama.cpp and Azure speak too."""
