@@ -1,0 +1,171 @@
+"""Walk a message by a table of its shape. A member that the table lacks is an aside, and so is its name."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from partseal.core.message import Message
+from partseal.model.part import Json, Part
+from partseal.protocols.faults import Fault
+from partseal.protocols.tree import Key, Node, Tree, Withhold
+from partseal.protocols.values import plain_value
+
+Rule: TypeAlias = Callable[["Reader", Node, Key], object]
+Shape: TypeAlias = Rule | dict[str, Any] | list[Any]
+"""A rule for one value, the shapes of an object's members, or a list that holds the shape of each of its members."""
+
+
+class Reader:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.ids: list[str] = []
+        self.marks: tuple[Mapping[str, Json], ...] = ()  # the `_meta` of each object around the place at hand
+        self.after: list[Callable[[], object]] = []  # to be done once the tree is filled
+
+    def read(self, node: Node, key: Key, shape: Shape) -> None:
+        value = node[key]
+        self.tree.opaque(node, key)
+        try:
+            if value is None:
+                return
+            if callable(shape):
+                shape(self, node, key)
+            elif isinstance(shape, dict):
+                self.members(value, shape)
+            else:
+                for position in range(len(expect(value, list))):
+                    self.read(value, position, shape[0])
+        except Fault as fault:
+            # Some rules of a tree name their own key.
+            raise fault if fault.path == [key] else fault.within(key) from None
+
+    def members(self, node: Json, shapes: Mapping[str, Shape]) -> None:
+        outer = self.marks
+        if type(meta := expect(node, dict).get("_meta")) is dict:
+            self.marks = (*outer, meta)
+        for key in node:
+            if key in shapes:
+                self.read(node, key, shapes[key])
+            else:
+                self._unknown(node, key)
+        self.marks = outer
+
+    def content(
+        self,
+        node: Node,
+        key: Key,
+        part: Part,
+        withhold: Withhold | None,
+        write: Callable[[Part], object] | None = None,
+        **item: Any,
+    ) -> None:
+        write = write or (lambda part: node.__setitem__(key, part.content))
+        self.tree.place(node, key, part, write, withhold, marks=self.marks, **item)
+
+    def aside(self, node: Node, key: Key, withhold: Withhold) -> None:
+        part = Part("data", plain_value(node[key], self.tree.limits))
+        self.tree.place(node, key, part, lambda part: node.__setitem__(key, part.content), withhold, role="aside")
+
+    def message(self, **fields: Any) -> Message:
+        message = self.tree.message(**fields)
+        return message._replace(skeleton=self, ids=[*dict.fromkeys((*message.ids, *self.ids))])
+
+    def _unknown(self, node: Node, key: str) -> None:
+        def write(part: Part) -> None:
+            node.pop(key, None)
+            # A name that was redacted must not become one that the protocol knows.
+            node.update({name: value for name, value in part.content.items() if name not in node})
+
+        part = Part("data", {key: plain_value(node[key], self.tree.limits)})
+        self.tree.place(node, key, part, write, lambda _: node.pop(key, None), role="aside")
+
+
+def expect(value: Json, kind: type) -> Json:
+    if type(value) is not kind:
+        raise Fault("expected " + {dict: "an object", list: "a list", str: "a string", bool: "true or false"}[kind])
+    return value
+
+
+def flag(reader: Reader, node: Node, key: Key) -> None:
+    expect(node[key], bool)
+
+
+def number(reader: Reader, node: Node, key: Key) -> None:
+    if type(node[key]) not in (int, float):
+        raise Fault("expected a number")
+    node[key] = plain_value(node[key], reader.tree.limits)
+
+
+def one_of(*words: str) -> Rule:
+    def rule(reader: Reader, node: Node, key: Key) -> None:
+        if node[key] not in words:
+            raise Fault(f"expected one of: {', '.join(words)}")
+
+    return rule
+
+
+def token(pattern: str, what: str) -> Rule:
+    """A short text that the protocol needs as it is. The call is refused if a filter finds something in it."""
+    form = re.compile(pattern, re.ASCII)
+
+    def rule(reader: Reader, node: Node, key: Key) -> None:
+        if type(node[key]) is not str or not form.fullmatch(node[key]):
+            raise Fault(f"expected {what}")
+        reader.ids.append(node[key])
+
+    return rule
+
+
+def is_id(value: Json) -> bool:
+    if type(value) is str:
+        return len(value) <= 64 and value.isascii() and value.isprintable()
+    return type(value) is int and value.bit_length() < 64
+
+
+def identifier(reader: Reader, node: Node, key: Key) -> None:
+    if not is_id(node[key]):
+        raise Fault("expected an integer, or at most 64 characters of ASCII")
+    reader.ids.append(str(node[key]))
+
+
+def by_id(shape: Shape) -> Rule:
+    """An object whose members all have one shape, and ids for names."""
+
+    def rule(reader: Reader, node: Node, key: Key) -> None:
+        if not all(map(is_id, expect(node[key], dict))):
+            raise Fault("a name may have at most 64 characters of ASCII")
+        reader.ids.extend(node[key])
+        reader.members(node[key], dict.fromkeys(node[key], shape))
+
+    return rule
+
+
+def optional(reader: Reader, node: Node, key: Key) -> None:
+    """An aside that is left out if it may not go."""
+    reader.aside(node, key, lambda _: reader.tree.drop(node, key))
+
+
+def required(stand_in: Callable[[str], Json] = str) -> Rule:
+    """An aside that the protocol cannot do without. `stand_in` makes a value from the notice."""
+    return lambda reader, node, key: reader.aside(node, key, lambda notice: node.__setitem__(key, stand_in(notice)))
+
+
+def text(reader: Reader, node: Node, key: Key) -> None:
+    """Content for which a notice can stand in."""
+    reader.content(node, key, Part("text", expect(node[key], str)), lambda notice: node.__setitem__(key, notice))
+
+
+def data(reader: Reader, node: Node, key: Key) -> None:
+    part = Part("data", plain_value(node[key], reader.tree.limits))
+    reader.content(node, key, part, lambda notice: node.__setitem__(key, {"notice": notice}))
+
+
+def vital(reader: Reader, node: Node, key: Key, *, fixed: bool = False) -> None:
+    """Content without which the call would be another one, so that it is refused and never withheld."""
+    value = plain_value(node[key], reader.tree.limits)
+    reader.content(node, key, Part("text" if type(value) is str else "data", value), None, fixed=fixed)
+
+
+def state(reader: Reader, node: Node, key: Key) -> None:
+    """What a server gives the client to hand back. It may be signed, so it goes unchanged or not at all."""
+    vital(reader, node, key, fixed=True)
