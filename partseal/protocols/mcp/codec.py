@@ -219,7 +219,8 @@ class Codec(ServiceCodec):
 
     def _from_server(self, request: Message, root: Json, size: int, answered: _Answered) -> Message:
         asked, method = _asked(request), _envelope(root).get("method")
-        reader = Reader(Tree(root, self.limits, answered, request.tool))
+        also_from = [expect(each, str) for each in expect(root.pop(shapes.ALSO_FROM, []), list)] if method else []
+        reader = Reader(Tree(root, self.limits, answered, request.tool), also_from)
         members: dict[str, Shape]
         if method is not None:
             if method not in shapes.FROM_SERVER:

@@ -1,10 +1,11 @@
 """Walk a message by a table of its shape. A member that the table lacks is an aside, and so is its name."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from partseal.core.message import Message
+from partseal.model.errors import Denied
 from partseal.model.part import Json, Part
 from partseal.protocols.faults import Fault
 from partseal.protocols.tree import Key, Node, Tree, Withhold
@@ -16,8 +17,10 @@ Shape: TypeAlias = Rule | dict[str, Any] | list[Any]
 
 
 class Reader:
-    def __init__(self, tree: Tree) -> None:
-        self.tree = tree
+    """`also_from` names tools that the content may come from, besides the tree's own. It gets the labels of all."""
+
+    def __init__(self, tree: Tree, also_from: Sequence[str] = ()) -> None:
+        self.tree, self._also_from = tree, also_from
         self.ids: list[str] = []
         self.marks: tuple[Mapping[str, Json], ...] = ()  # the `_meta` of each object around the place at hand
         self.after: list[Callable[[], object]] = []  # to be done once the tree is filled
@@ -60,7 +63,21 @@ class Reader:
         **item: Any,
     ) -> None:
         write = write or (lambda part: node.__setitem__(key, part.content))
-        self.tree.place(node, key, part, write, withhold, marks=self.marks, **item)
+        if not self._also_from:
+            return self.tree.place(node, key, part, write, withhold, marks=self.marks, **item)
+        filtered: list[Part] = []
+
+        def write_once(changed: Part) -> None:
+            if filtered and changed != filtered[0]:
+                raise Denied("content.blocked", "it may come from several tools, whose filters differ")
+            filtered.append(changed)
+
+        notices: list[str] = []
+        for origin in ({}, *({"tool": tool} for tool in self._also_from)):
+            keep_notice = withhold and notices.append
+            self.tree.place(node, key, part, write_once, keep_notice, marks=self.marks, **item, **origin)
+        self.after.append(lambda: withhold(notices[0]) if withhold and notices else filtered and write(filtered[0]))
+        return None
 
     def aside(self, node: Node, key: Key, withhold: Withhold) -> None:
         part = Part("data", plain_value(node[key], self.tree.limits))

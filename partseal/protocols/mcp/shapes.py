@@ -28,6 +28,7 @@ from partseal.protocols.tree import Key, Node
 from partseal.protocols.values import plain_value
 
 OURS = "io.modelcontextprotocol/"
+ALSO_FROM = "partseal/tools"  # beside a method: other tools that the message may come from
 REVISION = r"[\w.-]{1,24}"
 
 _Members = dict[str, Shape]
