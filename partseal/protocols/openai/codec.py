@@ -69,11 +69,11 @@ class Codec(ServiceCodec):
             else:
                 root["body"] = self.json_body(reply.body, reply.headers)
                 route.endpoint.reply(reading, root, "body")
-            # What is added to a conversation adds to its labels, and a stored edit is known by its request's id.
-            stored = (
-                [headers["x-request-id"]] if request.operation == "images.edit" and "x-request-id" in headers else []
-            )
-            defines = [*reading.defines, *route.ids, *stored] if route.endpoint.creates and reply.status < 400 else []
+            if request.operation == "images.edit" and "x-request-id" in headers:
+                # A stored edit is known by its request's id.
+                reading.defines.append(headers["x-request-id"])
+            added_to = requests.added_to(request)
+            defines = [*reading.defines, *added_to] if added_to is not None and reply.status < 400 else []
             return tree.message(size=len(reply.body), operation=request.operation, defines=defines)
 
     def write_reply(self, cleared: Cleared) -> HttpReply:
@@ -87,7 +87,7 @@ class Codec(ServiceCodec):
 
     def read_events(self, request: Message) -> EventStream:
         kind = streams.ChatStream if request.operation in ("chat", "completions") else streams.TypedStream
-        return kind(self.limits, _audio_format(request), request.skeleton.meta.route.endpoint.creates)
+        return kind(self.limits, _audio_format(request), requests.added_to(request))
 
     def write_event(self, cleared: Cleared) -> bytes:
         tree = tree_of(cleared)

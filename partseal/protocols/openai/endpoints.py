@@ -118,7 +118,7 @@ TAKE_FORMS = frozenset(("transcriptions", "translations", "images.edit", "images
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.:@+-]{0,199}"
 _PATH = re.compile(rf"((?:/openai)?(?:/v1)?)(?:/deployments/({_NAME}))?/(.{{1,512}}?)/?")
 _ID, _MODEL = re.compile(_NAME), re.compile(rf"{_NAME}(?:/{_NAME})*")
-_PLAIN_PATH = re.compile(r"(?:/v1|/[a-z_]{1,24}){1,4}")
+_PLAIN_PATH = re.compile(r"(?:(?:/v1|/[a-z_]{1,24})(?=/|$)){1,4}")
 
 
 class Route(NamedTuple):

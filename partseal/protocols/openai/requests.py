@@ -97,6 +97,16 @@ def write_request(tree: Tree, *, no_store: bool) -> HttpRequest:
     return HttpRequest(method, target, headers | {"content-type": "application/json"}, orjson.dumps(body))
 
 
+def added_to(request: Message) -> list[str] | None:
+    """Return the conversations that gain this request's labels, or None if the request makes nothing new."""
+    route, body = request.skeleton.meta.route, request.skeleton.root["body"]
+    if not route.endpoint.creates:
+        return None
+    named = body.get("conversation") if request.operation == "responses" else None
+    named = named.get("id") if type(named) is dict else named
+    return [named] if type(named) is str else [*route.ids]
+
+
 def _read_form(reading: s.Reading, fields: list[Field]) -> None:
     reading.tree.enter(fields)
     for field in fields:

@@ -1,7 +1,8 @@
 """A reply's events. Text is judged as it comes, and a tool call's arguments once they are whole."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import orjson
 
@@ -23,6 +24,15 @@ _WHOLE = Chunk("whole", "first", ends=True)  # content that an event holds all o
 _MAX_OPEN = 1024
 
 
+class _Scope(NamedTuple):
+    item: Hashable  # a choice, or one of a response's items
+    kind: str = ""
+    place: Hashable = None
+
+
+_Run: TypeAlias = tuple[_Scope, Key]
+
+
 class Written(NamedTuple):
     reading: Reading | None = None  # None for the mark that ends a stream
     name: str | None = None
@@ -31,7 +41,7 @@ class Written(NamedTuple):
 class _EventReading(Reading):
     """While `scope` is set, each text continues the run of that scope and field."""
 
-    scope: Hashable = None
+    scope: _Scope | None = None
     ends = False
 
     def __init__(self, tree: Tree, stream: "_Stream") -> None:
@@ -55,16 +65,16 @@ class _EventReading(Reading):
         chunk = self.chunk if self.scope is None else Chunk((self.scope, key, "file"), "append", self.ends)
         self.tree.file(node, key, self.withhold, media_type, url=url, chunk=chunk)
 
-    def end(self, runs: Sequence[tuple[Hashable, Key]]) -> None:
+    def end(self, runs: Sequence[_Run]) -> None:
         for run in runs:
             self.ended.append(run)
             del self.stream.open[run]
 
 
-class _Stream:
-    def __init__(self, limits: Limits, audio: Json, creates: bool) -> None:
-        self.limits, self.audio, self._creates = limits, audio, creates
-        self.open: dict[tuple[Hashable, Key], None] = {}
+class _Stream(ABC):
+    def __init__(self, limits: Limits, audio: Json, added_to: list[str] | None) -> None:
+        self.limits, self.audio, self._added_to = limits, audio, added_to
+        self.open: dict[_Run, None] = {}
         self.withheld: set[Hashable] = set()
         self._gathered = 0
 
@@ -99,14 +109,14 @@ class _Stream:
         with faults_of_service():
             return self.flush()
 
-    def merge(self, earlier: Json, event: Json) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def merge(self, earlier: Json, event: Json) -> bool: ...
 
-    def read(self, event: Json, size: int) -> list[Message]:
-        raise NotImplementedError
+    @abstractmethod
+    def read(self, event: Json, size: int) -> list[Message]: ...
 
-    def flush(self) -> list[Message]:
-        raise NotImplementedError
+    @abstractmethod
+    def flush(self) -> list[Message]: ...
 
     def message(self, event: Json, reader: Reader, size: int, name: str | None = None, final: bool = False) -> Message:
         tree = Tree(event, self.limits)
@@ -117,7 +127,7 @@ class _Stream:
         except Fault as fault:
             del fault.path[:1]
             raise
-        defines = reading.defines if self._creates else ()
+        defines = () if self._added_to is None else (*reading.defines, *self._added_to)
         return tree.message(size=size, final=final, ends_runs=reading.ended, defines=defines)
 
     def gather(self, size: int, calls: int) -> None:
@@ -129,8 +139,8 @@ class _Stream:
 class ChatStream(_Stream):
     """Chat Completions and legacy completions."""
 
-    def __init__(self, limits: Limits, audio: Json, creates: bool) -> None:
-        super().__init__(limits, audio, creates)
+    def __init__(self, limits: Limits, audio: Json, added_to: list[str] | None) -> None:
+        super().__init__(limits, audio, added_to)
         self._calls: dict[int, list[Json]] = {}  # by choice; a call's texts are lists of their pieces
         self._head: dict[str, Json] = {}
 
@@ -229,7 +239,7 @@ def _add_pieces(gathered: dict[str, list[str]], piece: Json) -> None:
 def _choice(reading: Reading, node: Node, key: Key) -> None:
     assert isinstance(reading, _EventReading)
     choice, delta = node[key], node[key].get("delta")
-    scope = reading.scope = choice.get("index") or 0
+    scope = reading.scope = _Scope(choice.get("index") or 0)
     reading.ends = bool(choice.get("finish_reason"))
     chat.CHOICE_OF_CHUNK(reading, node, key)
     for name, value in delta.items() if delta else ():
@@ -251,8 +261,8 @@ _CHUNK, _CALLS = chat.chunk(_choice), chat.chunk(chat.CHOICE_OF_CHUNK)
 class TypedStream(_Stream):
     """Responses, pictures, speech and transcripts, whose events each state their type."""
 
-    def __init__(self, limits: Limits, audio: Json, creates: bool) -> None:
-        super().__init__(limits, audio, creates)
+    def __init__(self, limits: Limits, audio: Json, added_to: list[str] | None) -> None:
+        super().__init__(limits, audio, added_to)
         self._calls: dict[Hashable, tuple[Json, list[str]]] = {}  # by item: its last event, and its pieces
 
     def merge(self, earlier: Json, event: Json) -> bool:
@@ -303,22 +313,17 @@ def _typed_event(reading: Reading, node: Node, key: Key) -> None:
     kind, item = event.get("type", "error"), _item_of(event)
     stem, _, last = kind.rpartition(".")
     place = event.get("content_index"), event.get("summary_index"), event.get("command_index")
-    scope = item, stem, s.hashable(place)
+    scope = _Scope(item, stem, s.hashable(place))
     if last == "delta":
         reading.scope = scope
         if stem == "response.output_text" and len(runs) > ((scope, "delta") in runs):
             # llama.cpp closes the reasoning only at the very end, and the answer would wait behind its last words.
-            reading.end([run for run in runs if "reasoning" in _scope(run)[1]])
+            reading.end([run for run in runs if "reasoning" in run[0].kind])
     elif last == "done":
         reading.end(
-            [run for run in runs if run[0] == scope or (stem == "response.output_item" and _scope(run)[0] == item)]
+            [run for run in runs if run[0] == scope or (stem == "response.output_item" and run[0].item == item)]
         )
     _EVENTS[kind](reading, node, key)
-
-
-def _scope(run: tuple[Hashable, Key]) -> tuple[Hashable, str, Hashable]:
-    scope: tuple[Hashable, str, Hashable] = run[0]  # type: ignore[assignment]
-    return scope
 
 
 def _event(*tables: dict[str, Reader], **fields: Reader) -> Reader:
