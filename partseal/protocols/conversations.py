@@ -9,7 +9,6 @@ import orjson
 from cachetools import LRUCache
 
 from partseal.model.label import Label
-from partseal.model.part import Json
 
 MAX_CONVERSATIONS = 8192
 
@@ -42,11 +41,11 @@ class Seen(NamedTuple):
         """Return the view for one of a dialect's APIs, since another may read the same turn differently."""
         return self._replace(seed=self.seed + orjson.dumps(api))
 
-    def digests(self, turns: Iterable[Json]) -> list[bytes]:
+    def digests(self, turns: Iterable[bytes]) -> list[bytes]:
         """Return a digest of each beginning: the first turn, the first two, and so on."""
         chain, digests = blake2b(self.seed, digest_size=20), []
         for turn in turns:
-            chain.update(orjson.dumps(turn) + b"\n")
+            chain.update(turn + b"\n")
             digests.append(chain.digest())
         return digests
 

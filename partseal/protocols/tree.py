@@ -64,8 +64,10 @@ class Tree:
                 if len(value) > MAX_ID:
                     continue
                 self._ids[value] = None
-            elif type(value) is dict or (type(value) is list and not {*map(type, value)} <= {int, float}):
+            elif type(value) is dict or (type(value) is list and not (kinds := {*map(type, value)}) <= {int, float}):
                 continue
+            elif type(value) is int or (type(value) is list and int in kinds):
+                self._plain(node, key)
             self._name(node, key)
 
     def ids(self, *texts: str) -> None:
@@ -106,7 +108,7 @@ class Tree:
 
     def record(self, node: Node, key: Key, withhold: Withhold | None, **item: Any) -> None:
         """A JSON value of a form that the protocol fixes, so that no notice fits into it."""
-        put, part = _setter(node, key), Part("data", plain_value(node[key], self.limits))
+        put, part = _setter(node, key), Part("data", self._plain(node, key))
         self.place(node, key, part, lambda part: put(part.content), withhold, **item)
 
     def arguments(self, node: Node, key: Key, **item: Any) -> None:
@@ -184,9 +186,9 @@ class Tree:
 
         The system prompt and the tools count as turns, and come first.
         """
-        digests = (
-            seen.digests([key, node[key]] if type(key) is str else [node[key]] for node, key in turns) if seen else []
-        )
+        # The same value under another name, such as `tools` and not `system`, is read differently.
+        spelt = (orjson.dumps(key) * (type(key) is str) + self._bytes(node, key) for node, key in turns)
+        digests = seen.digests(spelt) if seen else []
         known = seen.longest(digests) if seen else Beginning()
         read_now = {}
         for label in known.labels:
@@ -204,7 +206,7 @@ class Tree:
                             sorted(self._places[first:], key=_order), known.changed[turn], strict=True
                         )
                     ]
-                read_now[turn] = node, key, orjson.dumps(node[key])
+                read_now[turn] = node, key, self._bytes(node, key)
             self._name(node, key)
         self._turn = None
         if seen and digests:
@@ -260,6 +262,17 @@ class Tree:
                 same |= dict.fromkeys(labels[turn])
         seen.keep(digest, Beginning(known.turns, tuple(same), changed))
 
+    def _plain(self, node: Node, key: Key) -> Json:
+        """Return a member once it can be written again, which an integer of more than 64 bits cannot."""
+        value = node[key] = plain_value(node[key], self.limits)
+        return value
+
+    def _bytes(self, node: Node, key: Key) -> bytes:
+        try:
+            return orjson.dumps(node[key])
+        except TypeError:
+            return orjson.dumps(self._plain(node, key))
+
     def _name(self, node: Node, key: Key) -> None:
         self._named.setdefault(id(node), set()).add(key)
 
@@ -295,7 +308,7 @@ class Tree:
         return id(value) in self._named or any(self._has_named(each, depth + 1) for each in members)
 
     def _aside(self, node: Node, key: Key) -> None:
-        value, in_object = plain_value(node[key], self.limits), type(node) is dict
+        value, in_object = self._plain(node, key), type(node) is dict
 
         def write(part: Part) -> None:
             if in_object:

@@ -1,3 +1,4 @@
+import orjson
 import pytest
 
 from partseal.model.errors import Denied
@@ -65,6 +66,15 @@ def test_the_number_of_places_and_the_length_of_a_reference_are_bounded():
     tree = Tree(["a" * 1000], Limits())
     with pytest.raises(Fault, match="expected an id"):
         tree.reference(tree.root, 0)
+
+
+def test_an_integer_of_more_than_64_bits_can_be_written_again_wherever_it_stands():
+    root = dict.fromkeys(("kept", "data", "aside"), 10**30) | {"list": [10**30], "turn": [10**30]}
+    tree = Tree(root, Limits())
+    tree.conversation(Conversations().between("agent"), [(root, "turn")], tree.data)
+    tree.keep(root, "kept", "list")
+    tree.data(root, "data")
+    assert orjson.dumps(tree.fill(cleared(tree.message()))).count(b"30") == 5
 
 
 def converse(seen, *turns, change=lambda item: item.part):

@@ -4,12 +4,11 @@ import re
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeAlias
 
-import orjson
-
 from partseal.core.message import Chunk
 from partseal.model.part import Json, Part
 from partseal.protocols.faults import Fault
 from partseal.protocols.tree import Key, Node, Tree, Withhold
+from partseal.protocols.values import plain_value
 
 TOKENS = "application/vnd.partseal.tokens"
 
@@ -162,7 +161,7 @@ def logprobs(reading: Reading, node: Node, key: Key) -> None:
             remove(None)
 
     try:
-        spelt, offered = _tokens(value)
+        spelt, offered = _tokens(plain_value(value, reading.tree.limits))
     except (TypeError, KeyError, AttributeError, ValueError):
         remove(None)
         return
@@ -265,7 +264,7 @@ def put(node: Node, key: Key, value: Json) -> None:
 
 
 def hashable(*values: Json) -> Hashable:
-    return orjson.dumps(values)
+    return repr(values)
 
 
 def _tokens(value: Json) -> tuple[bytes, list[str]]:

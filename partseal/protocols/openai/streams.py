@@ -16,7 +16,7 @@ from partseal.protocols.openai import shapes as s
 from partseal.protocols.openai.shapes import Reader, Reading, many, shape, text, words
 from partseal.protocols.service import faults_of_service
 from partseal.protocols.tree import Key, Node, Tree
-from partseal.protocols.values import parse_json
+from partseal.protocols.values import parse_json, plain_value
 
 DONE = b"[DONE]"
 
@@ -183,7 +183,7 @@ class ChatStream(_Stream):
             raise Fault("expected a list", "tool_calls")
         if legacy := delta.pop("function_call", None):
             pieces.append({"index": "legacy", "function": legacy})
-        for piece in pieces:
+        for piece in plain_value(pieces, self.limits):
             if type(piece) is not dict:
                 raise Fault("expected an object", "tool_calls")
             call = next((each for each in reversed(calls) if each.get("index") == piece.get("index")), None)

@@ -118,7 +118,9 @@ def test_every_id_of_stored_content_is_a_reference():
     assert sorted(item.refers for item in message.items) == [*"abcdefg"]
     assert [item.refers for item in get("/files/h/content").items] == ["h"]
     stated, form = write_form([{"name": "images[][file_id]", "value": "i"}])
-    assert CODEC.read_request(HttpRequest("POST", "/images/edits", {"content-type": stated}, form)).items[0].refers == "i"
+    assert (
+        CODEC.read_request(HttpRequest("POST", "/images/edits", {"content-type": stated}, form)).items[0].refers == "i"
+    )
 
 
 def test_what_is_added_to_a_conversation_adds_to_its_labels():
