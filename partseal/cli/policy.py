@@ -16,6 +16,7 @@ from partseal.cli.policy_explain import explain
 from partseal.cli.policy_output import OpaOption, PolicyArgument, counted, report, running, say
 from partseal.cli.policy_review import diff, matrix
 from partseal.model.errors import InputError
+from partseal.policy import releases
 from partseal.policy.advice import warnings
 from partseal.policy.cases import Report, run_cases
 from partseal.policy.language import Policy, load_policy
@@ -62,10 +63,16 @@ def check(
         errors = [each._asdict() for each in error.problems] if isinstance(error, Problems) else [{"cause": str(error)}]
         report(True, {"valid": False, "errors": errors, "warnings": []})
         raise typer.Exit(2) from None
+    bounds = {
+        name: {"bits": each.bits, "budget": each.budget} if each.bits else None
+        for name, each in policy.releases.items()
+    }
     sizes = {"principal": policy.principals, "declaration": policy.declarations, "transformer": policy.transformers}
     report(
         as_json,
-        {"valid": True, "digest": policy.digest, "errors": [], "warnings": [each._asdict() for each in found]},
+        {"valid": True, "digest": policy.digest, "errors": [], "warnings": [each._asdict() for each in found]}
+        | ({"releases": bounds} if bounds else {}),
+        *map(releases.summary, policy.releases.values()),
         *(line for each in found for line in str(each._replace(cause=f"warning: {each.cause}")).split("\n")),
         f"{file} is valid: {', '.join(counted(len(each), noun) for noun, each in {**sizes, 'warning': found}.items())}",
     )

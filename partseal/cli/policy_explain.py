@@ -13,10 +13,10 @@ from partseal.cli.policy_output import OpaOption, PolicyArgument, counted, repor
 from partseal.content.claims import with_stated
 from partseal.model.errors import InputError, Malformed, TooLarge
 from partseal.model.formula import fold
-from partseal.model.label import PartPath, Transform
+from partseal.model.label import PartPath, Taint, Transform
 from partseal.model.part import Part
 from partseal.policy import explanation
-from partseal.policy.explanation import Explanation, summary
+from partseal.policy.explanation import Explanation, Read, summary, taint_summary
 from partseal.policy.language import Policy, load_policy
 from partseal.policy.source import read_bytes
 
@@ -36,6 +36,13 @@ def explain(
     category: Annotated[str | None, typer.Option(help="Give every part this content_category.")] = None,
     transform: Annotated[str | None, typer.Option(metavar="OP", help="The operation asked of the recipient.")] = None,
     tool: Annotated[str | None, typer.Option(help="Take each part as a result of this tool.")] = None,
+    calls: Annotated[
+        str | None, typer.Option(metavar="TOOL", help="Take INPUT as the arguments of this tool of the recipient.")
+    ] = None,
+    read: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[ORIGIN=]WHAT", help="A file or a declaration that the sender has read. Repeat it."),
+    ] = None,
     opa: OpaOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -43,6 +50,10 @@ def explain(
     policy = load_policy(file)
     try:
         parts, metadata = _read(content, media)
+        if calls or read:
+            parts = [
+                _as_data(content, part) if calls or part.media_type == "application/json" else part for part in parts
+            ]
         if category:
             parts = [part._replace(metadata={**(part.metadata or {}), "content_category": category}) for part in parts]
         job = metadata.get("transform")
@@ -54,7 +65,8 @@ def explain(
             _word(purpose or metadata.get("purpose_of_use")),
             transform=Transform(operation) if operation else None,
         )
-        found = asyncio.run(_explain(policy, parts, metadata, path, tool, opa))
+        reads = [each for text in read or () for each in _reads(policy, text)]
+        found = asyncio.run(_explain(policy, parts, metadata, path, reads, tool, calls, opa))
     except (Malformed, TooLarge) as error:
         raise InputError(f"{content}: a node would refuse this before deciding: {error}") from None
     denied = sum(each.decision.outcome == "denied" for each in found)
@@ -69,9 +81,20 @@ def explain(
 
 
 async def _explain(
-    policy: Policy, parts: list[Part], metadata: Mapping[str, Any], path: PartPath, tool: str | None, opa: str | None
+    policy: Policy,
+    parts: list[Part],
+    metadata: Mapping[str, Any],
+    path: PartPath,
+    reads: list[Read],
+    tool: str | None,
+    calls: str | None,
+    opa: str | None,
 ) -> list[Explanation]:
     async with running(policy, opa) as engine:
+        try:
+            taints = await explanation.taints_after(engine, path.sender, reads)
+        except InputError as error:
+            raise InputError(f"--read: {error}") from None
         return [
             await explanation.explain(
                 engine,
@@ -80,9 +103,19 @@ async def _explain(
                 len(part.as_bytes()),
                 part,
                 tool,
+                taints=taints,
+                calls=calls,
             )
             for part in parts
         ]
+
+
+def _reads(policy: Policy, text: str) -> list[Read]:
+    origin, _, what = ("", "", text) if Path(text).exists() else text.rpartition("=")
+    if fold(what.strip()) in policy.declarations or not Path(what).exists():
+        return [Read(fold(what.strip()), origin.strip())]
+    parts, metadata = _read(Path(what), None)
+    return [Read(with_stated(policy.content.facts(part), metadata), origin.strip()) for part in parts]
 
 
 def _word(value: object) -> str | None:
@@ -110,6 +143,16 @@ def _read(path: Path, media: str | None) -> tuple[list[Part], Mapping[str, Any]]
     return [
         Part("raw", content, media or ("application/json" if isinstance(tree, dict | list) else None), path.name)
     ], {}
+
+
+def _as_data(path: Path, part: Part) -> Part:
+    """A JSON file stands for a data part where its value matters: to a release, and for its destinations."""
+    if part.filename != path.name:
+        return part
+    try:
+        return Part("data", json.loads(part.content), metadata=part.metadata)
+    except (ValueError, RecursionError):
+        raise InputError(f"{path}: expected JSON") from None
 
 
 def _decode_message(path: Path, message: dict[str, Any], body: bytes) -> tuple[list[Part], Mapping[str, Any]]:
@@ -143,6 +186,9 @@ def _show(index: int, found: Explanation) -> None:
             *(f"{line.place}  {line.declaration}  {line.key}: {line.value}" for line in found.lines),
             *(f"the sender's own security: {summary(each)}" for each in facts.claims),
         ],
+        "derives from": [taint_summary(Taint.parse(text)) for text in found.label.taints],
+        "release": [found.release or ""],
+        "passed on to": [", ".join(found.destinations or ())],
         "filters": [f"found {found.redactions}" if found.redactions else ""],
         "rules": [f"{rule}: {text}" + (f" ({', '.join(at)})" if at else "") for rule, text, at in found.reasons],
         "obligations": [", ".join(() if decision.rules else decision.obligations)],

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from partseal.cli.options import JsonOption
 from partseal.cli.policy_output import PolicyArgument, report, running, say
+from partseal.policy import releases
 from partseal.policy.access import CARRY, READ, RECEIVE, SEND, Access, Row, describe
 from partseal.policy.difference import Change, compare, compare_teams
 from partseal.policy.document import shown
@@ -32,6 +33,9 @@ def matrix(file: PolicyArgument, as_json: JsonOption = False) -> None:
         table.add_column(heading, overflow="fold")
     for row in rows:
         also = {"hold it sealed": row["sealed"], **{f"{ability} it": names for ability, names in row["other"].items()}}
+        if row["derived"] != row[READ]:
+            also["read what is made from it"] = row["derived"] or ["its reader and origin alone"]
+        also |= {f"after release {name}": names for name, names in row["released"].items()}
         cells = [
             [" + ".join(row["declarations"]), row["part"]],
             *([_names(row[ability], policy)] for ability in (SEND, CARRY, READ)),
@@ -39,6 +43,7 @@ def matrix(file: PolicyArgument, as_json: JsonOption = False) -> None:
         ]
         table.add_row(*(Text("\n".join(shown(line, len(line)) for line in cell)) for cell in cells))
     Console().print(table)
+    say(*map(releases.summary, policy.releases.values()))
     say("Any other part is denied." + (" Your own Rego may deny more than this shows." if policy.team_modules else ""))
 
 
@@ -90,6 +95,8 @@ def _row(row: Row) -> dict[str, Any]:
         **{ability: who.pop(ability) for ability in (SEND, CARRY, READ)},
         "sealed": [name for name in receivers if name not in readers],
         "other": who,
+        "derived": row.derived,
+        "released": row.released,
     }
 
 
@@ -97,7 +104,8 @@ def _names(names: list[str], policy: Policy) -> str:
     listed = {*names}
     others = [name for name in policy.principals if name not in listed]
     if len(others) + 2 < len(names) or (names and not others):
-        return f"all but {_some(others)}" if others else "all"
+        beyond = [name for name in names if name not in policy.principals]
+        return (f"all but {_some(others)}" if others else "all") + (f"; {_some(beyond)}" if beyond else "")
     return _some(names) or "nobody"
 
 

@@ -6,12 +6,16 @@ from typing import NamedTuple
 
 from partseal.content.sniffing import falls_under
 from partseal.model.errors import TooLarge
-from partseal.model.label import Facts, Label, PartPath, Transform
+from partseal.model.label import ASIDE, Facts, Label, PartPath, Transform
 from partseal.model.principal import Principal
 from partseal.policy import origins
+from partseal.policy.compiler import follows
+from partseal.policy.destinations import PUBLIC
 from partseal.policy.engine import Engine
+from partseal.policy.following import taints_of
 from partseal.policy.grammar import Match
 from partseal.policy.language import Policy
+from partseal.policy.releases import Release
 
 SEND, CARRY, RECEIVE, READ, BREAK_GLASS = "send", "carry", "receive", "read", "break the glass on"
 
@@ -28,6 +32,8 @@ class Row(NamedTuple):
     kinds: tuple[Facts, ...]  # they all get this label
     label: Label
     who: dict[str, list[str]]  # principals' names, by ability
+    derived: list[str]  # who may read what is made from it
+    released: dict[str, list[str]]  # the same, after each release that lifts one of its declarations
 
 
 def kinds_of_part(*policies: Policy) -> Iterator[Facts]:
@@ -113,12 +119,33 @@ class Access:
         for kind in kinds_of_part(self.policy):
             if not (label := await self.label(kind)).undeclared:
                 by_label.setdefault(label, []).append(kind)
-        rows = [Row(tuple(kinds), label, await self.who(label)) for label, kinds in by_label.items()]
+        rows = [await self._row(tuple(kinds), label) for label, kinds in by_label.items()]
         if any(each.from_ for each in self.policy.conditions):
-            for kinds, _, who in rows:
+            for kinds, _, who, *_ in rows:
                 senders = map(self.policy.principal, who[SEND])
                 who[SEND] = [one.name for one in senders if any(can_originate(one, k, self.policy) for k in kinds)]
         return rows
+
+    async def derived(self, label: Label, release: Release | None = None) -> Label:
+        """Return what follows from a part into all that is made from it, for all but its origin."""
+        taints = taints_of(self.policy, label, Principal("", known=False), Principal("its reader"))
+        left = [each.needs for each in taints if not release or each.declaration not in release.lifts]
+        becomes = [follows(release.becomes)] if release and len(left) < len(taints) else []
+        # An aside needs no declaration, so this label asks only what the claims do.
+        return (await self.label(Facts(ASIDE, claims=(*left, *becomes))))._replace(own_readers=False)
+
+    async def _row(self, kinds: tuple[Facts, ...], label: Label) -> Row:
+        releases = [each for each in self.policy.releases.values() if {*each.lifts} & {*label.declarations}]
+        released = {each.name: await self._readers(await self.derived(label, each)) for each in releases}
+        return Row(kinds, label, await self.who(label), await self._readers(await self.derived(label)), released)
+
+    async def _readers(self, label: Label) -> list[str]:
+        """Return the principals that may read it, and the destinations that those may pass it on to."""
+        found = (await self.who(label))[READ]
+        for service in [name for name in found if name in self.policy.outlets]:
+            for who in (*(each.principal for each in self.policy.outlets[service].destinations), PUBLIC):
+                found += [f"{who.name} (through {service})"] if READ in await self.abilities(label, who) else []
+        return found
 
     async def who(self, label: Label) -> dict[str, list[str]]:
         who: dict[str, list[str]] = {SEND: [], CARRY: [], RECEIVE: [], READ: []}
@@ -131,7 +158,7 @@ class Access:
         """To receive a part is to be its recipient, whether it arrives readable or sealed."""
         if label.undeclared or label.purposes == () or not principal.known:
             return frozenset()
-        if principal.name in self.policy.transformers:
+        if any(f"id:{name}" in principal.attributes for name in self.policy.transformers):
             return frozenset(await self._ask(label, principal))
         # Principals that differ only in attributes that no rule looks at are asked about once.
         formulas = (

@@ -7,14 +7,15 @@ from xml.etree import ElementTree
 
 from pydantic import Field, model_validator
 
-from partseal.model.errors import Refused, Unavailable
-from partseal.model.label import Facts, PartPath, Transform
+from partseal.model.errors import InputError, Malformed, Refused, TooLarge, Unavailable
+from partseal.model.label import Facts, PartPath, Taint, Transform
 from partseal.model.part import Part
 from partseal.policy.compiler import claim
 from partseal.policy.document import shown
 from partseal.policy.engine import Engine
-from partseal.policy.explanation import Explanation, explain
+from partseal.policy.explanation import Explanation, Read, explain, taints_after
 from partseal.policy.grammar import Detector, Media, Section, Security, Size, Word
+from partseal.policy.language import Policy
 from partseal.policy.source import BadValue, Source, read_bytes
 
 
@@ -29,15 +30,38 @@ class _Optional(Section):
         return {key: value for key, value in given.items() if value is not None or key not in known}
 
 
-class CasePart(_Optional):
+class _Described(_Optional):
     media: Media = Field("text/plain", description="The type that the part states.")
     sniffed: tuple[Media, ...] = Field((), description="Types found in its bytes.")
     category: tuple[Word, ...] = Field((), description="Its content_category.")
     text: str | None = Field(None, description="Its text, which is really sniffed, scanned and filtered.")
     detected: tuple[Detector, ...] = Field((), description="Detectors to count as having found something.")
     tool: Word | None = Field(None, description="The tool whose result it is.")
-    size: Size | None = Field(None, description="By default, that of its text.")
     declares: Security | None = Field(None, description="What the sender attaches under `security`.")
+
+
+class CaseRead(_Described):
+    """Something that the sender has already read: a part, or the name of a declaration."""
+
+    declaration: Word | None = None
+    from_: Word | None = Field(None, description="Its origin, who may read what derives from it.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, given: Any) -> Any:
+        return {"declaration": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _one_or_the_other(self) -> Self:
+        if self.declaration and self.model_fields_set - {"declaration", "from_"}:
+            raise BadValue("`declaration` stands for a part, so only `from` goes with it")
+        return self
+
+
+class CasePart(_Described):
+    data: Any = Field(None, description="Its value, if it is a data part. A release may apply to it.")
+    calls: Word | None = Field(None, description="The recipient's tool whose arguments `data` holds.")
+    size: Size | None = Field(None, description="By default, that of its text.")
     urgency: Word | None = None
     expect: Literal["readable", "sealed", "transform", "denied"]
     because: tuple[Word, ...] = Field((), description="Rules that must be among the reasons.")
@@ -49,6 +73,8 @@ class CasePart(_Optional):
     def _consistent(self) -> Self:
         if self.because and self.expect != "denied":
             raise BadValue("`because` goes with `expect: denied`")
+        if self.data is not None and self.text is not None:
+            raise BadValue("a part has `text` or `data`, not both")
         if self.becomes is not None and self.text is None:
             raise BadValue("`becomes` needs `text`")
         return self
@@ -67,6 +93,7 @@ class Case(_Optional):
     purpose: Word | None = None
     forwarded: bool = Field(False, description="The recipient is not the one that the origin addressed.")
     transform: CaseTransform | None = None
+    read: tuple[CaseRead, ...] = Field((), description="What the sender has already read in this context.")
     parts: tuple[CasePart, ...] = Field(min_length=1)
 
 
@@ -99,6 +126,8 @@ class CaseResult(NamedTuple):
             yield from (f"{place}: part {index}: {failure}" for failure in failures)
             if failures and found:
                 yield f"  {', '.join(found.types)} matched: {', '.join(found.label.declarations) or 'no declaration'}"
+                if found.label.inherited:
+                    yield f"  it derives from: {', '.join(found.label.inherited)}"
                 for rule, text, places in found.reasons:
                     yield f"  {rule}: {text}" + (f" ({', '.join(places)})" if places else "")
 
@@ -134,11 +163,16 @@ async def run_cases(engine: Engine, path: Path) -> Report:
     source = Source(read_bytes(path), str(path))
     results, touched = [], set[str]()
     for number, case in enumerate(source.validate(CaseFile).cases):
-        parts = []
+        parts, policy = [], engine.policy
+        try:
+            reads = [Read(each.declaration or _facts(policy, each)[0], each.from_, each.tool) for each in case.read]
+            taints = await taints_after(engine, policy.principal(case.from_), reads)
+        except (InputError, Malformed, TooLarge) as error:
+            raise InputError(f"{source.place('cases', number, 'read')}: {error}") from None
         for index, part in enumerate(case.parts):
             place = source.place("cases", number, "parts", index)
             try:
-                found = await _decide(engine, case, part)
+                found = await _decide(engine, case, part, taints)
             except Unavailable:
                 raise
             except Refused as refusal:
@@ -152,9 +186,10 @@ async def run_cases(engine: Engine, path: Path) -> Report:
     return Report(str(path), tuple(results), tuple(name for name in engine.policy.declarations if name not in touched))
 
 
-async def _decide(engine: Engine, case: Case, stated: CasePart) -> Explanation:
-    policy = engine.policy
+def _facts(policy: Policy, stated: _Described, data: Any = None) -> tuple[Facts, Part | None]:
     part = None if stated.text is None else Part("text", stated.text, stated.media)
+    if data is not None:
+        part = Part("data", data, stated.media if "media" in stated.model_fields_set else None)
     found = policy.content.facts(part) if part else Facts(stated.media)
     own = stated.declares
     facts = Facts(
@@ -164,6 +199,12 @@ async def _decide(engine: Engine, case: Case, stated: CasePart) -> Explanation:
         tuple(sorted({*found.detected, *stated.detected})),
         (claim(own)._replace(own_readers=own.readers is not None),) if own else (),
     )
+    return facts, part
+
+
+async def _decide(engine: Engine, case: Case, stated: CasePart, taints: tuple[Taint, ...]) -> Explanation:
+    policy = engine.policy
+    facts, part = _facts(policy, stated, stated.data)
     path = PartPath(
         policy.principal(case.from_),
         tuple(map(policy.principal, case.via)),
@@ -174,7 +215,7 @@ async def _decide(engine: Engine, case: Case, stated: CasePart) -> Explanation:
         urgency=stated.urgency,
     )
     size = len(part.as_bytes()) if part and stated.size is None else stated.size or 0
-    return await explain(engine, facts, path, size, part, stated.tool)
+    return await explain(engine, facts, path, size, part, stated.tool, taints=taints, calls=stated.calls)
 
 
 def _failures(part: CasePart, found: Explanation) -> Iterator[str]:

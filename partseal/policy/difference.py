@@ -32,9 +32,12 @@ from partseal.policy.access import (
 )
 from partseal.policy.engine import Engine
 from partseal.policy.language import Policy
+from partseal.policy.outflows import wider
 from partseal.policy.weakening import relabelled
 
 MAX_TEAM_TRIALS = 2000
+
+_BURDENS = {"caches:true", "remembers:true"}
 
 
 class Change(NamedTuple):
@@ -66,9 +69,11 @@ async def compare(old: Access, new: Access) -> list[Change]:
                 for what, example in _protections(gained, tight.policy, loose.policy, before, after):
                     shown = {**await _example(loose, after, kinds[0]), **example}
                     changes.append(Change(gained, f"{describe(kinds)}: {what}", (), shown))
+                changes += [each async for each in _derived(gained, tight, loose, before, after, kinds)]
         named = {name for change in changes if change.gained == gained for name in change.principals}
         changes += _attributes(gained, tight.policy, loose.policy, named)
         changes += [Change(gained, what, (name,)) for name, what in relabelled(tight.policy, loose.policy, gained)]
+        changes += [Change(gained, what) for what in wider(tight.policy, loose.policy, gained)]
         changes += _settings(gained, tight.policy, loose.policy)
     return changes
 
@@ -89,8 +94,26 @@ async def compare_teams(old: Engine, new: Engine, old_access: Access, new_access
     return changes
 
 
-async def _abilities(
+async def _derived(
     gained: bool, tight: Access, loose: Access, before: Label, after: Label, kinds: list[Facts]
+) -> AsyncIterator[Change]:
+    """Compare what follows from a part, as it is and after each release, wherever that is not just its label."""
+    sides = (tight.policy, before), (loose.policy, after)
+    replaced = any(policy.declarations[name].derived for policy, label in sides for name in label.declarations)
+    releases = (each for each in loose.policy.releases.values() if {*each.lifts} & {*after.declarations})
+    for release in [*([None] if replaced else []), *releases]:
+        was = await tight.derived(before, release and tight.policy.releases.get(release.name))
+        now = await loose.derived(after, release)
+        what = f"what is made from {describe(kinds)}" + (f", after release {release.name}" if release else "")
+        if was != now:
+            async for change in _abilities(gained, tight, loose, was, now, kinds, what):
+                yield change._replace(example=None)
+            for lost, _ in _protections(gained, tight.policy, loose.policy, was, now):
+                yield Change(gained, f"{what}: {lost}")
+
+
+async def _abilities(
+    gained: bool, tight: Access, loose: Access, before: Label, after: Label, kinds: list[Facts], made: str = ""
 ) -> AsyncIterator[Change]:
     pairs = [
         (tight.policy.principal(name), principal)
@@ -114,8 +137,10 @@ async def _abilities(
             for ability in sorted(more - {RECEIVE}):
                 found.setdefault(ability, [least])
     for ability, principals in found.items():
+        if made and ability == SEND:
+            continue
         example = await _example(loose, after, kinds[0], ability, principals[0].name)
-        what = f"{'can now' if gained else 'can no longer'} {ability} {describe(kinds)}"
+        what = f"{'can now' if gained else 'can no longer'} {ability} {made or describe(kinds)}"
         yield Change(gained, what, tuple(each.name for each in principals), example)
 
 
@@ -188,7 +213,7 @@ def _guards(policy: Policy, label: Label) -> set[str]:
 def _attributes(gained: bool, tight: Policy, loose: Policy, named: set[str]) -> Iterator[Change]:
     """An attribute that no declaration asks for still opens what a sender seals to it."""
     for name in sorted((tight.principals.keys() & loose.principals.keys()) - named):
-        if more := sorted(loose.principals[name].attributes - tight.principals[name].attributes - {"caches:true"}):
+        if more := sorted(loose.principals[name].attributes - tight.principals[name].attributes - _BURDENS):
             yield Change(gained, f"{'now' if gained else 'no longer'} holds {', '.join(more)}", (name,))
 
 

@@ -3,16 +3,22 @@
 The outcome and the rules come from the engine. This module only finds the words for them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from partseal.model.errors import InputError
 from partseal.model.formula import all_of
-from partseal.model.label import STRAY_CATEGORY, Decision, Facts, Label, PartPath
+from partseal.model.label import STRAY_CATEGORY, Decision, Facts, Label, PartPath, Taint
 from partseal.model.part import Part
 from partseal.model.principal import Principal
+from partseal.policy.compiler import says
 from partseal.policy.document import shown
 from partseal.policy.engine import Engine
+from partseal.policy.following import claim_of, join, readers_of, release_for, taints_of
+from partseal.policy.grammar import Needs
 from partseal.policy.language import Policy
+from partseal.policy.releases import PREFIX
+from partseal.policy.source import closest
 
 # For each rule, the keys of a declaration that can bring it about. "high" is `confidentiality: high`.
 _CAUSES = {
@@ -40,6 +46,14 @@ class Reason(NamedTuple):
     places: tuple[str, ...]
 
 
+class Read(NamedTuple):
+    """Something that the sender has already read: a part, or any part under one declaration."""
+
+    what: Facts | str
+    origin: str | None = None
+    tool: str | None = None
+
+
 class Explanation(NamedTuple):
     facts: Facts
     size: int
@@ -49,6 +63,8 @@ class Explanation(NamedTuple):
     reasons: tuple[Reason, ...]
     redactions: int = 0
     filtered: Part | None = None
+    release: str | None = None
+    destinations: tuple[str, ...] | None = None
 
     @property
     def types(self) -> tuple[str, ...]:
@@ -65,23 +81,78 @@ class Explanation(NamedTuple):
             **self.decision._asdict(),
             "reasons": [reason._asdict() for reason in self.reasons],
             "redactions": self.redactions,
+            "derives_from": [
+                {"declaration": each.declaration, "needs": each.needs.as_dict(), "origins": sorted(each.origins)}
+                for each in map(Taint.parse, self.label.taints)
+            ],
+            "release": self.release,
+            "destinations": self.destinations,
         }
 
 
 async def explain(
-    engine: Engine, facts: Facts, path: PartPath, size: int, part: Part | None = None, tool: str | None = None
+    engine: Engine,
+    facts: Facts,
+    path: PartPath,
+    size: int,
+    part: Part | None = None,
+    tool: str | None = None,
+    *,
+    taints: Sequence[Taint] = (),
+    calls: str | None = None,
 ) -> Explanation:
-    """Label, filter and decide as an edge does. Without `part`, there is no content to filter."""
-    facts = engine.policy.with_origin(facts, path.sender, tool)
-    label = await engine.label(facts)
-    filtered, blocked, redactions = engine.policy.content.filter(part, label.filters) if part else (None, False, 0)
+    """Label, filter and decide as an edge does. Without `part`, there is no content to filter.
+
+    The part is a result of `tool`, or the arguments of the recipient's tool `calls`. The sender has `taints`.
+    """
+    policy, release = engine.policy, None
+    value = part.content if part and part.kind == "data" else None
+    if part and part.kind == "data" and (released := release_for(policy, taints, path.sender, value)):
+        release, taints = released[0].name, released[1]
+    facts = policy.with_origin(facts, path.sender, tool)
+    label = await engine.label(facts._replace(claims=(*facts.claims, claim_of(taints))) if taints else facts)
+    filtered, blocked, redactions = policy.content.filter(part, label.filters) if part else (None, False, 0)
     decision = await engine.decide(label, path, size, blocked, took=facts.types)
-    lines = (*_lines(engine.policy, label), *_exceptions(engine.policy, label, facts))
+    reached = policy.destinations(path.recipient, calls, value) if calls else None
+    for onward in [path._replace(recipient=each, forwarded=True) for each in reached or ()]:
+        if not decision.rules and (there := await engine.decide(label, onward, size)).rules:
+            path, decision = onward, there
+    lines = (*_lines(policy, label), *_inherited_lines(policy, label), *_exceptions(policy, label, facts))
     reasons = [
-        Reason(rule, await _why(engine, rule, label, facts, path, size), _places(engine.policy, rule, lines, path))
+        Reason(rule, await _why(engine, rule, label, facts, path, size), _places(policy, rule, lines, path))
         for rule in decision.rules
     ]
-    return Explanation(facts, size, label, lines, decision, tuple(reasons), redactions, filtered)
+    names = None if reached is None else tuple(each.name for each in reached)
+    return Explanation(facts, size, label, lines, decision, tuple(reasons), redactions, filtered, release, names)
+
+
+async def taints_after(engine: Engine, agent: Principal, reads: Sequence[Read]) -> tuple[Taint, ...]:
+    """Return the taints of an agent that has read these. Raise InputError for a name that the policy lacks."""
+    policy, found = engine.policy, list[Taint]()
+    for what, name, tool in reads:
+        origin = policy.principal(name or "")
+        if name and not origin.known:
+            raise _unknown("principal", name, policy.principals)
+        if isinstance(what, Facts):
+            label = await engine.label(policy.with_origin(what, origin, tool))
+        elif what in policy.declarations:
+            label = says(what, policy.declarations[what])
+        else:
+            raise _unknown("declaration", what, policy.declarations)
+        if label.undeclared:
+            raise InputError("no agent can have read this part, since its type or category is undeclared")
+        found += taints_of(policy, label, origin, agent)
+    return join(found)
+
+
+def _unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    hint = f'; did you mean "{shown(meant)}"?' if (meant := closest(name, known)) else ""
+    return InputError(f'the policy has no {kind} "{shown(name)}"{hint}')
+
+
+def taint_summary(taint: Taint) -> str:
+    origins = f"; or its origin, {', '.join(sorted(taint.origins))}" if taint.origins else ""
+    return f"{taint.declaration or 'the security of a sender'}: {summary(taint.needs)}{origins}"
 
 
 def summary(label: Label) -> str:
@@ -107,6 +178,19 @@ def _lines(policy: Policy, label: Label) -> Iterator[Line]:
                 yield Line(source.place("modalities", name, key), name, key, value)
 
 
+def _inherited_lines(policy: Policy, label: Label) -> Iterator[Line]:
+    for name in label.inherited:
+        if declaration := policy.declarations.get(name):
+            place, needs = ("modalities", name, *(["derived"] if declaration.derived else [])), declaration.following
+        elif release := policy.releases.get(name.removeprefix(PREFIX)):
+            place, needs = ("releases", release.name, "becomes"), release.becomes
+        else:
+            continue
+        for key, value in needs:
+            if value and value != "public" and (name not in label.declarations or "derived" in place):
+                yield Line(policy.source.place(*place, key), name, key, _spelt(value))
+
+
 def _exceptions(policy: Policy, label: Label, facts: Facts) -> Iterator[Line]:
     for name, declaration in policy.declarations.items():
         if declaration.match.unless and name not in label.declarations and declaration.match.is_about(facts):
@@ -115,6 +199,8 @@ def _exceptions(policy: Policy, label: Label, facts: Facts) -> Iterator[Line]:
 
 
 def _spelt(value: Any) -> str:
+    if type(value) is Needs:
+        return _spelt({key: each for key, each in value if key in value.model_fields_set}) or "none"
     if hasattr(value, "model_fields_set"):
         # A filter's words may themselves be secret, so they are counted and not shown.
         value = {key.rstrip("_"): len(each) if key in ("words", "patterns") else each for key, each in value if each}
@@ -178,7 +264,12 @@ def _why_no_reader(policy: Policy, label: Label, path: PartPath) -> str:
         return f"{name} is a transformer, and so never a reader"
     needs = label.seal_to.conjuncts() if label.seal_to else ()
     if lacks := [each for each in needs if not each.satisfied_by(path.recipient.attributes)]:
-        return f"{name} lacks {all_of(lacks)}"
+        held, causes = path.recipient.attributes, []
+        for text in label.taints:
+            if not all(each.satisfied_by(held) for each in readers_of((text,))):
+                causes.append(Taint.parse(text).declaration or "a part with its sender's own security")
+        since = f"; the sender has read {', '.join(dict.fromkeys(causes))}" if causes else ""
+        return f"{name} lacks {all_of(lacks)}{since}"
     return f"it is sealed end to end, and {name} is not the addressee"
 
 
@@ -190,9 +281,9 @@ def _why_no_transform(policy: Policy, label: Label, path: PartPath) -> str:
         return f"{name} is a transformer, and no operation was asked for"
     if job.operation not in transformer.may:
         return f"{name} may only {', '.join(transformer.may)}"
-    if untaken := [each for each in label.declarations if each not in transformer.takes]:
+    if untaken := [each for each in (*label.declarations, *label.inherited) if each not in transformer.takes]:
         return f"{name} does not take {', '.join(untaken)}"
-    if label.end_to_end or label.own_readers:
+    if label.end_to_end or label.own_readers or any(Taint.parse(each).needs.own_readers for each in label.taints):
         return "the part is end to end, or its sender named its readers"
     if transformer.requires and not transformer.requires.satisfied_by(path.recipient.attributes):
         return f"{name} does not satisfy {transformer.requires}"

@@ -37,7 +37,7 @@ def taints_of(policy: Policy, label: Label, origin: Principal, reader: Principal
     found = [*map(Taint.parse, label.taints), *_unexplained(policy, label)]
     for name in label.declarations:
         if declaration := policy.declarations.get(name):
-            found.append(Taint(name, follows(declaration.derived or declaration), _NOBODY))
+            found.append(Taint(name, follows(declaration.following), _NOBODY))
     taken = []
     for declaration_name, asked, earlier in found:
         needs = _as_read_by(reader, asked)
@@ -86,7 +86,7 @@ def output_claim(policy: Policy, input_label: Label, transformer: str) -> tuple[
     kept = tuple(name for name in input_label.declarations if name not in release.lifts)
     declared = _declared(policy, kept)
     carried = (each for each in map(Taint.parse, input_label.taints) if each.declaration not in release.lifts)
-    becomes = Taint(PREFIX + release.name, _implied(release.becomes), _NOBODY)
+    becomes = Taint(PREFIX + release.name, _implied(follows(release.becomes)), _NOBODY)
     taints = join([*carried, *_unexplained(policy, input_label), becomes])
     needs = _joined([declared, *(each.needs for each in taints)])._replace(readers=declared.readers, own_readers=False)
     claim = input_label._replace(
@@ -158,7 +158,7 @@ def _open_to(policy: Policy, taints: tuple[Taint, ...], agent: Principal) -> lis
         lifted = [each for each in taints if each.declaration in release.lifts]
         if lifted and release.bits and agent.known and (not release.by or release.by.satisfied_by(agent.attributes)):
             origins = frozenset.intersection(*(each.origins for each in lifted))
-            becomes = Taint(PREFIX + release.name, _as_read_by(agent, release.becomes), origins)
+            becomes = Taint(PREFIX + release.name, _as_read_by(agent, follows(release.becomes)), origins)
             left = join([*(each for each in taints if each not in lifted), becomes])
             found.append(((-len(lifted), release.bits, release.name), release, left))
     return [(release, left) for _, release, left in sorted(found, key=lambda each: each[0])]

@@ -229,6 +229,9 @@ class Needs(Security):
     audit: Literal["every-access"] | None = Field(None, description="Every read is recorded too.")
 
 
+NO_NEEDS = Needs.model_construct()
+
+
 def _none_or_needs(value: object) -> object:
     if isinstance(value, str) and fold(value.strip()) == "none":
         return {}
@@ -251,6 +254,10 @@ class Declaration(Needs):
         None, description="What follows into all that a reader makes, in place of this declaration's keys; or `none`."
     )
 
+    @property
+    def following(self) -> Needs:
+        return self.derived or Needs.model_construct(**{key: getattr(self, key) for key in Needs.model_fields})
+
 
 class Release(Section):
     """A narrow way out: a value that fits a bounded schema, or the output of a transformer."""
@@ -261,8 +268,8 @@ class Release(Section):
         None, description="A JSON Schema with a bound, for a data part or a tool's arguments."
     )
     transformer: Word | None = Field(None, description="The transformer whose outputs are released.")
-    becomes: Annotated[Needs, BeforeValidator(_none_or_needs)] | None = Field(
-        None, description="What follows in their place. By default, nothing."
+    becomes: Annotated[Needs, BeforeValidator(_none_or_needs)] = Field(
+        NO_NEEDS, description="What follows in their place. By default, nothing."
     )
     budget: int = Field(256, ge=1, le=MAX_SIZE, description="The bits that one context may release.")
 
@@ -272,7 +279,7 @@ class Release(Section):
             raise BadValue("give either schema or transformer")
         if self.schema_ is None and self.model_fields_set & {"by", "budget"}:
             raise BadValue("by and budget go with a schema; a transformer's jobs are limited under transformers")
-        if self.schema_ is None and self.becomes and self.becomes.readers == "recipient":
+        if self.schema_ is None and self.becomes.readers == "recipient":
             raise BadValue("a transformer's output cannot be sealed end to end")
         if self.schema_ is not None and (bits := bounded.bits(self.schema_)) > self.budget:
             raise BadValue(f"one value can carry {bits:,} bits, and the budget is {self.budget:,}; narrow the schema")

@@ -153,7 +153,14 @@ class Policy:
             [self.withhold_denied, self.withhold_missing],
             {name: follows(each.derived).as_dict() for name, each in self.declarations.items() if each.derived},
             {
-                name: [each.lifts, str(each.by), each.transformer, each.becomes.as_dict(), each.budget, each.schema]
+                name: [
+                    each.lifts,
+                    str(each.by),
+                    each.transformer,
+                    follows(each.becomes).as_dict(),
+                    each.budget,
+                    each.schema,
+                ]
                 for name, each in self.releases.items()
             },
             {

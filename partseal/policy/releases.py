@@ -4,10 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from partseal.model.formula import Formula
-from partseal.model.label import Label
 from partseal.model.part import Json
 from partseal.policy import bounded, grammar
-from partseal.policy.compiler import follows
 
 PREFIX = "release:"  # with a release's name, the declaration of the taint that its `becomes` leaves
 
@@ -17,7 +15,7 @@ class Release(NamedTuple):
     lifts: tuple[str, ...]  # `from`
     by: Formula | None
     transformer: str | None
-    becomes: Label
+    becomes: grammar.Needs
     bits: int  # what one value can say; 0 for a transformer's output, which has no bound
     budget: int  # the bits that one context may release
     schema: Json
@@ -27,5 +25,11 @@ class Release(NamedTuple):
 def release_from(name: str, stated: grammar.Release) -> Release:
     schema = stated.schema_
     bits, fits = (0, lambda _: False) if schema is None else (bounded.bits(schema), bounded.validator(schema))
-    becomes = follows(stated.becomes) if stated.becomes else Label()
-    return Release(name, stated.from_, stated.by, stated.transformer, becomes, bits, stated.budget, schema, fits)
+    return Release(name, stated.from_, stated.by, stated.transformer, stated.becomes, bits, stated.budget, schema, fits)
+
+
+def summary(release: Release) -> str:
+    lifts = f"release {release.name} lifts {', '.join(release.lifts)}"
+    if release.transformer:
+        return f"{lifts} from the output of {release.transformer}, which has no bound"
+    return f"{lifts}: {release.bits:,} bit{'s' * (release.bits > 1)} a value, and {release.budget:,} a context"

@@ -41,7 +41,9 @@ def policy_schema() -> dict[str, Any]:
 
 
 def cases_schema() -> dict[str, Any]:
-    return _schema(CaseFile)
+    schema = _schema(CaseFile)
+    schema["$defs"]["CaseRead"]["type"] = ["object", "string"]
+    return schema
 
 
 def _schema(model: type[BaseModel]) -> dict[str, Any]:

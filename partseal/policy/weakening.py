@@ -4,23 +4,24 @@ It errs towards reporting: what cannot be shown to be as strict counts as weaker
 given attributes, unless the change is one that a cut-off file would make. No finding quotes a filter's word.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import product
-from typing import Any
 
 from partseal.content.sniffing import falls_under
-from partseal.model.formula import Formula, all_of, fold, implies
-from partseal.model.principal import LEVELS
-from partseal.policy.grammar import Conditions, Declaration, Match, Transformer
+from partseal.model.formula import Formula, implies
+from partseal.policy import strictness
+from partseal.policy.grammar import NO_NEEDS, Conditions, Declaration, Match, Transformer
 from partseal.policy.language import Policy
 from partseal.policy.origins import covers
+from partseal.policy.outflows import wider
+from partseal.policy.strictness import formula_kept
 
 _Kind = tuple[str, str | None, str | None]  # a media pattern, a category and a detector
 
 
 def weakenings(old: Policy, new: Policy) -> list[str]:
     """Return a sentence for each way in which `new` may be weaker than `old`."""
-    checks = (_declarations, _new_kinds, _categories, _transformers, _principals, _team_rules)
+    checks = (_declarations, _new_kinds, _categories, _transformers, _principals, _team_rules, wider)
     return list(dict.fromkeys(found for check in checks for found in check(old, new)))
 
 
@@ -44,7 +45,8 @@ def _declarations(old: Policy, new: Policy) -> Iterator[str]:
         change = "is gone" if after is None else "has changed" if after.match == before.match else "matches other parts"
         for kind in _kinds(before.match):
             if covering := _covering(new, before.match, kind):
-                lost = _lost(before, [*covering.values()])
+                lost = strictness.lost(before, [*covering.values()])
+                lost = lost or _lost_in_following(new, name, before, covering)
                 lost += [
                     f"protection from transformer {each}"
                     for each, transformer in new.transformers.items()
@@ -56,6 +58,14 @@ def _declarations(old: Policy, new: Policy) -> Iterator[str]:
             elif after is None and name == next(reversed(old.declarations)):
                 # Its parts would be denied, which is stricter, but mending the file would then be a weakening.
                 yield f"declaration {name} is gone from the end of the file, which may be cut off"
+
+
+def _lost_in_following(new: Policy, name: str, before: Declaration, covering: dict[str, Declaration]) -> list[str]:
+    """What followed must still follow, from declarations that no release lifts sooner than it did this one."""
+    lifts = [(), *(each.lifts for each in new.releases.values() if name not in each.lifts)]
+    staying = ([each.following for key, each in covering.items() if key not in lifted] for lifted in lifts)
+    found = (key for needs in staying for key in strictness.lost(before.following, [NO_NEEDS, *needs]))
+    return [f"{key} for what is made from it" for key in found]
 
 
 def _new_kinds(old: Policy, new: Policy) -> Iterator[str]:
@@ -118,52 +128,6 @@ def _overlap(one: str, other: str) -> bool:
     )
 
 
-def _lost(before: Declaration, covering: Sequence[Declaration]) -> list[str]:
-    """Name what `before` asked and the join of `covering` does not."""
-    hipaa = any("hipaa" in each.compliance for each in covering)
-    lost = []
-    for key, asked in before:
-        stated = [value for each in covering if (value := getattr(each, key)) is not None]
-        if key == "emergency":
-            # The glass may be broken only if every matching declaration allows it.
-            kept = len(stated) < len(covering) or (asked is not None and implies(all_of(stated), asked))
-        elif key in ("match", "derived") or asked is None or (hipaa and key in ("confidentiality", "cache", "audit")):
-            kept = True
-        else:
-            kept = _KEEPS[key](asked, stated) if key in _KEEPS else asked in stated
-        if not kept:
-            quoted = isinstance(asked, Formula | str | int)
-            lost.append(f"`{key.replace('_', '-')}{f': {asked}' if quoted else ''}`")
-    return lost
-
-
-def _formula_kept(asked: object, stated: list[Any]) -> bool:
-    formulas = [each for each in stated if isinstance(each, Formula)]
-    return asked in stated or (isinstance(asked, Formula) and bool(formulas) and implies(all_of(formulas), asked))
-
-
-def _filter_kept(asked: Any, stated: list[Any]) -> bool:
-    def sought(rule: Any) -> set[tuple[str, str]]:
-        lists = {"word": map(fold, rule.words), "pattern": rule.patterns, "detector": rule.detectors}
-        return {(kind, each) for kind, listed in lists.items() for each in listed}
-
-    return sought(asked) <= {each for rule in stated if rule.action in (asked.action, "block") for each in sought(rule)}
-
-
-_KEEPS: dict[str, Callable[[Any, list[Any]], bool]] = {
-    **dict.fromkeys(("readers", "nodes", "senders"), _formula_kept),
-    "confidentiality": lambda asked, stated: max(map(LEVELS.index, stated)) >= LEVELS.index(asked),
-    "compliance": lambda asked, stated: {*asked} <= set().union(*stated),
-    "cache": lambda _, stated: bool(stated),
-    "purposes": lambda asked, stated: bool(stated) and {*stated[0]}.intersection(*stated) <= {*asked},
-    "max_size": lambda asked, stated: any(each <= asked for each in stated),
-    "filter": _filter_kept,
-    "regions": lambda asked, stated: all(
-        _formula_kept(readers, [each.get(kind) for each in stated]) for kind, readers in asked.items()
-    ),
-}
-
-
 def _transformers(old: Policy, new: Policy) -> Iterator[str]:
     for name in sorted(old.transformers.keys() - new.transformers.keys()):
         if name in new.principals:
@@ -182,7 +146,7 @@ def _looser_keys(before: Transformer, after: Transformer) -> list[str]:
         "produces": bool(after.produces) and {*after.produces} <= {*before.produces},
         "retain": after.retain_none,
         "max_output": after.max_output <= before.max_output,
-        "requires": before.requires is None or _formula_kept(before.requires, [after.requires]),
+        "requires": before.requires is None or formula_kept(before.requires, [after.requires]),
     }
     return [f"`{key.replace('_', '-')}`" for key, was in before if getattr(after, key) != was and not kept.get(key)]
 

@@ -16,6 +16,7 @@ from partseal.model.errors import Refused
 from partseal.model.label import UNSTATED, Decision, Facts, Label, PartPath, Transform
 from partseal.model.principal import Principal
 from partseal.policy.engine import Engine
+from partseal.policy.following import output_claim
 from partseal.routing.capabilities import Capabilities
 from partseal.routing.network import Link, Network
 
@@ -101,6 +102,7 @@ class Judge:
 
     async def against_node(self, way: Way, name: str) -> list[Reason]:
         # An output keeps its input's label and is judged on the whole path, so it speaks for both legs.
+        # After a release it asks less, and `against` holds the first leg to the input's label.
         anyway = await self._rules(way, ())
         return [Reason(rule, (name,)) for rule in await self._rules(way, (name,)) if rule not in anyway]
 
@@ -136,18 +138,21 @@ class Judge:
     async def transformed_ways(self) -> list[Way]:
         """Return a way for each type that the recipient takes and that a linked transformer may make of the part."""
         (part,) = self.parts
-        jobs: dict[tuple[str, bool], dict[str, Transform]] = {}
-        for name in sorted(self._engine.policy.transformers.keys() & self.network.neighbours.keys()):
+        policy = self._engine.policy
+        jobs: dict[tuple[Facts, bool], dict[str, Transform]] = {}
+        for name in sorted(policy.transformers.keys() & self.network.neighbours.keys()):
             if name not in (self.trip.start, self.trip.recipient):
+                claim, release = output_claim(policy, part.label, name)
+                # A released output is the transformer's own, or `match.from` would label it as its input again.
+                origin = self._principal(name) if release else part.origin or self.trip.sender
                 for operation, output in self._jobs_of(name, part):
-                    jobs.setdefault((output, operation == RESIZE), {}).setdefault(name, Transform(operation, (output,)))
+                    facts = policy.with_origin(Facts(output, (output,), claims=(claim,)), origin)
+                    jobs.setdefault((facts, operation == RESIZE), {}).setdefault(name, Transform(operation, (output,)))
         ways = []
-        for (output, resized), its_jobs in jobs.items():
-            facts = Facts(output, (output,), claims=(part.label,))
+        for (facts, resized), its_jobs in jobs.items():
+            output = facts.stated
             try:
-                label = await self._engine.label(
-                    self._engine.policy.with_origin(facts, part.origin or self.trip.sender)
-                )
+                label = await self._engine.label(facts)
             except Refused as error:
                 if error.rule != "label.too-large":
                     raise

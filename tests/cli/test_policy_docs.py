@@ -28,6 +28,8 @@ async def test_the_references_rego_denies():
         grammar.Match,
         grammar.Filter,
         grammar.Transformer,
+        grammar.Release,
+        grammar.PassesOn,
         cases.Case,
         cases.CasePart,
     ],

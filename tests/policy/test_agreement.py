@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from random import Random
 
 from partseal.policy.engine import facts_input, path_input
+from partseal.policy.following import claim_of, taints_of
 from tests.support.policies import Generator, engine_of, opa_server
 
 JUNK = [None, True, False, 0, 1, -1.5, "", "high", "\0", [], [[]], ["x"], [1], {}, {"known": True}, [{"a": None}]]
@@ -108,12 +109,17 @@ async def test_the_engines_agree_on_over_2000_decisions_and_on_their_labels():
 
     for seed in range(10):
         random = Random(seed)
-        generator = Generator(random)
+        generator, earlier = Generator(random), []
         document = generator.policy() | ({"rego": "team.rego"} if seed % 2 else {})
         async with both_engines(document) as (embedded, server):
             for _ in range(26):
                 facts = generator.facts()
-                label = await embedded.label(facts)
+                if len(earlier) % 3 == 2:
+                    origin, reader = Random(len(earlier)).sample([*embedded.policy.principals.values()], 2)
+                    taints = taints_of(embedded.policy, earlier[-1], origin, reader)
+                    facts = facts._replace(claims=(*facts.claims, claim_of(taints)))
+                earlier.append(label := await embedded.label(facts))
+                seen["derived"] += bool(label.taints)
                 assert label == await server.label(facts)
                 await both(
                     "label", spoilt(json.loads(json.dumps(facts_input(facts._replace(claims=(label,))))), random)
@@ -128,7 +134,8 @@ async def test_the_engines_agree_on_over_2000_decisions_and_on_their_labels():
     reached = """readable sealed transform denied part.undeclared principal.unknown sender.not-allowed urgent
         node.not-allowed node.not-certified node.caches reader.not-allowed content.blocked part.too-large
         purpose.not-allowed category.undeclared
-        transform.not-permitted team.other-org team.high team.text team.arithmetic team.types cut-regions retain-none"""
+        transform.not-permitted team.other-org team.high team.text team.arithmetic team.types cut-regions retain-none
+        derived"""
     assert [each for each in reached.split() if not seen[each]] == []
     assert seen["decide has no answer"] > 200
     assert seen["label has no answer"] > 100

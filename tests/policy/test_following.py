@@ -265,9 +265,13 @@ async def test_nobody_reads_what_derives_from_a_part_that_it_could_not_read(seed
     generator, seen = Generator(random), Counter()
     document = {**generator.policy(), "transformers": {}, "releases": {}}
     document["modalities"]["any"] = {"match": {"media": "*/*"}}
-    if seed % 2:
-        document["modalities"]["trusted"] = {"match": {"media": "x/y"}, "compliance": "hipaa", "derived": "none"}
-    async with engine_of(document) as engine:
+    # What must follow is what a policy asks that lacks the declarations which are trusted or always released.
+    lifted = [*document["modalities"]][: 2 * (seed % 2)]
+    without = {**document, "modalities": {k: v for k, v in document["modalities"].items() if k not in lifted}}
+    if lifted:
+        document["modalities"][lifted[0]]["derived"] = "none"
+        document["releases"] = {"out": {"from": [lifted[1]], "schema": {"const": 1}}}
+    async with engine_of(document) as engine, engine_of(without) as oracle:
         everybody = list(engine.policy.principals.values())
 
         async def readers(label):
@@ -282,7 +286,9 @@ async def test_nobody_reads_what_derives_from_a_part_that_it_could_not_read(seed
                 origin, reader = random.sample(everybody[:5], 2)
                 facts = generator.facts()
                 own = await engine.label(facts)
-                label = await engine.label(facts._replace(claims=(*facts.claims, claim_of(taints[origin]))))
+                released = release_for(engine.policy, taints[origin], origin, 1)
+                claim = claim_of(released[1] if released else taints[origin])
+                label = await engine.label(facts._replace(claims=(*facts.claims, claim)))
                 assert await engine.label(facts._replace(claims=(label,))) == label
                 found, plain = await readers(label), await readers(own)
                 assert found <= plain.intersection(*(allowed for allowed, _ in inputs[origin]))
@@ -297,6 +303,7 @@ async def test_nobody_reads_what_derives_from_a_part_that_it_could_not_read(seed
                     assert each.purposes is None or {*label.purposes} <= {*each.purposes}
                 seen["narrowed"] += found < plain
                 taints[reader] = join((*taints[reader], *taints_of(engine.policy, label, origin, reader)))
-                allowed = plain & {reader} if own.end_to_end else plain
+                own = await oracle.label(facts)
+                allowed = await readers(own) & ({reader} if own.end_to_end else {*everybody})
                 inputs[reader] += [(each | {origin}, its) for each, its in (*inputs[origin], (allowed, own))]
     assert seen["narrowed"] > 0

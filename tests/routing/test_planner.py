@@ -234,3 +234,17 @@ async def test_the_planner_equals_brute_force_on_generated_networks(planning):
         assert {path for cost, path, _ in walks if cost < best} <= {each.path for each in why.ruled_out}
         assert all(reason.rule != "route.none" for each in why.ruled_out for reason in each.reasons)
     assert min(map(kinds.count, ("none", "transformed", "direct", "detour"))) >= 5
+
+
+async def test_a_release_lets_a_transformers_output_reach_who_could_not_read_its_input(tmp_path):
+    policy = {**POLICY, "modalities": {**POLICY["modalities"], "mine": {"match": {"from": "id:a"}, "readers": "id:a"}}}
+    policy["transformers"] = {"scribe": {"may": "transcribe", "takes": ["voice", "mine"], "produces": "text/*"}}
+    for releases in ({}, {"spoken": {"from": "mine", "transformer": "scribe"}}):
+        planning = await Planning.start(tmp_path, {**policy, "releases": releases})
+        network = planning.network(("a", "scribe", 1), ("scribe", "b", 1), accepts=TEXT_ONLY)
+        planned = planning.plan(network, VOICE, claims=(Label(("mine",), readers=(parse("id:a"),)),))
+        if releases:
+            assert (await planned).transformer == "scribe"
+        else:
+            assert "reader.not-allowed" in (await denial(planned)).rules
+        await planning.engine.close()

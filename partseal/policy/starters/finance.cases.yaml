@@ -67,3 +67,11 @@ cases:
     to: payments
     parts:
       - {text: "Freeze it", urgency: high, expect: readable, obligations: urgent}
+
+  - name: after a customer's text, reporting can give the agency a count and nothing else
+    from: reporting
+    to: marketing
+    read: {text: "Please close my account", from: support}
+    parts:
+      - {category: analytics, text: "One customer is leaving", expect: denied, because: reader.not-allowed}
+      - {category: analytics, data: {week: 12, count: 1}, expect: readable}

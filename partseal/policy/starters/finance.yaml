@@ -2,7 +2,7 @@
 # A part is denied if its type matches no declaration below, or if it states a category that none of those names.
 version: 1
 
-# Who exists. Invent any attribute; clearance, certified, caches, relays and speaks-for have a fixed meaning.
+# Who exists. Invent any attribute; clearance, certified, caches, relays, remembers and speaks-for have a fixed meaning.
 principals:
   support: {org: bank, role: support, clearance: moderate}
   payments: {org: bank, role: payments, clearance: high, certified: pci}
@@ -79,6 +79,20 @@ modalities:
     confidentiality: moderate
     cache: no-store
     readers: org:bank
+
+# Labels follow the data: all that an agent makes after reading a customer's text is as protected as that text, also
+# if it is marked for analytics. A release is the narrow way out. This one lets a count through.
+releases:
+  weekly-count:
+    from: customer-text
+    by: org:bank AND role:reporting
+    schema:
+      type: object
+      properties:
+        week: {type: integer, minimum: 1, maximum: 53}
+        count: {type: integer, minimum: 0, maximum: 1000000}
+      required: [week, count]
+      additionalProperties: false
 
 # A transformer is never a reader. It gets one part's key for one job.
 transformers:

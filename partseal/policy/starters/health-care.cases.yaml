@@ -99,3 +99,29 @@ cases:
     to: researcher
     parts:
       - {media: video/mp4, category: public-surveillance, expect: readable, obligations: sign}
+
+  - name: after a clinical note, the physician's words are not for the coordinator's eyes, but a triage flag is
+    from: physician
+    to: coordinator
+    purpose: treatment
+    read: {category: clinical, from: intake}
+    parts:
+      - {text: "Needs a bed today", expect: sealed}
+      - {data: {triage: urgent}, expect: readable}
+      - {data: {triage: urgent, why: sepsis}, expect: sealed}
+
+  - name: intake gets the report on its own scan
+    from: radiologist
+    to: intake
+    purpose: treatment
+    read: {media: application/dicom, from: intake}
+    parts:
+      - {text: "No fracture", expect: readable}
+
+  - name: but not one that also drew on a record from somebody else
+    from: radiologist
+    to: intake
+    purpose: treatment
+    read: [{media: application/dicom, from: intake}, {media: application/fhir+json, from: physician}]
+    parts:
+      - {text: "No fracture", expect: denied, because: reader.not-allowed}

@@ -2,7 +2,7 @@
 # A part is denied if its type matches no declaration below, or if it states a category that none of those names.
 version: 1
 
-# Who exists. Invent any attribute; clearance, certified, caches, relays and speaks-for have a fixed meaning.
+# Who exists. Invent any attribute; clearance, certified, caches, relays, remembers and speaks-for have a fixed meaning.
 principals:
   # Agents that send and read.
   intake: {org: mercy, role: intake, clearance: high, certified: hipaa}
@@ -108,6 +108,25 @@ modalities:
     senders: org:mercy AND role:camera
     integrity: signed
     audit: every-access
+
+# Labels follow the data: all that an agent makes after reading a clinical note is as protected as the note. A release
+# is the narrow way out. With this one, a clinician's agent can tell the coordinator how soon to see a patient.
+releases:
+  triage:
+    from: [clinical-text, health-record, medical-imaging]
+    by: org:mercy AND role:clinician
+    schema:
+      type: object
+      properties:
+        triage: {enum: [routine, soon, urgent]}
+      required: [triage]
+      additionalProperties: false
+    becomes:
+      confidentiality: low
+      readers: org:mercy AND certified:hipaa
+      nodes: certified:hipaa
+      cache: no-cache
+      audit: every-access
 
 # A transformer is never a reader. It gets one part's key for one job, and no protected region.
 transformers:

@@ -2,7 +2,7 @@
 # A part is denied if its type matches no declaration below, or if it states a category that none of those names.
 version: 1
 
-# Who exists. Invent any attribute; clearance, certified, caches, relays and speaks-for have a fixed meaning.
+# Who exists. Invent any attribute; clearance, certified, caches, relays, remembers and speaks-for have a fixed meaning.
 principals:
   bridge-camera: {org: city, role: camera}
   control-room: {org: city, role: operator, clearance: moderate}
@@ -42,7 +42,8 @@ modalities:
     purposes: investigation
     audit: every-access
 
-  # Pictures and text stay with the city and the police, unless they are marked as public.
+  # Pictures and text stay with the city and the police, unless they are marked as public. Labels follow the data, so
+  # an agent that has read one cannot publish in that context. `derived: none` here would trust it to.
   internal:
     match:
       media: &stills-and-text [image/jpeg, image/png, text/*, application/json]

@@ -30,6 +30,14 @@ decided(changes) := found.decision if {
 	found := decide.result with input as given # regal ignore:external-reference,with-outside-test-context
 }
 
+test_an_origin_of_a_derived_part_needs_only_what_every_reader_does if {
+	label := {"derived": true, "confidentiality": "high", "inherited_readers": needs("id:origin")}
+	direct := {"label": label, "nodes": [], "recipient": holding(["id:origin"])}
+	decided(direct).outcome == "readable"
+	decided(object.union(direct, {"label": {"every_reader": needs("clearance:low")}})).outcome == "denied"
+	decided(object.union(direct, {"recipient": holding(["clearance:high"])})).outcome == "denied"
+}
+
 test_a_public_part_is_readable if decided({}).outcome == "readable"
 
 test_each_rule_denies_by_itself[rule] if {
