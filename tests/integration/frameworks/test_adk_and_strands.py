@@ -96,7 +96,7 @@ async def test_one_agent_calls_the_next(hospital, caller, agent):
     assert hospital.overheard(QUESTION, ANSWER) == []
 
 
-@pytest.mark.parametrize("streams", [True])
+@pytest.mark.parametrize("streams", [False, True])
 async def test_a_refused_reply_says_that_the_agent_ran(net, hospital, caller, agent, streams):
     with_charts(net, CHARTS.replace("compliance: hipaa", "confidentiality: high"))
     served = await hospital.serve(agent, "radiologist", says=[text(FINDING)])
