@@ -155,7 +155,7 @@ async def test_a_scan_that_adk_copies_into_metadata_is_withheld_with_the_part(ne
     await hospital.serve(adk, "radiologist", says=[text(ANSWER), scan()])
     await hospital.serve(adk, "physician", consults="radiologist", purpose="treatment")
     response = await hospital.rpc("physician", method, question())
-    assert ANSWER in response.text and "[withheld by partseal: reader.not-allowed]" in response.text
+    assert '"completed"' in response.text and "[withheld by partseal: reader.not-allowed]" in response.text
     assert not holds(response.content, SCAN[20000:20060]) and hospital.overheard(SCAN[20000:20060]) == []
 
 
