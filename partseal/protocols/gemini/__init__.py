@@ -1,0 +1,1 @@
+"""The Gemini API: generation, token counting, embeddings, files, cached contents and models."""
