@@ -159,7 +159,7 @@ def stores(at: Places, what: str) -> None:
 
     def check(cleared: Cleared) -> None:
         if cleared.no_store:
-            raise Denied("cache.not-allowed", f"this content is no-cache, so the service may not keep it as {what}")
+            raise Denied("node.caches", f"this content is no-cache, so the service may not keep it as {what}")
 
     at.reading.finish.append(check)
 

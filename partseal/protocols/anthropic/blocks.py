@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from partseal.content.matching import REDACTED
 from partseal.core.message import Chunk
 from partseal.model.part import Json, Part
 from partseal.protocols.faults import Fault
@@ -90,7 +91,7 @@ def read_block(at: Places, block: dict[str, Json], depth: int = 0, chunk: Chunk 
     elif kind == "text":
         # The API refuses an empty text, which is what is left of one that lay wholly inside a match.
         def write(part: Part) -> None:
-            block["text"] = part.content if part.content.strip() or at.reading.is_reply else "[REDACTED]"
+            block["text"] = part.content if part.content.strip() or at.reading.is_reply else REDACTED
 
         at.tree.place(block, "text", Part("text", string(block, "text")), write, at.withhold, tool=at.tool, chunk=chunk)
     for key, how in members.items():
