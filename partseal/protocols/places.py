@@ -54,7 +54,7 @@ class Places(NamedTuple):
             elif type(value) is str and len(value) > MAX_ID:
                 raise Fault(f"expected at most {MAX_ID} characters", key)
             elif value is not None:
-                plain_value(value, self.tree.limits)
+                node[key] = plain_value(value, self.tree.limits)
                 self.tree.keep(node, key)
 
     def text(self, node: Node, key: Key, **item: Any) -> None:

@@ -15,7 +15,7 @@ from partseal.model.part import Json, Part
 from partseal.protocols.conversations import Seen
 from partseal.protocols.faults import AMBIGUOUS, Fault, PastLimit
 from partseal.protocols.forms import read_query
-from partseal.protocols.messages import HttpReply, HttpRequest, Limits, content_type, plain_body
+from partseal.protocols.messages import HttpReply, HttpRequest, Limits, plain_body
 from partseal.protocols.places import Places, Reading, unknown
 from partseal.protocols.service import ServiceCodec, faults_of_caller, faults_of_service, said_of_the_call, tree_of
 from partseal.protocols.tree import Tree
@@ -94,7 +94,7 @@ class RoutedCodec(ServiceCodec):
                 read(at, at.tree.root)
             return message_of(at, len(reply.body))
 
-    def read_reply_head(self, at: Places, request: Message, reply: HttpReply) -> None:  # noqa: B027
+    def read_reply_head(self, at: Places, request: Message, reply: HttpReply) -> None:
         """Name more of a successful reply's headers."""
 
     def write_request(self, cleared: Cleared) -> HttpRequest:
@@ -112,9 +112,8 @@ class RoutedCodec(ServiceCodec):
     def _failure(self, reply: HttpReply) -> Json:
         """A proxy's own error page is left out, so that its status and `Retry-After` still reach the caller."""
         try:
-            if content_type(reply.headers)[0] == "application/json":
-                if type(root := self.json_body(reply.body, reply.headers)) in (dict, list):
-                    return root
+            if type(root := self.json_body(reply.body, reply.headers)) in (dict, list):
+                return root
         except PastLimit:
             raise
         except Fault:

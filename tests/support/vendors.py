@@ -45,10 +45,6 @@ modalities:
   voice:
     match: {media: audio/*}
     cache: no-cache
-  chart:
-    match: {tool: get_chart}
-    confidentiality: moderate
-    readers: role:clinician
 """
 WAV = b"RIFF$\0\0\0WAVEfmt \x10\0\0\0\1\0\1\0@\x1f\0\0\x80>\0\0\2\0\x10\0data\0\0\0\0"
 
@@ -232,7 +228,10 @@ class Gemini(Vendor):
             check_prompt(self.body)
         parts = self.answer or [{"text": "noted"}]
         if verb == "streamGenerateContent":
-            cut = [[each | {"text": piece} for piece in pieces(each["text"])] if "text" in each else [each] for each in parts]
+            cut = [
+                [each | {"text": piece} for piece in pieces(each["text"])] if "text" in each else [each]
+                for each in parts
+            ]
             events = self.events or [gemini_response([each]) for some in cut for each in some]
             sse = request.query_params.get("alt") == "sse"
             return _stream(f"data: {json.dumps(each)}\r\n\r\n" for each in events) if sse else events

@@ -14,10 +14,10 @@ from partseal.protocols.tree import Key, Node, Withhold
 CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 
 _MAX_DEPTH = 8
-_WORDS = frozenset(
-    "type id name tool_use_id server_name mcp_server_name toolset_name tool_name status error_code file_type "
-    "stop_reason retrieved_at return_code".split()
-)
+_WORDS = {
+    *("type", "id", "name", "tool_use_id", "server_name", "mcp_server_name", "toolset_name"),
+    *("tool_name", "status", "error_code", "file_type", "stop_reason", "retrieved_at", "return_code"),
+}
 _HOSTED = "web_search web_fetch advisor code_execution bash_code_execution text_editor_code_execution tool_search"
 _HOSTED_RESULTS = {f"{tool}_tool_result": tool for tool in _HOSTED.split()}
 
@@ -120,7 +120,7 @@ def read_citation(at: Places, citation: dict[str, Json]) -> None:
 
 
 def stand_in(at: Places, holder: Node, key: Key) -> Withhold:
-    """Return what puts a notice in this block's place, so that each call keeps its result and each citation its index."""
+    """Return what puts a notice in this block's place. Each call keeps its result, and each document its index."""
     block = holder[key]
 
     def withhold(notice: str) -> None:

@@ -13,7 +13,10 @@ from partseal.protocols.places import Places, an_object, child, children
 from partseal.protocols.routed import stores, take_purpose
 from partseal.protocols.tree import Key, Node
 
-_WORDS = "model max_tokens temperature top_p top_k service_tier speed inference_geo server_timeout_minutes".split()
+_WORDS = (
+    *("model", "max_tokens", "temperature", "top_p", "top_k"),
+    *("service_tier", "speed", "inference_geo", "server_timeout_minutes"),
+)
 # Any other tool may reach a third party, as web search, web fetch and MCP servers do.
 _STAYS_WITH_PROVIDER = re.compile(
     r"custom|(bash|text_editor|computer|computer_toolset|browser_toolset|memory|wait|advisor|code_execution)_\d{8}"
@@ -58,7 +61,7 @@ def read_message(at: Places, root: Json, *, held: bool = False) -> None:
     for key in ("content", "incomplete_content"):
         read_content(at, message, key)
     if _calls_a_tool(message):
-        at.reading.finish.append(lambda _: _calls_a_tool(message) or end_turn(message))
+        at.reading.finish.append(lambda _: None if _calls_a_tool(message) else end_turn(message))
 
 
 def read_outcome(at: Places, node: dict[str, Json]) -> None:

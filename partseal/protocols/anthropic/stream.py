@@ -50,12 +50,12 @@ class Stream:
             merged: list[tuple[dict[str, Json], int]] = []
             for event in events:
                 root = an_object(parse_json(event.data, self._limits))
-                if merged and _is_plain_text(root) and _is_plain_text(last := merged[-1][0]):
-                    if last["index"] == root["index"]:
-                        last["delta"]["text"] += root["delta"]["text"]
-                        merged[-1] = last, merged[-1][1] + len(event.data)
-                        continue
-                merged.append((root, len(event.data)))
+                last = merged[-1][0] if merged else {}
+                if _is_plain_text(last) and _is_plain_text(root) and last["index"] == root["index"]:
+                    last["delta"]["text"] += root["delta"]["text"]
+                    merged[-1] = last, merged[-1][1] + len(event.data)
+                else:
+                    merged.append((root, len(event.data)))
             return [message for root, size in merged if (message := self._read(root, size)) is not None]
 
     def end(self) -> Sequence[Message]:
@@ -92,7 +92,7 @@ class Stream:
             case "message_delta":
                 read_outcome(at, delta := child(root, "delta"))
                 read_usage(at, root)
-                at.reading.finish.append(lambda _: self._calls == {False} and end_turn(delta))
+                at.reading.finish.append(lambda _: end_turn(delta) if self._calls == {False} else None)
             case "error":
                 self._gathered = None
                 read_error(at, root)

@@ -88,7 +88,9 @@ class Codec(RoutedCodec):
         if "model" in reading.path:
             reading.path["model"] = quote(name, safe="/@")
         if type(root := request.skeleton.root) is dict:
-            inner = [child(root, Spelling(root)["generateContentRequest"])] if request.operation == "countTokens" else []
+            inner = (
+                [child(root, Spelling(root)["generateContentRequest"])] if request.operation == "countTokens" else []
+            )
             for each in (root, *inner, *(children(root, "requests") if "Embed" in request.operation else ())):
                 if type(each.get("model")) is str:
                     each["model"] = name

@@ -15,7 +15,10 @@ from partseal.protocols.values import parse_json
 UPLOAD_URL = "x-goog-upload-url"
 
 _COMMAND, _TYPE = "x-goog-upload-command", "x-goog-upload-header-content-type"
-_WORDS = "name model mimeType uri state source createTime updateTime expireTime expirationTime totalTokens".split()
+_WORDS = (
+    *("name", "model", "mimeType", "uri", "state", "source"),
+    *("createTime", "updateTime", "expireTime", "expirationTime", "totalTokens"),
+)
 
 
 def read_descriptions(at: Places, root: Json, _: Seen | None = None) -> None:

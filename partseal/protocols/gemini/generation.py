@@ -21,7 +21,10 @@ from partseal.protocols.values import parse_json
 
 # Any other tool may reach a third party, as search, maps, URL context and MCP servers do.
 _STAY_WITH_PROVIDER = {"functionDeclarations", "codeExecution", "computerUse", "fileSearch"}
-_CONFIG = "temperature topP topK seed presencePenalty frequencyPenalty responseMimeType mediaResolution".split()
+_CONFIG = (
+    *("temperature", "topP", "topK", "seed"),
+    *("presencePenalty", "frequencyPenalty", "responseMimeType", "mediaResolution"),
+)
 
 
 def read_generation(at: Places, root: Json, seen: Seen | None) -> None:
@@ -108,9 +111,10 @@ def _read_prompt(at: Places, body: Json, seen: Seen | None) -> Spelling:
 
     def read_turn(node: Node, place: Key) -> None:
         try:
+            turn = node[place]
             if node is not tools:
-                read_content(at, node[place])
-            elif search := child(node[place], Spelling(node[place])["fileSearch"]):
+                read_content(at, turn)
+            elif search := child(turn, Spelling(turn)["fileSearch"]):
                 _read_stores(at, search)
         except Fault as fault:
             raise (fault.within(place).within("contents") if node is contents else fault) from None

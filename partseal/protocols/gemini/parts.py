@@ -65,10 +65,11 @@ def _replace(parts: list[Json], index: int, notice: str) -> None:
 
 def _read_part(at: Places, part: dict[str, Json], chunk: Chunk | None, *, nested: bool = False) -> None:
     spelling = Spelling(part)
+    at.tree.keep(part, "thought")
     for name, key in spelling.items():
         if part[key] is None or name in _SETTINGS:
-            at.tree.keep(part, "thought")
-        elif name == "text":
+            continue
+        if name == "text":
             at.text(part, key, chunk=chunk)
         elif name == "thoughtSignature":
             at.within(partial(_unsign, part, key, "functionCall" in spelling)).signed(part, key)

@@ -8,8 +8,10 @@ import httpx2
 import pytest
 from starlette.responses import JSONResponse, Response
 
+from tests.support.network import SCAN
 from tests.support.vendors import PDF, PURPOSE, SCAN64, SSN, WAV, Claude, claude_events
-from tests.support.vendors import site as site, vendors_home as vendors_home
+from tests.support.vendors import site as site
+from tests.support.vendors import vendors_home as vendors_home
 
 MARKER = {"cache_control": {"type": "ephemeral"}}
 THINKING = {"type": "thinking", "thinking": "Let me look at it.", "signature": "c2ln"}
@@ -120,11 +122,14 @@ async def test_a_notice_takes_the_place_of_thinking_that_cannot_go(site, streame
 
 async def test_a_conversation_stays_valid_with_notices_on_every_turn(site):
     await site.start(Claude, withhold=True)
-    asked = [*after_a_call("Ann has gout"), user(document(PDF), text("And?"))]
+    asked = [*after_a_call(), user(document(PDF), text("And?"))]
+    asked[2]["content"][0]["content"] = [
+        {"type": "image", "source": document(SCAN)["source"] | {"media_type": "image/png"}}
+    ]
     for _ in range(2):
         await ask(site, asked, "cheap")
         turns = site.cheap.body["messages"]
-        assert turns[2]["content"][0]["content"][0]["text"].startswith(NOTICE) and b"gout" not in site.cheap.bodies[-1]
+        assert turns[2]["content"][0]["content"][0]["text"].startswith(NOTICE)
         assert turns[3]["content"][0]["source"]["data"].startswith(NOTICE) and turns[3]["content"][1] == text("And?")
         asked = [*asked, {"role": "assistant", "content": "noted"}, user(text("More"))]
 

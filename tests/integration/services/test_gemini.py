@@ -1,6 +1,5 @@
 """Google's own client, unchanged, through a real edge."""
 
-import io
 import json
 
 import httpx
@@ -10,8 +9,9 @@ from google.genai import errors, types
 from starlette.responses import JSONResponse, Response
 
 from tests.support.network import SCAN
-from tests.support.vendors import KEY, PDF, PURPOSE, SCAN64, SSN, WAV, Gemini, gemini_response
-from tests.support.vendors import site as site, vendors_home as vendors_home
+from tests.support.vendors import PDF, PURPOSE, SCAN64, SSN, WAV, Gemini, gemini_response
+from tests.support.vendors import site as site
+from tests.support.vendors import vendors_home as vendors_home
 
 MODEL = "gemini-1"
 CALL = {"functionCall": {"name": "get_chart", "args": {"who": "Ann"}}, "thoughtSignature": "c2ln"}
@@ -112,7 +112,8 @@ async def test_log_probabilities_do_not_repeat_what_was_redacted(site, form):
 async def test_a_conversation_stays_valid_with_notices_on_every_turn(site):
     await site.start(Gemini, withhold=True)
     scan = {"inlineData": {"mimeType": "application/dicom", "data": SCAN64}}
-    asked = [*after_a_call("Ann has gout"), {"role": "user", "parts": [scan, {"text": "And?"}]}]
+    asked = [*after_a_call(), {"role": "user", "parts": [scan, {"text": "And?"}]}]
+    asked[2]["parts"][0]["functionResponse"]["parts"] = [scan]
     for _ in range(2):
         await ask(site, asked, "cheap")
         turns = site.cheap.body["contents"]
@@ -168,7 +169,10 @@ async def test_a_provider_s_errors_pass_through_filtered(site):
     site.private.answer = Response(status_code=307, headers={"location": site.url("cheap", "http")})
     with pytest.raises(errors.ServerError, match="redirect"):
         await ask(site, "Hi")
-    site.private.answer, site.private.events = None, [gemini_response([{"text": "So. "}]), gemini_response([{"odd": 1}])]
+    site.private.answer, site.private.events = (
+        None,
+        [gemini_response([{"text": "So. "}]), gemini_response([{"odd": 1}])],
+    )
     with pytest.raises(errors.ServerError, match="odd"):
         await ask(site, "Hi", streamed=True)
     with pytest.raises(errors.ClientError, match="401"):
