@@ -1,5 +1,6 @@
 """The promise of a model's dialect: a body is refused, or is written without anything that was withheld."""
 
+import base64
 import json
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ from partseal.protocols.events import Event
 from partseal.protocols.messages import HttpReply, HttpRequest
 from tests.support.prompts import JSON, SECRET, cleared, is_secret, post, scrubbed, shows_secret
 
+_AS_BASE64 = base64.b64decode(SECRET[:4])
 _TREATMENTS = ({}, {"withheld": is_secret}, {"withheld": lambda item: True}, {"changed": scrubbed, "no_store": True})
 
 
@@ -30,9 +32,10 @@ def check_body(codec, target, data):
 
 
 def _check(messages, written, treatment):
-    # Ids are checked by the core. A change may also move base64 to where it is plain text, so that is looked for only
-    # once all is withheld.
-    if treatment and not shows_secret("".join(each for message in messages for each in message.ids).encode()):
+    # The core checks ids. A change may move text to where it is read as base64, or base64 to where it is text.
+    files = [item.part.content for message in messages for item in message.items if item.part.kind == "raw"]
+    excused = [each.encode() for message in messages for each in message.ids]
+    if treatment and not any(map(shows_secret, excused)) and not any(_AS_BASE64 in each for each in files):
         assert SECRET.encode() not in written
         assert treatment is not _TREATMENTS[2] or not shows_secret(written)
 

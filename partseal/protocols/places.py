@@ -28,7 +28,6 @@ class Reading:
     query: dict[str, str] = field(default_factory=dict)
     fields: dict[str, Any] = field(default_factory=dict)  # of its `Message`
     defines: list[str] = field(default_factory=list)
-    ids: list[str] = field(default_factory=list)  # those that have no place of their own
     reply: "Callable[[Places, Json], object] | None" = None  # reads a request's reply
     finish: list[Callable[[Cleared], object]] = field(default_factory=list)  # run once the tree is filled
     encode: Callable[[], bytes] | None = None  # for what is not written as one JSON value

@@ -127,9 +127,7 @@ def begin(root: Json, limits: Limits, *, is_reply: bool) -> Places:
 
 
 def message_of(at: Places, size: int, **fields: object) -> Message:
-    reading = at.reading
-    message = at.tree.message(size=size, defines=reading.defines, **reading.fields, **fields)
-    return message._replace(ids=[*message.ids, *reading.ids]) if reading.ids else message
+    return at.tree.message(size=size, defines=at.reading.defines, **at.reading.fields, **fields)
 
 
 def read_error(at: Places, root: Json) -> None:

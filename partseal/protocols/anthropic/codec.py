@@ -70,8 +70,8 @@ class Codec(RoutedCodec):
                 if not pattern.fullmatch(value):
                     raise Fault("this is not a value that the API takes", name)
                 reading.headers[name] = value
-                words = [] if name == "anthropic-version" else value.replace(",", " ").split()
-                reading.ids += words
+                if name != "anthropic-version":
+                    at.tree.ids(*value.replace(",", " ").split())
         reading.fields["listing"] = reading.fields["operation"] == "files.list"
         if reading.fields["operation"] == "files.upload":
             fields = at.tree.root = forms.read_form(request.body, request.headers, self.limits)

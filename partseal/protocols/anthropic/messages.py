@@ -78,9 +78,9 @@ def read_outcome(at: Places, node: dict[str, Json]) -> None:
 def read_usage(at: Places, node: dict[str, Json]) -> None:
     usage = child(node, "usage")
     at.words(usage, "service_tier", "inference_geo", "speed")
-    # Once these are named, each count beside them is looked at alone, and a small number needs no decision.
+    # Each count is looked at alone, since a small number needs no decision.
     for counts in (usage, *(each for each in usage.values() if type(each) is dict)):
-        at.tree.keep(counts, "type")
+        at.tree.enter(counts)
 
 
 def end_turn(node: dict[str, Json]) -> None:

@@ -52,7 +52,7 @@ def read_upload(at: Places, request: HttpRequest) -> None:
         if type(stated) is not str or not MEDIA_TYPE.fullmatch(stated) or file.get(key["mimeType"], stated) != stated:
             raise Fault("expected a media type, and the same as the file's", _TYPE)
         words(at, file, "mimeType")
-        reading.ids.append(stated)
+        at.tree.ids(stated)
         reading.headers.update({"x-goog-upload-protocol": "resumable", _COMMAND: "start", _TYPE: stated})
         reading.headers["content-type"], reading.reply = "application/json", read_descriptions
     elif commands == ["upload", "finalize"] and given.get("x-goog-upload-offset", "0") == "0":
@@ -72,7 +72,7 @@ def lead_back(at: Places, start: Reading, headers: Headers) -> None:
     query = headers.get(UPLOAD_URL, "").partition("?")[2]
     upload_id = string({each["name"]: each["value"] for each in read_query(query, at.tree.limits)}, "upload_id")
     stated = start.headers[_TYPE]
-    at.reading.ids.append(upload_id)
+    at.tree.ids(upload_id)
     at.reading.defines.append(f"{upload_id} {stated}")
     query = urlencode({"upload_id": upload_id, "upload_protocol": "resumable", "type": stated})
     at.reading.headers[UPLOAD_URL] = f"{start.path['path']}?{query}"

@@ -110,24 +110,24 @@ def _read_prompt(at: Places, body: Json, seen: Seen | None) -> Spelling:
             at.reading.fields["passes_on"] = True
 
     def read_turn(node: Node, place: Key) -> None:
+        if place == "tools":
+            for tool in tools:
+                _read_stores(at, child(tool, Spelling(tool)["fileSearch"]))
+            return
         try:
-            turn = node[place]
-            if node is not tools:
-                read_content(at, turn)
-            elif search := child(turn, Spelling(turn)["fileSearch"]):
-                _read_stores(at, search)
+            read_content(at, node[place])
         except Fault as fault:
-            raise (fault.within(place).within("contents") if node is contents else fault) from None
+            raise (fault.within(place).within("contents") if node is contents else fault.within(place)) from None
 
-    turns: list[tuple[Node, Key]] = [(body, key["systemInstruction"])] if body.get(key["systemInstruction"]) else []
-    turns += [(each, index) for each in (tools, contents) for index in range(len(each))]
+    turns: list[tuple[Node, Key]] = [(body, each) for each in (key["systemInstruction"], "tools") if body.get(each)]
+    turns += [(contents, index) for index in range(len(contents))]
     at.tree.conversation(seen, turns, read_turn)
     return key
 
 
 def _read_stores(at: Places, search: dict[str, Json]) -> None:
     key = Spelling(search)["fileSearchStoreNames"]
-    if type(names := search.get(key)) is not list:
+    if type(names := search.get(key, [])) is not list:
         raise Fault("expected a list", key)
     for index in range(len(names)):
         at.tree.reference(names, index)
@@ -139,7 +139,7 @@ def _read_response(at: Places, response: Json, noticed: set[Hashable], join: str
     read_error(at, response)
     usage = child(response, key["usageMetadata"])
     words(at, usage, "trafficType", "serviceTier")
-    at.tree.keep(usage, "totalTokenCount")
+    at.tree.enter(usage)
     for details in usage.values():
         for each in details if type(details) is list else ():
             words(at, each, "modality")

@@ -65,7 +65,7 @@ def _replace(parts: list[Json], index: int, notice: str) -> None:
 
 def _read_part(at: Places, part: dict[str, Json], chunk: Chunk | None, *, nested: bool = False) -> None:
     spelling = Spelling(part)
-    at.tree.keep(part, "thought")
+    at.tree.enter(part)
     for name, key in spelling.items():
         if part[key] is None or name in _SETTINGS:
             continue

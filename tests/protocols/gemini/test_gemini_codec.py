@@ -158,3 +158,9 @@ def test_an_upload_s_url_leads_back_and_binds_the_file_s_type():
 def test_a_file_in_pieces_is_refused(command, offset):
     with pytest.raises(Malformed, match="in one piece"):
         upload(f"{UPLOAD}?upload_id=u1&type=text/plain", command, b"a", offset)
+
+
+def test_what_went_as_a_tool_is_still_read_when_it_comes_as_a_turn():
+    seen, content = Conversations().between(), {"parts": [GEMINI_PARTS[1]]}
+    written(read({"tools": [content]}, seen))
+    assert "raw" in [item.part.kind for item in read({"contents": [content]}, seen).items]
