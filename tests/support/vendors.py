@@ -38,6 +38,8 @@ modalities:
     match: {media: application/dicom}
     compliance: hipaa
     readers: role:clinician
+  photo:
+    match: {media: image/png}
   letter:
     match: {media: application/pdf}
     confidentiality: moderate
