@@ -50,6 +50,11 @@ def taints_of(policy: Policy, label: Label, origin: Principal, reader: Principal
 
 def join(taints: Iterable[Taint]) -> tuple[Taint, ...]:
     """Return the taints in order, each once. Two that differ only in their origins keep those that both have."""
+    return _join(tuple(taints))
+
+
+@lru_cache(_CACHE_ENTRIES)
+def _join(taints: tuple[Taint, ...]) -> tuple[Taint, ...]:
     origins: dict[tuple[str, Label], frozenset[str]] = {}
     for declaration, needs, its in taints:
         if needs != _NOTHING:

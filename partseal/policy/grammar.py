@@ -107,6 +107,14 @@ def _pattern(text: str) -> str:
     return text
 
 
+def _tool(text: str) -> str:
+    """No list of tools is at hand to check a name against, and one that never fits would protect nothing."""
+    name = word(text)
+    if (meant := unicodedata.normalize("NFKC", name).rstrip(".")) != name:
+        raise BadValue(f'"{shown(text)}" has a full stop at its end, or a letter that only looks plain', meant)
+    return name
+
+
 def _phrase(text: str) -> str:
     if not text.strip():
         raise BadValue("a word cannot be empty")
@@ -129,6 +137,7 @@ def _text(read: Callable[[object], Any], *types: str) -> tuple[PlainValidator, W
 
 Word = Annotated[str, AfterValidator(word)]
 Words = Annotated[tuple[Word, ...], AfterValidator(_some)]
+Tool = Annotated[str, AfterValidator(_tool)]
 Media = Annotated[str, AfterValidator(media)]
 MediaList = Annotated[tuple[Media, ...], AfterValidator(_some)]
 Detector = Annotated[str, AfterValidator(_detector), WithJsonSchema({"enum": list(DETECTORS)})]
@@ -168,7 +177,9 @@ class Conditions(Section):
         (), description="One of these detectors must find something in the part's text."
     )
     from_: FormulaText | None = Field(None, description="A formula that the part's origin must satisfy.")
-    tool: Words = Field((), description="The part must be a result of one of these tools. Patterns such as get_* fit.")
+    tool: Annotated[tuple[Tool, ...], AfterValidator(_some)] = Field(
+        (), description="The part must be a result of one of these tools. Patterns such as get_* fit."
+    )
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
@@ -287,7 +298,7 @@ class Release(Section):
 
 
 def _argument(text: str) -> str:
-    if not re.fullmatch(r"[^\s.?*\[\]]+(\.[^\s.?*\[\]]+)*\??", name := word(text)) or name == "public?":
+    if not re.fullmatch(r"[^\s.?*\[\]]+(\.[^\s.?*\[\]]+)*\??", name := _tool(text)) or name == "public?":
         raise BadValue("expected an argument such as to, cc? or message.to; lists need no brackets")
     return name
 
@@ -295,7 +306,7 @@ def _argument(text: str) -> str:
 class PassesOn(Section):
     """The tools of one service that pass data on, and who is at their destinations."""
 
-    tools: dict[Word, Annotated[tuple[Annotated[str, AfterValidator(_argument)], ...], AfterValidator(_some)]] = Field(
+    tools: dict[Tool, Annotated[tuple[Annotated[str, AfterValidator(_argument)], ...], AfterValidator(_some)]] = Field(
         min_length=1,
         description="For each tool or pattern, the arguments that hold destinations, with ? if optional; or `public`.",
     )

@@ -8,6 +8,7 @@ from partseal.model.label import REFERENCE, Facts, Label
 from partseal.policy.access import SEND, Access, describe
 from partseal.policy.advice import warnings
 from partseal.policy.difference import compare
+from partseal.policy.source import Problems
 from partseal.policy.weakening import weakenings
 from tests.support.policies import engine_of, opa_server, policy_of
 
@@ -61,6 +62,12 @@ def test_facts_hold_only_what_the_policy_tells_apart():
     wiki, doctor = policy.principal("wiki"), policy.principal("doctor")
     assert policy.with_origin(facts, wiki, "get_a") == policy.with_origin(facts, doctor, "get_b")
     assert policy_of("modalities: {t: {match: {media: text/*}}}").with_origin(facts, wiki, "get_a") is facts
+
+
+@pytest.mark.parametrize("typed", ["Search.", "\uff53earch"])
+def test_a_tools_name_that_would_never_fit_is_refused(typed):
+    with pytest.raises(Problems, match='did you mean "search"'):
+        policy_of(CLINIC.replace("Search", typed))
 
 
 async def test_the_matrix_shows_who_is_such_an_origin():
