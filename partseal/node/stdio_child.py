@@ -12,7 +12,7 @@ import orjson
 from partseal.model.errors import BadUpstream
 from partseal.model.part import Json
 from partseal.node.exchange import Answer, heavy, reader
-from partseal.protocols.mcp.codec import event_of
+from partseal.protocols.mcp.replies import event_of
 from partseal.protocols.mcp.shapes import ALSO_FROM, OURS
 from partseal.protocols.messages import Headers, Limits
 

@@ -11,16 +11,23 @@ from partseal.protocols.messages import Inflater, Limits, too_large
 class Event(NamedTuple):
     data: bytes
     name: str = "message"
+    id: str | None = None
+    retry: int | None = None  # milliseconds
 
     def __repr__(self) -> str:
         return f"<event of {len(self.data)} bytes>"
 
 
 class EventReader:
-    """Gives each event as soon as it is whole, and holds at most one. Comments, ids and `retry` are not passed on."""
+    """Gives each event as soon as it is whole, and holds at most one. Comments are not passed on.
 
-    def __init__(self, limits: Limits, content_encoding: str | None = None) -> None:
-        self._limits = limits
+    Only if `resumable` does an event have its `id` and `retry`, and one that has nothing else is then given too.
+    """
+
+    def __init__(self, limits: Limits, content_encoding: str | None = None, *, resumable: bool = False) -> None:
+        self._limits, self._resumable = limits, resumable
+        self._id: str | None = None
+        self._retry: int | None = None
         self._line = bytearray()
         self._data = bytearray()
         self._name = "message"
@@ -74,12 +81,20 @@ class EventReader:
         if not line:
             event = Event(bytes(memoryview(self._data)[:-1]), self._name)
             self._data, self._name = bytearray(), "message"
+            if self._id is not None or self._retry is not None:
+                event = Event(b"" if event.data.isspace() else event.data, event.name, self._id, self._retry)
+                self._id = self._retry = None
+                return event
             return event if event.data and not event.data.isspace() else None
         if line == b"data" or line.startswith(b"data:"):
             self._data += memoryview(line)[6 if line.startswith(b"data: ") else 5 :]
             self._data += b"\n"
         elif line == b"event" or line.startswith(b"event:"):
             self._name = line[6:70].removeprefix(b" ").decode(errors="replace") or "message"
+        elif self._resumable and line.startswith(b"id:"):
+            self._id = line[3:].removeprefix(b" ").decode(errors="replace")
+        elif self._resumable and line.startswith(b"retry:") and (digits := line[6:16].strip()).isdigit():
+            self._retry = int(digits)
         return None
 
     def _check_size(self, line: int) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import orjson
 
+from partseal.core.message import Chunk
 from partseal.model.part import Json, Part
 from partseal.protocols.faults import Fault
 from partseal.protocols.mcp.reading import (
@@ -36,7 +37,8 @@ def block(reader: Reader, node: Node, key: Key, withhold: Withhold | None = None
     shapes: dict[str, Shape]
     match kind := expect(node[key], dict).get("type"):
         case "text":
-            shapes = {"text": _text(withhold, typed=False)}
+            # A client joins a list's texts, so a match may reach across them.
+            shapes = {"text": _text(withhold, typed=False, chunk=Chunk(id(node), "beside"))}
         case "image" | "audio":
             shapes = {"data": _bytes(withhold), "mimeType": _media_type("data")}
         case "resource":
@@ -99,7 +101,7 @@ def _media_type(*of: str) -> Rule:
     return rule
 
 
-def _text(withhold: Withhold, *, typed: bool) -> Rule:
+def _text(withhold: Withhold, *, typed: bool, chunk: Chunk | None = None) -> Rule:
     """Text that is JSON is filtered value by value, so that it stays valid."""
 
     def rule(reader: Reader, node: Node, key: Key) -> None:
@@ -111,7 +113,7 @@ def _text(withhold: Withhold, *, typed: bool) -> Rule:
                 part = Part("data", value, part.media_type or "text/plain")
         indent = orjson.OPT_INDENT_2 if "\n" in text else 0
         spell = str if part.kind == "text" else lambda value: orjson.dumps(value, option=indent).decode()
-        reader.content(node, key, part, withhold, _writer(node, key, spell, typed=typed))
+        reader.content(node, key, part, withhold, _writer(node, key, spell, typed=typed), chunk=chunk)
 
     return rule
 

@@ -50,7 +50,7 @@ def read_heading(headers: Headers, method: str | None, params: Json) -> Heading:
             raise NotFound("task.not-found")
         kept[SESSION] = headers[SESSION]
     if VERSION in headers:
-        if not re.fullmatch(REVISION, version := headers[VERSION].strip(), re.ASCII):
+        if not re.fullmatch(REVISION, version := headers[VERSION].strip()):
             raise Fault("expected a revision of the protocol", "MCP-Protocol-Version")
         kept[VERSION] = version
     if method is not None and "mcp-method" in headers:
@@ -59,10 +59,15 @@ def read_heading(headers: Headers, method: str | None, params: Json) -> Heading:
         kept["mcp-method"] = method
     mirrors = _mirrors(headers, params) if method == "tools/call" else {}
     if method in _NAMED_BY and "mcp-name" in headers:
-        if _unwrap(headers["mcp-name"]) != params.get(_NAMED_BY[method], ""):
+        if _unwrap(headers["mcp-name"]) != (params.get(_NAMED_BY[method]) or ""):
             raise Malformed(MISMATCH, f"the header Mcp-Name is not the body's {_NAMED_BY[method]}")
         mirrors["mcp-name"] = [(_NAMED_BY[method],)]
     return Heading(kept, mirrors)
+
+
+def is_current(headers: Headers) -> bool:
+    """Say whether a request is of a revision without sessions."""
+    return headers.get(VERSION, "") >= "2026-07-28"
 
 
 def _mirrors(headers: Headers, params: Json) -> dict[str, list[_Path]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from partseal.core.message import Message
+from partseal.core.stages import Cleared
 from partseal.model.errors import Denied
 from partseal.model.part import Json, Part
 from partseal.protocols.faults import Fault
@@ -21,12 +22,13 @@ class Reader:
 
     def __init__(self, tree: Tree, also_from: Sequence[str] = ()) -> None:
         self.tree, self._also_from = tree, also_from
-        self.ids: list[str] = []
         self.marks: tuple[Mapping[str, Json], ...] = ()  # the `_meta` of each object around the place at hand
         self.after: list[Callable[[], object]] = []  # to be done once the tree is filled
 
     def read(self, node: Node, key: Key, shape: Shape) -> None:
         value = node[key]
+        if type(value) is int:
+            node[key] = plain_value(value, self.tree.limits)
         self.tree.opaque(node, key)
         try:
             if value is None:
@@ -65,6 +67,7 @@ class Reader:
         write = write or (lambda part: node.__setitem__(key, part.content))
         if not self._also_from:
             return self.tree.place(node, key, part, write, withhold, marks=self.marks, **item)
+        item.pop("chunk", None)
         filtered: list[Part] = []
 
         def write_once(changed: Part) -> None:
@@ -84,17 +87,38 @@ class Reader:
         self.tree.place(node, key, part, lambda part: node.__setitem__(key, part.content), withhold, role="aside")
 
     def message(self, **fields: Any) -> Message:
-        message = self.tree.message(**fields)
-        return message._replace(skeleton=self, ids=[*dict.fromkeys((*message.ids, *self.ids))])
+        return self.tree.message(**fields)._replace(skeleton=self)
 
     def _unknown(self, node: Node, key: str) -> None:
         def write(part: Part) -> None:
             node.pop(key, None)
-            # A name that was redacted must not become one that the protocol knows.
+            # A name that was redacted must not take another member's place.
             node.update({name: value for name, value in part.content.items() if name not in node})
 
-        part = Part("data", {key: plain_value(node[key], self.tree.limits)})
+        node[key] = plain_value(node[key], self.tree.limits)
+        part = Part("data", {key: node[key]})
         self.tree.place(node, key, part, write, lambda _: node.pop(key, None), role="aside")
+
+
+def filled(cleared: Cleared) -> Json:
+    """Return the message with what was cleared in each item's place, or raise Denied."""
+    reader: Reader = cleared.message.skeleton
+    root = reader.tree.fill(cleared)
+    for finish in reader.after:
+        finish()
+    return root
+
+
+def envelope(root: Json) -> Json:
+    """Return a JSON-RPC message that is just one of a request, a notification, a result and an error."""
+    if type(root) is not dict or root.get("jsonrpc") != "2.0":
+        raise Fault("expected one JSON-RPC 2.0 message, and no batch")
+    if sum(key in root for key in ("method", "result", "error")) != 1 or type(root.get("method", "")) is not str:
+        raise Fault("expected just one of a method, a result and an error")
+    for key in ("params", "result", "error"):
+        if type(root.get(key, {})) is not dict and (key != "params" or root[key] is not None):
+            raise Fault("expected an object", key)
+    return root
 
 
 def expect(value: Json, kind: type) -> Json:
@@ -123,12 +147,12 @@ def one_of(*words: str) -> Rule:
 
 def token(pattern: str, what: str) -> Rule:
     """A short text that the protocol needs as it is. The call is refused if a filter finds something in it."""
-    form = re.compile(pattern, re.ASCII)
+    form = re.compile(pattern)
 
     def rule(reader: Reader, node: Node, key: Key) -> None:
         if type(node[key]) is not str or not form.fullmatch(node[key]):
             raise Fault(f"expected {what}")
-        reader.ids.append(node[key])
+        reader.tree.ids(node[key])
 
     return rule
 
@@ -142,7 +166,7 @@ def is_id(value: Json) -> bool:
 def identifier(reader: Reader, node: Node, key: Key) -> None:
     if not is_id(node[key]):
         raise Fault("expected an integer, or at most 64 characters of ASCII")
-    reader.ids.append(str(node[key]))
+    reader.tree.ids(str(node[key]))
 
 
 def by_id(shape: Shape) -> Rule:
@@ -151,7 +175,7 @@ def by_id(shape: Shape) -> Rule:
     def rule(reader: Reader, node: Node, key: Key) -> None:
         if not all(map(is_id, expect(node[key], dict))):
             raise Fault("a name may have at most 64 characters of ASCII")
-        reader.ids.extend(node[key])
+        reader.tree.ids(*node[key])
         reader.members(node[key], dict.fromkeys(node[key], shape))
 
     return rule
@@ -173,16 +197,33 @@ def text(reader: Reader, node: Node, key: Key) -> None:
 
 
 def data(reader: Reader, node: Node, key: Key) -> None:
-    part = Part("data", plain_value(node[key], reader.tree.limits))
-    reader.content(node, key, part, lambda notice: node.__setitem__(key, {"notice": notice}))
+    """Content of any form. A string is judged as text."""
+    part = _part(reader, node[key])
+
+    def withhold(notice: str) -> None:
+        node[key] = notice if part.kind == "text" else {"notice": notice}
+
+    reader.content(node, key, part, withhold)
+
+
+def judged(withhold: Callable[[Reader, Node, Key], object], media_type: str | None = None) -> Rule:
+    """Content of a form that the protocol fixes, so that no notice fits into it."""
+
+    def rule(reader: Reader, node: Node, key: Key) -> None:
+        reader.content(node, key, _part(reader, node[key], media_type), lambda _: withhold(reader, node, key))
+
+    return rule
+
+
+def _part(reader: Reader, value: Json, media_type: str | None = None) -> Part:
+    return Part("text" if type(value) is str else "data", plain_value(value, reader.tree.limits), media_type)
 
 
 def vital(reader: Reader, node: Node, key: Key, *, fixed: bool = False) -> None:
     """Content without which the call would be another one, so that it is refused and never withheld."""
-    value = plain_value(node[key], reader.tree.limits)
-    reader.content(node, key, Part("text" if type(value) is str else "data", value), None, fixed=fixed)
+    reader.content(node, key, _part(reader, node[key]), None, fixed=fixed)
 
 
-def state(reader: Reader, node: Node, key: Key) -> None:
-    """What a server gives the client to hand back. It may be signed, so it goes unchanged or not at all."""
+def exact(reader: Reader, node: Node, key: Key) -> None:
+    """Content that goes unchanged or not at all, such as a name, or signed state that a client must hand back."""
     vital(reader, node, key, fixed=True)

@@ -3,7 +3,6 @@
 What a handshake needs is checked and kept, or has a stand-in, so that it works even when no aside may go.
 """
 
-from partseal.model.part import Part
 from partseal.protocols.faults import Fault
 from partseal.protocols.mcp.blocks import NAME, WITHHELD_URI, blocks, contents
 from partseal.protocols.mcp.reading import (
@@ -11,25 +10,25 @@ from partseal.protocols.mcp.reading import (
     Shape,
     by_id,
     data,
+    exact,
     expect,
     flag,
     identifier,
+    judged,
     number,
     one_of,
     optional,
     required,
-    state,
     text,
     token,
     vital,
 )
 from partseal.protocols.mcp.tools import listed_tool, result_blocks, structured
 from partseal.protocols.tree import Key, Node
-from partseal.protocols.values import plain_value
 
 OURS = "io.modelcontextprotocol/"
 ALSO_FROM = "partseal/tools"  # beside a method: other tools that the message may come from
-REVISION = r"[\w.-]{1,24}"
+REVISION = "[0-9A-Za-z.-]{1,24}"
 
 _Members = dict[str, Shape]
 
@@ -39,24 +38,11 @@ def _left_out(reader: Reader, node: Node, key: Key) -> None:
     reader.after.append(lambda: node.pop(key, None))
 
 
-def _task(reader: Reader, node: Node, key: Key) -> None:
-    raise Fault("a call cannot be run as a task through partseal", rule="route.unknown")
-
-
 def _answer(reader: Reader, node: Node, key: Key) -> None:
     """What a client answers when it is asked for input. If a form's values may not go, the form was cancelled."""
     answer = expect(node[key], dict)
-
-    def values(reader: Reader, answer: Node, member: Key) -> None:
-        part = Part("data", plain_value(answer[member], reader.tree.limits))
-        reader.content(answer, member, part, lambda _: node.__setitem__(key, {"action": "cancel"}))
-
+    values = judged(lambda *_: node.__setitem__(key, {"action": "cancel"}))
     reader.members(answer, {**_ANSWER, "content": values if "action" in answer else blocks})
-
-
-def _root(reader: Reader, node: Node, key: Key) -> None:
-    part = Part("data", plain_value(node[key], reader.tree.limits))
-    reader.content(node, key, part, lambda _: reader.tree.drop(node, key))
 
 
 def _input_request(reader: Reader, node: Node, key: Key) -> None:
@@ -103,11 +89,11 @@ _ANSWER: _Members = {
     "_meta": _META,
     "resultType": one_of("complete"),
     "action": one_of("accept", "decline", "cancel"),
-    "roots": [_root],
+    "roots": [judged(lambda reader, node, key: reader.tree.drop(node, key))],
     "role": _ROLE,
     "model": required(),
 }
-_AGAIN: _Members = {"inputResponses": by_id(_answer), "requestState": state, "task": _task}
+_AGAIN: _Members = {"inputResponses": by_id(_answer), "requestState": exact, "task": _left_out}
 _FILTER: _Members = {
     **dict.fromkeys(("toolsListChanged", "promptsListChanged", "resourcesListChanged"), flag),
     "resourceSubscriptions": [vital],
@@ -123,15 +109,15 @@ _ASKS = _with_meta(
             "includeContext": one_of("none", "thisServer", "allServers"),
             "toolChoice": {"mode": one_of("auto", "required", "none")},
             "tools": [optional],
-            "task": _task,
+            "task": _left_out,
         },
         "elicitation/create": {
             "mode": one_of("form", "url"),
             "message": text,
-            "url": state,
+            "url": exact,
             "elicitationId": identifier,
             "requestedSchema": required(lambda _: {"type": "object", "properties": {}}),
-            "task": _task,
+            "task": _left_out,
         },
     }
 )
@@ -145,18 +131,18 @@ LISTS = ("tools/list", "prompts/list", "resources/list", "resources/templates/li
 FROM_CLIENT = _with_meta(
     {
         **_EITHER_WAY,
-        **{method: {"cursor": state} for method in LISTS},
+        **{method: {"cursor": exact} for method in LISTS},
         **{f"resources/{verb}": {"uri": vital} for verb in ("subscribe", "unsubscribe")},
         "initialize": {"protocolVersion": _REVISION, "capabilities": _OF_CLIENT, "clientInfo": _PROGRAM},
         "server/discover": {},
         "logging/setLevel": {"level": _LEVEL},
         "subscriptions/listen": {"notifications": _FILTER},
         "tools/call": {**_AGAIN, "name": NAME, "arguments": vital},
-        "prompts/get": {**_AGAIN, "name": NAME, "arguments": vital},
+        "prompts/get": {**_AGAIN, "name": exact, "arguments": vital},
         "resources/read": {**_AGAIN, "uri": vital},
         "completion/complete": {
-            "ref": {"type": one_of("ref/prompt", "ref/resource"), "name": NAME, "uri": vital},
-            "argument": {"name": NAME, "value": vital},
+            "ref": {"type": one_of("ref/prompt", "ref/resource"), "name": exact, "uri": vital},
+            "argument": {"name": exact, "value": vital},
             "context": {"arguments": vital},
         },
         "notifications/initialized": {},
@@ -168,15 +154,8 @@ FROM_SERVER = _with_meta(
         **_EITHER_WAY,
         **_ASKS,
         **{f"notifications/{kind}/list_changed": {} for kind in ("tools", "prompts", "resources")},
-        "notifications/message": {
-            "level": _LEVEL,
-            "data": lambda reader, node, key: (text if type(node[key]) is str else data)(reader, node, key),
-        },
-        "notifications/resources/updated": {
-            "uri": lambda reader, node, key: reader.content(
-                node, key, Part("text", expect(node[key], str)), lambda _: node.update(uri=WITHHELD_URI)
-            )
-        },
+        "notifications/message": {"level": _LEVEL, "data": data},
+        "notifications/resources/updated": {"uri": judged(lambda _, node, key: node.update(uri=WITHHELD_URI))},
         "notifications/subscriptions/acknowledged": {"notifications": {**_FILTER, "resourceSubscriptions": [optional]}},
         "notifications/elicitation/complete": {"elicitationId": identifier},
     }
@@ -187,7 +166,7 @@ RESULT: _Members = {
     "_meta": _META,
     "resultType": one_of("complete", "input_required"),
     "inputRequests": by_id(_input_request),
-    "requestState": state,
+    "requestState": exact,
     "ttlMs": number,
     "cacheScope": one_of("private", "public"),
     "protocolVersion": _REVISION,
@@ -202,12 +181,7 @@ RESULT: _Members = {
     "contents": [contents],
     "messages": _MESSAGES,
     "completion": {
-        "values": lambda reader, node, key: reader.content(
-            node,
-            key,
-            Part("data", plain_value(node[key], reader.tree.limits), "text/plain"),
-            lambda _: node.update(values=[]),
-        ),
+        "values": judged(lambda _, node, key: node.update(values=[]), "text/plain"),
         "total": number,
         "hasMore": flag,
     },
