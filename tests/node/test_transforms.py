@@ -184,9 +184,8 @@ async def test_a_transformer_that_returns_its_input_is_refused_and_its_permit_st
     agent = await net.edge("transcriber")
     agent.answer = lambda _: [text(TRANSCRIPT), output]
     response = await net.sealing("physician", "transcriber").post("/", json=job("transcribe", voice()))
-    rule = "part.unreadable" if output == raw(sound()[44:], "text/plain") else "transform.not-permitted"
-    assert refusal(response) == (403, rule)
-    assert await denials(net, "transcriber") == [rule]
+    assert refusal(response) == (403, "transform.not-permitted")
+    assert await denials(net, "transcriber") == ["transform.not-permitted"]
     assert unanswered_permits(net) == ["transcribe"]
 
 

@@ -267,7 +267,7 @@ def test_every_message_is_marked_and_the_webhook_is_removed(site):
         report = site.probe(url)
     messages = [asked for asked in agent.asked if b"SendMessage" in asked.body]
     assert 20 < len(messages) < report.connections < endpoint.MAX_CONNECTIONS
-    assert all(b'"messageId": "partseal-probe-' in asked.body for asked in messages)
+    assert all(b'"messageId":"partseal-probe-' in asked.body.replace(b" ", b"") for asked in messages)
     assert agent.webhooks == {}
 
 
