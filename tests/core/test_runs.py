@@ -5,7 +5,19 @@ import json
 import pytest
 
 from tests.support.core import CARD, SSN, Conversation
-from tests.support.dialects import BEGUN, DONE, bodies_of, chunk, chunks, said, texts_in, tokens, update, whole_task
+from tests.support.dialects import (
+    BEGUN,
+    DONE,
+    bodies_of,
+    call_in,
+    chunk,
+    chunks,
+    said,
+    texts_in,
+    tokens,
+    update,
+    whole_task,
+)
 from tests.support.network import bill, text
 from tests.support.sealing import refused
 
@@ -144,3 +156,17 @@ def test_a_change_of_label_in_a_run_is_recorded_before_it_leaves(call):
     asked.stream(BEGUN, *chunks("a ", "b "), chunk(bill("due "), append=True), *chunks("", "d ")[1:], DONE)
     replies = [entry for entry in asked.log if entry.direction == "reply" and (entry.next or not asked.sealed)]
     assert [part.label.declarations for entry in replies for part in entry.parts] == [("text",), ("bill", "text")]
+
+
+@pytest.mark.parametrize("length", [2, 3, 4])
+def test_a_short_history_does_not_begin_in_the_middle_of_a_number(call_in_each_dialect, length):
+    def fetched(*texts):
+        asked = call_in_each_dialect()
+        request = call_in(asked.dialect)
+        body = json.loads(request.body)
+        body.get("params", body)["configuration"] = {"historyLength": length}
+        asked.send(request._replace(body=json.dumps(body).encode()))
+        return texts_in(json.loads(asked.reply(whole_task(history=tokens(*texts)[-length:]))))
+
+    assert fetched("Paid by ", *CARD_TOKENS, " today") == (["1111", " today"] if length == 2 else [" today"])
+    assert fetched(*["42", " rooms"] * 2) == ["42", " rooms", "42", " rooms"][-length:]

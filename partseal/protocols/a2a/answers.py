@@ -17,6 +17,7 @@ from partseal.protocols.a2a.dialect import (
 )
 from partseal.protocols.a2a.document import Reply, ReplyKind, Request
 from partseal.protocols.a2a.files_03 import read_files
+from partseal.protocols.a2a.runs import drop_cut_numbers
 from partseal.protocols.a2a.slots import Node
 from partseal.protocols.faults import Fault
 from partseal.protocols.messages import Headers, Limits
@@ -60,6 +61,8 @@ def read_answer(
     if type(wait) is str and wait.isascii() and wait.isdigit() and len(wait) < 7:
         kept["retry-after"] = wait
     reply = Reply(grammar, scan, kept, request, kind, status if is_error else 200, payload, is_error, beside)
+    if request is not None and request.history_length and drop_cut_numbers(reply, request.history_length):
+        return read_answer(grammar, request, kind, status, headers, tree, limits)
     if grammar.dialect is Dialect.REST_03:
         reply.base64 = read_files(scan, headers, request.agent_base64 if request else None)
     return reply

@@ -131,6 +131,11 @@ class Request(Document):
         return (self._message or self._params).get("contextId")
 
     @property
+    def history_length(self) -> int | None:
+        length: int | None = self._params.get("configuration", self._params).get("historyLength")
+        return length
+
+    @property
     def page_token(self) -> str | None:
         return self._params.get("pageToken")
 

@@ -1,6 +1,8 @@
 """Which parts of A2A documents belong together: an artifact's chunks, and one author's consecutive texts in a task."""
 
+import re
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import takewhile
 
 from partseal.content.sniffing import sniff
 from partseal.core.message import Chunk, Join
@@ -9,6 +11,7 @@ from partseal.protocols.a2a.document import Document
 from partseal.protocols.a2a.slots import Slot, task_of
 
 _USER = ("user", "ROLE_USER")
+_OF_A_NUMBER = re.compile(r"[\d\s().+-]+")
 
 
 def in_order(
@@ -76,6 +79,26 @@ def ended_before(document: Document) -> list[Hashable]:
                 [(task_of(owner)[0], "artifact", artifact.get("artifactId"))] if owner.get("lastChunk") is True else []
             )
     return runs
+
+
+def drop_cut_numbers(document: Document, asked: int) -> bool:
+    """Shorten each history that `historyLength` cut in the middle of a number in tokens. Say if there was one.
+
+    No filter would know the rest of that number. A2A lets a server give fewer messages than were asked for.
+    """
+    dropped = False
+    for owner in document.scan.owners:
+        if len(history := owner.get("history", ())) == asked:
+            slots = [slot for slot in document.slots if slot.owner is owner and slot.place != "artifact"]
+            tokens = {id(slot.holder) for slot in takewhile(_is_of_a_number, in_order(slots)[0])}
+            if len(tokens) > 1 and (kept := [each for each in history if id(each) not in tokens]) != history:
+                owner["history"], dropped = kept, True
+    return dropped
+
+
+def _is_of_a_number(slot: Slot) -> bool:
+    by_the_agent = slot.holder.get("role") not in _USER
+    return by_the_agent and slot.part.kind == "text" and _OF_A_NUMBER.fullmatch(slot.part.content) is not None
 
 
 def _identity(slot: Slot) -> Hashable:
