@@ -144,3 +144,11 @@ def test_the_frozen_skeletons_are_still_what_is_written_and_read(core):
 def test_a_skeleton_of_the_first_release_asks_for_an_upgrade():
     with refused("skeleton.version"):
         read_outline(SimpleNamespace(skeleton=(SAMPLES.with_name("v1") / "skeleton-request.json").read_bytes()))
+
+
+def test_an_asides_envelope_cannot_stand_in_a_parts_place(core):
+    def as_a_part(outline, skeleton):
+        return outline._replace(parts=2, bundles=()), skeleton.replace(b"[[1],", b"[[0],").replace(b's":1', b's":2')
+
+    with refused(MISMATCH):
+        Conversation(core, sealed=True, forge=as_a_part).ask(metadata={"a": "x"})
