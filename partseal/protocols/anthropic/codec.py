@@ -72,7 +72,6 @@ class Codec(RoutedCodec):
                 reading.headers[name] = value
                 if name != "anthropic-version":
                     at.tree.ids(*value.replace(",", " ").split())
-        reading.fields["listing"] = reading.fields["operation"] == "files.list"
         if reading.fields["operation"] == "files.upload":
             fields = at.tree.root = forms.read_form(request.body, request.headers, self.limits)
             forms.name_fields(at.tree, fields, None, ("expires_in_seconds",))

@@ -65,7 +65,7 @@ class Codec(RoutedCodec):
         fields, form = at.reading.fields, at.reading.query.get("alt", "json")
         if form not in ("json", "sse", "media"):
             raise Fault("expected json, sse or media", "alt")
-        fields.update(streams=form == "sse", listing=fields["operation"] in ("files.list", "caches.list"))
+        fields["streams"] = form == "sse"
         if fields["operation"] == "files.upload":
             files.read_upload(at, request)
 

@@ -130,7 +130,7 @@ def test_one_notice_stands_for_a_streamed_text_and_a_withheld_call_is_not_run():
 def test_a_list_of_files_gives_none_of_them_a_label():
     listing = CODEC.read_request(HttpRequest("GET", "/v1beta/files", {}, b""))
     reply = CODEC.read_reply(listing, HttpReply(200, JSON, b'{"files": [{"name": "files/a"}]}'))
-    assert listing.listing and not reply.defines
+    assert not reply.defines
 
 
 def test_an_upload_s_url_leads_back_and_binds_the_file_s_type():
