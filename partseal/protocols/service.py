@@ -59,6 +59,9 @@ class ServiceCodec(ABC):
             root["model"] = model
         return request
 
+    def present(self, reply: Message, url: str) -> None:  # noqa: B027
+        """Point whatever names the service's address at `url`, where the caller reaches it through this node."""
+
     def json_body(self, body: bytes, headers: Headers) -> Json:
         """Return a body that must be JSON in UTF-8, or None for an empty one. Raise Fault otherwise."""
         if not (body := plain_body(body, headers, self.limits)):
