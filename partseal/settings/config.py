@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
@@ -19,6 +21,9 @@ _M = TypeVar("_M", bound=BaseModel)
 Algorithm = Literal["ES256", "ES384", "ES512", "PS256", "PS384", "PS512", "RS256", "RS384", "RS512", "Ed25519", "EdDSA"]
 ServiceDialect = Literal["openai", "anthropic", "gemini", "mcp", "http"]
 ALGORITHMS: tuple[Algorithm, ...] = get_args(Algorithm)
+SERVICE_DIALECTS: tuple[ServiceDialect, ...] = get_args(ServiceDialect)
+
+_ROUTE = re.compile(r"[A-Z]+ (/(\*|\{[\w-]+\}|[^/*{}?#]*))+")
 
 
 def _spelling(field: str) -> str:
@@ -62,13 +67,58 @@ class Service(_Section):
     """A model, a tool server or any other API that the node's own agent may call. It is a principal of the policy."""
 
     dialect: ServiceDialect
-    url: kinds.HttpUrl | None = None
-    command: list[str] | None = Field(default=None, min_length=1)  # an MCP server that the edge starts
+    url: kinds.ServiceUrl | None = None
+    command: kinds.Command | None = Field(default=None, repr=False)  # an MCP server that the edge starts
+    env: dict[kinds.VariableName, kinds.Word] = Field(default={}, repr=False)
+    cwd: File | None = None  # by default the folder of the settings file
+    ca: File | None = None
     key_file: File | None = None
-    key_header: kinds.HeaderName | None = None  # by default the one that its dialect uses
-    routes: Listed[kinds.Route] = []  # for the `http` dialect
+    key_header: kinds.KeyHeader | None = None  # by default the one that its dialect uses
+    routes: Listed[kinds.Route] = []
     alternatives: Listed[Name] = []  # the services to try, in order, for a call that this one may not read
     model: str | None = None  # the model to ask for when it stands in for another service
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if (self.url is None) == (self.command is None):
+            raise ValueError('a service needs either "url" or "command", and not both')
+        if self.command and self.dialect != "mcp":
+            raise ValueError('"command" starts an MCP server, so it needs "dialect: mcp"')
+        has, lacks = ("url", "command") if self.url else ("command", "url")
+        for field in ("env", "cwd") if self.url else ("ca", "key_file"):
+            if getattr(self, field):
+                raise ValueError(f'"{_spelling(field)}" is for a service with a "{lacks}", and this one has a "{has}"')
+        if self.key_header and not self.key_file:
+            raise ValueError('"key-header" needs "key-file"')
+        if self.ca and str(self.url).startswith("http:"):
+            raise ValueError('"ca" needs a URL that starts with https://')
+        _check_routes("routes", self.dialect, self.routes)
+        return self
+
+
+def _check_routes(setting: str, dialect: str, routes: list[str]) -> None:
+    if dialect == "http" and not routes:
+        raise ValueError(f'the dialect "http" needs "{setting}", such as ["POST /send", "GET /items/*"]')
+    if routes and dialect not in ("http", "mcp"):
+        raise ValueError(f'"{setting}" is only for the dialects "http" and "mcp"')
+    for route in routes:
+        if not _ROUTE.fullmatch(route):
+            raise ValueError(f'in "{setting}", a path has no query, and * or {{name}} stands for one whole segment')
+
+
+def _check_alternatives(services: Mapping[str, Service]) -> None:
+    for name, service in services.items():
+        for other in service.alternatives:
+            if other not in services:
+                raise ValueError(f'services.{name}: the alternative "{other}" is not one of the services')
+            if services[other].dialect != service.dialect:
+                raise ValueError(
+                    f'services.{name}: the alternative "{other}" must have the dialect "{service.dialect}"'
+                )
+    try:
+        TopologicalSorter({name: service.alternatives for name, service in services.items()}).prepare()
+    except CycleError as error:
+        raise ValueError(f"services: the alternatives go in a circle: {' -> '.join(error.args[1][::-1])}") from None
 
 
 class Issuer(_Section):
@@ -157,7 +207,7 @@ class _ConfigFile(_Section):
     listen: kinds.Address | None = None
     upstream: kinds.HttpUrl | None = None
     upstream_key_file: File | None = None
-    upstream_key_header: kinds.HeaderName = "authorization"
+    upstream_key_header: kinds.KeyHeader = "authorization"
     ext_proc: bool = False
     upstream_dialect: Literal["a2a", "multimodal", "legacy", ServiceDialect] = "a2a"
     upstream_routes: Listed[kinds.Route] = []
@@ -198,13 +248,6 @@ class _ConfigFile(_Section):
 
     identity: Identity = Identity()
     limits: Limits = Limits()
-
-    @field_validator("upstream_key_header")
-    @classmethod
-    def _check_unused(cls, header: str) -> str:
-        if header.startswith(("partseal-", "a2a-", "content-")) or header in ("host", "transfer-encoding"):
-            raise ValueError("this header has another use")
-        return header
 
     @field_validator("push_listen", "outbound_listen")
     @classmethod
@@ -248,6 +291,16 @@ class Config(_ConfigFile):
                 raise ValueError(f'the route to "{recipient}" starts at "{first}", which is not one of the peers')
         if self.registry not in (None, self.name, *self.peers):
             raise ValueError(f'the registry "{self.registry}" is neither this node nor one of its peers')
+        _check_routes("upstream-routes", self.upstream_dialect, self.upstream_routes)
+        _check_alternatives(self.services)
+        for name, service in self.services.items():
+            if name == self.name or name in self.peers or name in self.routes:
+                other = "this node itself" if name == self.name else "an A2A peer"
+                raise ValueError(f'"{name}" is both a service and {other}: give the service a principal of its own')
+            if service.command and self.workers > 1:
+                raise ValueError(
+                    f'services.{name}: workers cannot share a "command", so set "workers: 1" or use a "url"'
+                )
         return self
 
 
@@ -288,7 +341,8 @@ def _given(section: BaseModel, folder: Path | None = None) -> dict[str, Any]:
             return folder / value
         return value
 
-    return {field: plain(field, getattr(section, field)) for field in section.model_fields_set}
+    given = {field: plain(field, getattr(section, field)) for field in section.model_fields_set}
+    return {"cwd": folder, **given} if folder and given.get("command") else given
 
 
 def _merge(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -139,6 +139,36 @@ def _header(value: str) -> str:
     return value.strip().lower()
 
 
+def _key_header(header: str) -> str:
+    if header.startswith(("partseal-", "a2a-", "content-", "mcp-")) or header in ("host", "transfer-encoding"):
+        raise ValueError("this header has another use")
+    return header
+
+
+def _private_on_the_way(url: str) -> str:
+    if url.startswith("http:") and not is_loopback(urlsplit(url).hostname or ""):
+        raise ValueError("plain HTTP would show the calls to the network: use https://, or a loopback address")
+    return url
+
+
+def _word(value: object) -> str:
+    if not isinstance(value, str | int | float | Path) or "\0" in str(value):
+        raise ValueError("expected a text")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _command(value: object) -> object:
+    if not isinstance(value, list | tuple) or not value or (len(value) == 1 and " " in Path(str(value[0])).name):
+        raise ValueError('expected the program and its arguments as a list, such as ["python", "server.py"]')
+    return value
+
+
+def _variable_name(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", value):
+        raise ValueError("expected the name of an environment variable")
+    return value
+
+
 def _url_path(value: str) -> str:
     if not re.fullmatch(r"(/[^\s?#]*)?", value):
         raise ValueError('expected a path that starts with "/"')
@@ -149,6 +179,7 @@ Address = Annotated[str, BeforeValidator(_address)]
 Count = Annotated[int, BeforeValidator(_count)]
 File = Annotated[Path, BeforeValidator(_path)]
 HeaderName = Annotated[str, AfterValidator(_header)]
+KeyHeader = Annotated[HeaderName, AfterValidator(_key_header)]
 Listed = Annotated[list[_T], BeforeValidator(_listed)]
 Name = Annotated[str, BeforeValidator(_name)]
 ByName = Annotated[dict[Name, _T], BeforeValidator(_distinct_names)]
@@ -156,6 +187,11 @@ Route = Annotated[str, AfterValidator(_route)]
 Seconds = Annotated[float, BeforeValidator(_seconds)]
 Size = Annotated[int, BeforeValidator(_size)]
 UrlPath = Annotated[str, AfterValidator(_url_path)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+Word = Annotated[str, BeforeValidator(_word)]
+Command = Annotated[list[Word], BeforeValidator(_command)]
+# An MCP server at /mcp/ redirects /mcp, so the last slash stays.
+ServiceUrl = Annotated[str, _url("http", "https", trim=False), AfterValidator(_private_on_the_way)]
 HttpUrl = Annotated[str, _url("http", "https")]
 HttpsUrl = Annotated[str, _url("https")]
 IssuerUrl = Annotated[str, _url("https", trim=False)]  # a token's `iss` must equal it, last slash included
