@@ -69,7 +69,6 @@ def read_request(
         operation=endpoint.operation,
         streams=said.get("stream") in (True, "true") or said.get("stream_format") == "sse",
         passes_on=said is body and responses.passes_on(body),
-        listing=endpoint.operation == "files.list",
         **said_of_the_call(request.headers, said.get("metadata")),
     )
 

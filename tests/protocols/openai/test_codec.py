@@ -190,7 +190,3 @@ def test_log_probabilities_of_a_tool_calls_tokens_do_not_go_on():
     event["choices"][0] |= {"logprobs": {"content": [{"token": "a"}, {"token": "7"}]}, "token_ids": [1, 2]}
     choice = streamed(CHAT, event)[0]["choices"][0]
     assert not choice["logprobs"] and not choice["token_ids"]
-
-
-def test_a_list_of_files_says_that_it_may_show_other_callers_files():
-    assert get("/files").listing and not get("/models").listing
