@@ -8,10 +8,10 @@ import pytest
 
 from partseal.model.errors import Refused
 from partseal.node.packets import read_outline
-from tests.support.a2a import post, rpc
+from tests.support.a2a import b64, post, rpc
 from tests.support.core import SSN, Conversation
 from tests.support.dialects import said, texts_in, whole_task
-from tests.support.network import bill, text
+from tests.support.network import SCAN, text
 from tests.support.sealing import refused
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "v2"
@@ -123,13 +123,14 @@ def test_a_credential_cannot_stand_in_an_asides_place(core):
 
 
 def test_a_part_cannot_come_back_in_an_asides_place(core):
-    asked = Conversation(core, sealed=True).ask({"data": {"due": 380}, "metadata": bill()["metadata"]})
+    part = {"data": {"scan": b64(SCAN)}}
+    asked = Conversation(core, sealed=True).ask(part)
     asked.forge = lambda outline, skeleton: (
         outline._replace(parts=0, bundles=(0,)),
         skeleton.replace(b"[[],", b"[[1],").replace(b'"parts":1', b'"parts":0,"metadata":{}'),
     )
     with refused(MISMATCH):
-        asked.reply({"message": said({"data": {"due": 380}, "metadata": bill()["metadata"]})})
+        asked.reply({"message": said(part)})
 
 
 def test_the_frozen_skeletons_are_still_what_is_written_and_read(core):
