@@ -141,10 +141,11 @@ class Conversation:
         if self.request is None:
             self.ask(stream=True)
         labeller, self.ledger = Labeller(streaming=True, homeward=not self.sealed), Ledger()
+        events = CODEC.read_events(self.request)
         try:
             for answer in answers:
-                event = Event(name="message", data=answer_in(self.dialect, answer))
-                self._back(labeller, CODEC.read_event(self.request, event), CODEC.write_event)
+                (event,) = events.feed(Event(answer_in(self.dialect, answer)))
+                self._back(labeller, event, CODEC.write_event)
             self._back(labeller, None, CODEC.write_event)
         except Refused as error:
             self.outputs.append(CODEC.refusal_event(error, self._at_caller))
