@@ -23,7 +23,7 @@ class Gateway:
             return await serve_call(self.node, self._agent, scope, receive, send)
         await receive()
         try:
-            self.node = node = await start_edge(self._config, self._agent)
+            self.node = node = await start_edge(self._config, self._agent, scope)
         except PartsealError as error:
             return await send({"type": "lifespan.startup.failed", "message": str(error)})
         try:

@@ -64,7 +64,7 @@ class PartsealMiddleware:
 
     async def _start(self, scope: Scope) -> None:
         own = {**_OWN_CALL, "app": scope.get("app"), "state": scope.get("state", {})}
-        self._node = await start_edge(self._load(), partial(self._call_app, own))
+        self._node = await start_edge(self._load(), partial(self._call_app, own), scope)
 
     async def _start_late(self, scope: Scope) -> None:
         """A mounted app gets no lifespan events. Callers are not known yet, so they cannot make this try often."""

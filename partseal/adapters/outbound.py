@@ -1,28 +1,66 @@
 """The listener through which the node's own agent calls out. Its API key there is a token that only this node takes."""
 
+import re
 import secrets
+from urllib.parse import unquote
 
+from partseal.keys.home import Folder
 from partseal.keys.keyfiles import locked, write_file
-from partseal.model.errors import Unauthenticated
+from partseal.model.errors import InputError, Unauthenticated
+from partseal.node import metrics
 from partseal.node.calls import handle, refusal_before_reading
 from partseal.node.exchange import Incoming, Outgoing
 from partseal.node.node import Node
 
 _HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+_TOKEN = re.compile(r"[A-Za-z0-9._~-]{16,256}")
+_PREFIX = re.compile(r"/token/([^/?]*)(?=/)")
 
 
 class Outbound:
     def __init__(self, node: Node) -> None:
-        self._node, path = node, node.folder.path / "agent.token"
-        with locked(node.folder.path / "agent.lock"):
-            if not path.exists():
-                write_file(path, f"partseal-{secrets.token_hex(24)}".encode(), private=True)
-        self._token = path.read_bytes().strip()
+        self._node, self._token = node, agent_token(node.folder).encode()
 
     async def handle(self, incoming: Incoming) -> Outgoing:
+        """The token is taken out of the request here, so that nothing further on can pass it on or log it."""
         given = [incoming.headers.pop(name, "").rpartition(" ")[2] for name in _HEADERS]
-        if any(secrets.compare_digest(each.encode(), self._token) for each in given):
+        target, base_url = incoming.target, incoming.base_url
+        if prefix := _PREFIX.match(target):
+            given.append(prefix[1])
+            # A card's addresses keep the prefix, or a client that follows them would be refused.
+            target, base_url = target[prefix.end() :], base_url + prefix[0]
+        path, _, query = target.partition("?")
+        fields = query.split("&")
+        # Another `key` may be the service's own parameter.
+        kept = [each for each in fields if not (each.startswith("key=") and self._is_token(unquote(each[4:])))]
+        query = "&".join(kept)
+        incoming = incoming._replace(target=f"{path}?{query}" if query else path, base_url=base_url)
+        if len(kept) < len(fields) or any(map(self._is_token, given)):
             return await handle(self._node, incoming, own=True)
         error = Unauthenticated("token.missing", "the API key must be the token in this node's agent.token")
+        metrics.count_refusal(error.rule)
         self._node.audit.count_failure(error.rule)
-        return Outgoing(*refusal_before_reading(self._node, incoming, True, error))
+        status, headers, body = refusal_before_reading(self._node, incoming, True, error)
+        return Outgoing(status, {**headers, "www-authenticate": 'Bearer realm="partseal"'}, body)
+
+    def _is_token(self, text: str) -> bool:
+        return secrets.compare_digest(text.encode(), self._token)
+
+
+def agent_token(folder: Folder) -> str:
+    """Return the token, which is made once. A folder that has one is not written to."""
+    path = folder.path / "agent.token"
+    try:
+        if not path.exists():
+            with locked(folder.path / ".agent-token.lock"):
+                if not path.exists():
+                    write_file(path, f"partseal-{secrets.token_hex(24)}".encode(), private=True)
+        token = path.read_text("utf-8-sig", errors="replace").strip()
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot read or make the agent's token: {error.strerror}\n"
+            "  for a read-only folder, make it first, as with `openssl rand -hex 24`"
+        ) from None
+    if not _TOKEN.fullmatch(token):
+        raise InputError(f"{path}: a token is 16 to 256 letters, digits or dashes; delete the file to get a new one")
+    return token

@@ -18,6 +18,7 @@ _COMMANDS = {
     "demo": "demo:demo",
     "init": "init:init",
     "gateway": "gateway:gateway",
+    "run": "run:run",
     "policy": "policy:app",
     "route": "route:route",
     "seal": "files:seal",
@@ -97,6 +98,8 @@ def _run(arguments: list[str]) -> None:
 def _refuse_empty(arguments: list[str]) -> None:
     """An empty argument is most likely an unset shell variable, and as a path it would mean the current folder."""
     for before, argument in zip(["", *arguments], arguments, strict=False):
+        if argument == "--":
+            return
         option, equals, value = argument.partition("=")
         if not argument or (option.startswith("--") and equals and not value):
             name = option or (before if before.startswith("--") else "an argument")

@@ -1,11 +1,15 @@
 """`partseal gateway`: run a node."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from partseal.model.errors import InputError, MissingExtra
+
+if TYPE_CHECKING:
+    from partseal.adapters.server.serving import Companion
+    from partseal.settings.config import Config
 
 # Each of these may come from the config file or a variable instead.
 ConfigOption = Annotated[
@@ -33,6 +37,9 @@ def gateway(
         bool, typer.Option("--ext-proc", help="Be Envoy's external processor, in the place of --upstream.")
     ] = False,
     listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where to take calls, with TLS 1.3.")] = None,
+    outbound_listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where the agent calls its services and peers.")
+    ] = None,
     admin_listen: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Where to serve /healthz, /readyz and /metrics.")
     ] = None,
@@ -56,25 +63,34 @@ def gateway(
         upstream_key_file=upstream_key_file,
         ext_proc=ext_proc or None,
         listen=listen,
+        outbound_listen=outbound_listen,
         admin_listen=admin_listen,
         workers=workers,
         peers=_pairs("--peer", "NAME=URL", peers),
         routes={to: nodes.split(",") for to, nodes in _pairs("--route", "RECIPIENT=NODE,NODE", routes).items()},
     )
-    if not (settings.upstream or settings.ext_proc or settings.peers or settings.registry):
-        raise InputError("this node has nowhere to send a call: give --upstream URL, or --peer NAME=URL to route")
+    serve_node(settings)
+
+
+def serve_node(settings: "Config", companion: "Companion | None" = None) -> None:
+    calls_out = settings.outbound_listen and (settings.services or settings.network)
+    if not (settings.upstream or settings.ext_proc or settings.peers or settings.registry or calls_out):
+        raise InputError(
+            "this node has nowhere to send a call: give --upstream URL, or --peer NAME=URL to route, "
+            'or set "services" and "outbound-listen"'
+        )
 
     from partseal.adapters.gateway import Gateway
     from partseal.adapters.server.serving import serve
 
     if not settings.ext_proc:
-        return serve(lambda: Gateway(settings), settings)
+        return serve(lambda: Gateway(settings), settings, companion=companion)
     try:
         from partseal.adapters.envoy.listener import GrpcListener
         from partseal.adapters.envoy.processor import ExternalProcessor
     except ImportError:
         raise MissingExtra("--ext-proc", "envoy") from None
-    return serve(lambda: ExternalProcessor(settings), settings, GrpcListener)
+    return serve(lambda: ExternalProcessor(settings), settings, GrpcListener, companion)
 
 
 def _pairs(option: str, shape: str, given: list[str] | None) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Calls out of this node: to its agent, to neighbouring nodes, and to webhooks. No redirect is ever followed."""
+"""Calls out of this node: to its agent, neighbouring nodes, services and webhooks. No redirect is ever followed."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -49,6 +50,7 @@ class Links(Mapping[str, "Link"]):
         self._stamp: object = None
         self._agent_tls: ssl.SSLContext | None = None
         self._webhook_tls: ssl.SSLContext | None = None
+        self.service_tls: dict[str, ssl.SSLContext] = {}
         self.renew()
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
@@ -78,6 +80,11 @@ class Links(Mapping[str, "Link"]):
         if self.config.upstream and self.config.upstream.startswith("https:"):
             self._agent_tls = tls.client_context(self.config, self.folder)
             self._agent_tls.load_default_certs()
+        self.service_tls = {
+            name: _to_service(name, service.ca, self)
+            for name, service in self.config.services.items()
+            if str(service.url).startswith("https:")
+        }
         if self.config.webhook_hosts and self._webhook_tls is None:
             https_proxy()  # a proxy that cannot be used should stop the start
             try:
@@ -202,21 +209,38 @@ class Link:
 
 def _only_to(name: str, links: Links) -> ssl.SSLContext:
     """Return a TLS context whose handshake succeeds only with the principal `name`."""
+    context = _checking((name,), links)
+    # The SPIFFE id says who the server is, wherever it runs.
+    context.check_hostname = False
+    return context
+
+
+def _to_service(name: str, ca: Path | None, links: Links) -> ssl.SSLContext:
+    """A service has a certificate for its host. If that is a principal's, as a gateway's is, it must be its own."""
+    context = _checking((name, None), links)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    try:
+        context.load_verify_locations(ca) if ca else context.load_default_certs()
+    except OSError:
+        raise InputError(f"{ca}: services.{name}.ca must be a file of PEM certificates") from None
+    return context
+
+
+def _checking(names: tuple[str | None, ...], links: Links) -> ssl.SSLContext:
+    """None among the `names` stands for a server that is no principal."""
 
     class Checked(ssl.SSLObject):
         def do_handshake(self) -> None:
             super().do_handshake()
             certificate = self.getpeercert(binary_form=True) or b""
             try:
-                fits = tls.peer_name(certificate, links.config) == name
+                name = tls.peer_name(certificate, links.config)
             except Unauthenticated:
-                fits = False
-            if not fits or links.roster().is_revoked_certificate(tls.read_leaf(certificate).serial):
+                name = None
+            if name not in names or (name and links.roster().is_revoked_certificate(tls.read_leaf(certificate).serial)):
                 raise ssl.SSLCertVerificationError("the certificate is revoked, or another principal's")
 
     context = tls.client_context(links.config, links.folder)
-    # The SPIFFE id says who the server is, wherever it runs.
-    context.check_hostname = False
     context.sslobject_class = Checked
     return context
 

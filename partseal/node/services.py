@@ -1,44 +1,80 @@
 """The services that this node's agent may call. Their real keys are added here, and the agent never has them."""
 
+import asyncio
+import os
+import shutil
+from functools import partial
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from yarl import URL
 
-from partseal.node.exchange import Answer
+from partseal.model.errors import InputError
+from partseal.node.exchange import Agent, Answer
 from partseal.node.links import Links
+from partseal.node.upstream_key import Key
 from partseal.protocols.conversations import Conversations
 from partseal.protocols.messages import HttpRequest, Limits
 from partseal.protocols.service import ServiceCodec
-from partseal.settings.config import Config
+from partseal.settings.config import SERVICE_DIALECTS, Config, Service
+from partseal.settings.egress import proxy_for
 
-_KEY_HEADERS = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
-_A2A = ("a2a", "multimodal", "legacy")
+if TYPE_CHECKING:
+    from partseal.node.stdio import StdioServer
 
 
 class Services:
     """A node that stands in front of a server has a codec under its own name too."""
 
     def __init__(self, config: Config, limits: Limits, links: Links) -> None:
-        self._config, self._links = config, links
+        self._links = links
         self.conversations = Conversations()
         self._codecs = {name: _codec(each.dialect, limits, each.routes) for name, each in config.services.items()}
-        if config.upstream_dialect not in _A2A:
+        if config.upstream_dialect in SERVICE_DIALECTS:
             self._codecs[config.name] = _codec(config.upstream_dialect, limits, config.upstream_routes)
+        self._started = {name: _stdio(name, each, limits) for name, each in config.services.items() if each.command}
+        self._asks: dict[str, Agent] = {name: server.ask for name, server in self._started.items()}
+        keys = keys_of(config)
+        for name, service in config.services.items():
+            if service.url:
+                send = partial(self._send, name, str(URL(service.url)), proxy_for(URL(service.url)))
+                self._asks[name] = partial(keys[name].ask, send, hide=True) if name in keys else send
 
     def codec(self, name: str) -> ServiceCodec | None:
         return self._codecs.get(name)
 
     async def ask(self, name: str, request: HttpRequest, caller: str) -> Answer:
-        service = self._config.services[name]
-        if service.key_file is not None:
-            key = service.key_file.read_text().strip()
-            header = service.key_header or _KEY_HEADERS.get(service.dialect, "authorization")
-            request.headers[header] = f"Bearer {key}" if header == "authorization" else key
-        url = URL(f"{service.url}{'' if request.target == '/' else request.target}", encoded=True)
-        return await self._links.send(request.method, url, request.headers, request.body, None)
+        return await self._asks[name](request, caller)
 
     async def close(self) -> None:
-        pass
+        await asyncio.gather(*(server.close() for server in self._started.values()))
+
+    async def _send(self, name: str, base: str, proxy: URL | None, request: HttpRequest, caller: str) -> Answer:
+        path, mark, query = request.target.partition("?")
+        url = URL((base if path == "/" else base.rstrip("/") + path) + mark + query, encoded=True)
+        context = self._links.service_tls.get(name)
+        return await self._links.send(request.method, url, request.headers, request.body, context, proxy=proxy)
+
+
+def keys_of(config: Config) -> dict[str, Key]:
+    return {
+        name: Key(each.key_file, f'key-file of "{name}"', each.key_header, each.dialect, config)
+        for name, each in config.services.items()
+        if each.key_file
+    }
+
+
+def _stdio(name: str, service: Service, limits: Limits) -> "StdioServer":
+    from partseal.node.stdio import StdioServer
+
+    (program, *arguments), folder = service.command or (), service.cwd or os.curdir
+    if not os.path.isdir(folder):
+        raise InputError(f"services.{name}.cwd: {folder} is not a folder")
+    found = shutil.which(os.path.join(folder, program) if os.sep in program else program, path=service.env.get("PATH"))
+    if found is None:
+        raise InputError(f"services.{name}.command: its program was not found, or cannot be run")
+    in_folder = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', os.path.abspath(folder)]
+    return StdioServer([*in_folder, os.path.abspath(found), *arguments], service.env, limits)
 
 
 def _codec(dialect: str, limits: Limits, routes: list[str]) -> ServiceCodec:

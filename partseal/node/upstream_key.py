@@ -1,74 +1,134 @@
-"""The credential that this node's own agent asks for. It goes to that agent alone, and no error repeats it."""
+"""The credential that this node's agent or a service asks for. It goes there alone, and no reply or error has it."""
 
 import re
 from pathlib import Path
+from urllib.parse import quote
 
+import orjson
 import structlog
 
 from partseal.model.errors import BadUpstream, InputError
-from partseal.node.exchange import Agent, Answer, Read, Unreachable
-from partseal.protocols.messages import HttpRequest
-from partseal.settings.config import Config
+from partseal.node.exchange import Agent, Answer, Read, Unreachable, agent_too_slow, read_whole
+from partseal.protocols.faults import Fault
+from partseal.protocols.messages import HttpRequest, Inflater, Limits
+from partseal.settings.config import SERVICE_DIALECTS, Config
 
 _KEY = re.compile(r"[ -~]{1,16384}")
+_HEADERS = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
 _DISTINCTIVE = 16  # a shorter key, such as "test", may be in a reply by chance
+_HIDDEN_IN_ERRORS = 6  # hiding a shorter one could break the error's own syntax
+# Providers quote a refused key with its middle starred out.
+_STARRED = re.compile(rb"(?<![\w-])[\w-]{0,64}\*{3,}[\w-]{0,64}")
+_STAND_IN = b"[key]"
 _log = structlog.get_logger("partseal")
+
+
+class Key:
+    """A key in a file, which is read for each call. Raises InputError if the file holds none."""
+
+    def __init__(self, file: Path, setting: str, header: str | None, dialect: str, config: Config) -> None:
+        self._file, self._setting, self._limits = file, setting, config.limits
+        self._header = header or _HEADERS.get(dialect, "authorization")
+        self.read()
+
+    def read(self) -> str:
+        try:
+            text = self._file.read_text("utf-8-sig", errors="replace").strip()
+        except OSError as error:
+            raise InputError(f"{self._file}: cannot read the {self._setting}: {error.strerror}") from None
+        if not _KEY.fullmatch(text):
+            raise InputError(f"{self._file}: the {self._setting} must hold the key alone, as one line of ASCII text")
+        return re.sub(r"(?i)^bearer +", "", text)
+
+    async def ask(self, agent: Agent, request: HttpRequest, caller: str, *, hide: bool) -> Answer:
+        """Send the request with the key. A reply that repeats it fails, or with `hide` an error goes on without it."""
+        try:
+            key = self.read()
+        except InputError as error:
+            _log.error("cannot read a key", cause=str(error))
+            raise Unreachable(f"the gateway cannot read its {self._setting}") from None
+        value = f"Bearer {key}" if self._header == "authorization" else key
+        answer = await agent(request._replace(headers={**request.headers, self._header: value}), caller)
+        hide = hide and answer.status >= 400
+        if len(key) < (_HIDDEN_IN_ERRORS if hide else _DISTINCTIVE):
+            return answer
+        in_json = orjson.dumps(key)[1:-1]
+        spellings = {key.encode(), in_json, in_json.replace(b"/", b"\\/"), quote(key, safe="").encode()}
+        headers = {
+            name: text for name, text in answer.headers.items() if not any(each.decode() in text for each in spellings)
+        }
+        read = _inflated(answer.read, headers.pop("content-encoding", ""), Limits(self._limits.max_body))
+        read = self._hiding(spellings, read, answer.status) if hide else self._failing(spellings, read)
+        return answer._replace(headers=headers, read=read)
+
+    def _hiding(self, spellings: set[bytes], read: Read, status: int) -> Read:
+        async def whole() -> bytes:
+            body = await read_whole(read, self._limits.max_body, self._limits.agent_timeout, agent_too_slow)
+            for each in spellings:
+                body = body.replace(each, _STAND_IN)
+            return _STARRED.sub(_STAND_IN, body) if status == 401 else body
+
+        return whole
+
+    def _failing(self, spellings: set[bytes], read: Read) -> Read:
+        """Fail a body that repeats the key, as a debug page does. The unfinished body or event is never sent on."""
+        tail, longest = b"", max(map(len, spellings))
+
+        async def checked() -> bytes:
+            nonlocal tail
+            seen = tail + (chunk := await read())
+            if any(each in seen for each in spellings):
+                raise BadUpstream("reply.holds-key", f"the reply repeats the key in {self._setting}")
+            tail = seen[-longest:]
+            return chunk
+
+        return checked
 
 
 class UpstreamKey:
     """Raises InputError if `upstream-key-file` is set and holds no key."""
 
     def __init__(self, config: Config) -> None:
-        self._file, self._header = config.upstream_key_file, config.upstream_key_header
-        if self._file:
-            _read_key(self._file)
+        file, dialect = config.upstream_key_file, config.upstream_dialect
+        header = config.upstream_key_header if "upstream_key_header" in config.model_fields_set else None
+        self._key = file and Key(file, "upstream-key-file", header, dialect, config)
+        self._is_service = dialect in SERVICE_DIALECTS
 
     async def ask(self, agent: Agent, request: HttpRequest, caller: str) -> Answer:
         """Call the agent with the key that is in the file now. Raise BadUpstream if the agent turns this node away."""
-        if self._file is None:
-            answer = await agent(request, caller)
-            # With `pass-headers: authorization`, it is the caller's own credential that the agent judged.
-            if "authorization" not in request.headers:
-                _check_admitted(answer, "If it wants a credential of its own, set upstream-key-file on its gateway")
+        if self._key is not None:
+            answer = await self._key.ask(agent, request, caller, hide=self._is_service)
+            self._check_admitted(answer, "Check its gateway's upstream-key-file and upstream-key-header")
             return answer
+        answer = await agent(request, caller)
+        # With `pass-headers: authorization`, it is the caller's own credential that the agent judged.
+        if "authorization" not in request.headers:
+            self._check_admitted(answer, "If it wants a credential of its own, set upstream-key-file on its gateway")
+        return answer
+
+    def _check_admitted(self, answer: Answer, advice: str) -> None:
+        """The body is dropped, since an agent may quote the credential. A service's 403 is about the call itself."""
+        if answer.status == 401 or (answer.status == 403 and not self._is_service):
+            answer.close()
+            raise BadUpstream("upstream.unauthorized", f"the agent answered {answer.status}. {advice}")
+
+
+def _inflated(read: Read, coding: str, limits: Limits) -> Read:
+    """A key cannot be seen in a compressed body."""
+    if not coding:
+        return read
+    inflater = None
+
+    async def plain() -> bytes:
+        nonlocal inflater
         try:
-            key = _read_key(self._file)
-        except InputError as error:
-            _log.error("cannot read the agent's key", cause=str(error))
-            raise Unreachable("the agent's gateway cannot read its upstream-key-file") from None
-        value = f"Bearer {key}" if self._header == "authorization" else key
-        answer = await agent(request._replace(headers={**request.headers, self._header: value}), caller)
-        _check_admitted(answer, "Check its gateway's upstream-key-file and upstream-key-header")
-        return answer._replace(read=_without(key.encode(), answer.read)) if len(key) >= _DISTINCTIVE else answer
+            inflater = inflater or Inflater(coding, limits)
+            while chunk := await read():
+                if chunk := inflater.feed(chunk):
+                    return chunk
+            inflater.close()
+        except Fault as fault:
+            raise fault.of_agent() from None
+        return b""
 
-
-def _read_key(path: Path) -> str:
-    try:
-        text = path.read_text("utf-8-sig", errors="replace").strip()
-    except OSError as error:
-        raise InputError(f"{path}: cannot read the upstream-key-file: {error.strerror}") from None
-    if not _KEY.fullmatch(text):
-        raise InputError(f"{path}: the upstream-key-file must hold the key alone, as one line of ASCII text")
-    return re.sub(r"(?i)^bearer +", "", text)
-
-
-def _check_admitted(answer: Answer, advice: str) -> None:
-    """The body is dropped, since an agent may quote the credential that it refuses."""
-    if answer.status in (401, 403):
-        answer.close()
-        raise BadUpstream("upstream.unauthorized", f"the agent answered {answer.status}. {advice}")
-
-
-def _without(key: bytes, read: Read) -> Read:
-    """Fail a body that repeats the key, as a debug page does. The unfinished body or event is then never sent on."""
-    tail = b""
-
-    async def checked() -> bytes:
-        nonlocal tail
-        chunk = await read()
-        if key in (seen := tail + chunk):
-            raise BadUpstream("reply.holds-key", "the agent's reply repeats the key in upstream-key-file")
-        tail = seen[-len(key) :]
-        return chunk
-
-    return checked
+    return plain

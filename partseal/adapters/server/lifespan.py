@@ -3,21 +3,32 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import structlog
 
+from partseal.adapters.server.listener import Listener
 from partseal.model.errors import InputError, PartsealError
+
+HOSTING = "partseal.hosting"
 
 _SHUTDOWN_TIMEOUT = 10
 _log = structlog.get_logger()
 
 
+class Hosting(NamedTuple):
+    """What partseal's own server tells an app as it starts, in the scope under `HOSTING`."""
+
+    workers: int
+    listeners: list[Listener]  # those that the app opens, which the server drains after its own
+
+
 @asynccontextmanager
-async def running(app: Any) -> AsyncIterator[dict[str, Any]]:
+async def running(app: Any, hosting: Hosting | None = None) -> AsyncIterator[dict[str, Any]]:
     """Start the app, yield its state, and stop it. Raises InputError if it cannot start."""
     state: dict[str, Any] = {}
-    scope = {"type": "lifespan", "asgi": {"version": "3.0", "spec_version": "2.0"}, "state": state}
+    scope: dict[str, Any] = {"type": "lifespan", "asgi": {"version": "3.0", "spec_version": "2.0"}, "state": state}
+    scope[HOSTING] = hosting or Hosting(1, [])
     events: asyncio.Queue[dict[str, str]] = asyncio.Queue()
     answer = asyncio.get_running_loop().create_future()
 

@@ -6,9 +6,10 @@ import inspect
 import resource
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, Protocol
 
 import structlog
 import uvloop
@@ -30,31 +31,49 @@ _YOUNG_OBJECTS = 10_000
 _log = structlog.get_logger()
 
 
-def serve(app: Callable[..., Any], config: Config, listener: type[Listener] = Listener) -> None:
+class Companion(Protocol):
+    """A program that starts once the node takes calls, and whose end is the node's."""
+
+    def start(self) -> None: ...
+
+    def has_ended(self) -> bool: ...
+
+
+def serve(
+    app: Callable[..., Any], config: Config, listener: type[Listener] = Listener, companion: Companion | None = None
+) -> None:
     """Serve `app` at `config.listen` until SIGTERM or SIGINT, let calls finish, and return.
 
     `app` is an ASGI app, or a function without arguments that makes one in each worker. The client's verified
     certificate is in the scope's `tls` extension: checking revocation and deciding are the app's work. If the app has
     a `ready()` method, the admin port asks it. Raises InputError if the node cannot start.
     """
-    if config.listen is None:
+    if config.listen is None and (config.outbound_listen is None or config.upstream or config.ext_proc):
         raise InputError('"listen" is not set: give --listen, set PARTSEAL_LISTEN, or put it in the config file')
     folder = Folder.find(config.home, config.name)
     folder.finish_renewal()
     configure_logging()
     _allow_open_files(3 * config.limits.max_connections)
+    if config.outbound_listen:
+        # Workers share this port, and would share it unnoticed with another node that has it.
+        bind(config.outbound_listen).close()
     with ExitStack() as opened:
         sockets = [opened.enter_context(bind(each)) for each in (config.listen, config.admin_listen) if each]
 
         def work(parent: Parent | None) -> None:
             uvloop.run(_Worker(config, folder, listener).run(app, sockets, parent))
 
-        if config.workers == 1:
+        def started() -> None:
+            _open(sockets, config)
+            if companion:
+                companion.start()
+
+        if config.workers == 1 and companion is None:
             metrics.count_as(0)
             work(None)
         else:
             grace = config.limits.drain_timeout + _TIME_TO_STOP
-            Workers(work, sockets).run(config.workers, grace, lambda: _open(sockets, config))
+            Workers(work, sockets).run(config.workers, grace, started, companion.has_ended if companion else bool)
 
 
 class _Worker:
@@ -71,9 +90,11 @@ class _Worker:
         app = app() if _is_factory(app) else app
         ready = getattr(app, "ready", lambda: True)
         admin = Admin(lambda: not self._stopping.is_set() and ready())
-        async with lifespan.running(app) as state:
+        hosting = lifespan.Hosting(self._config.workers, [])
+        async with lifespan.running(app, hosting) as state:
             traffic = self._kind(app, self._config.limits, self._context, state)
-            self._listeners = [traffic, Listener(admin, _ADMIN_LIMITS, None, {})][: len(sockets)]
+            health = Listener(admin, _ADMIN_LIMITS, None, {})
+            self._listeners = [traffic] * bool(self._config.listen) + [health] * bool(self._config.admin_listen)
             self._listen_for_the_end(parent)
             # What exists now lives as long as the worker, and looking at it again would only lengthen each pause.
             gc.freeze()
@@ -90,11 +111,14 @@ class _Worker:
                 await listener.start(bound)
             ticking = asyncio.create_task(self._keep_ticking(traffic))
             await self._stopping.wait()
-            if cut_off := await traffic.drain(self._config.limits.drain_timeout):
+            deadline, cut_off = time.monotonic() + self._config.limits.drain_timeout, 0
+            # The agent's own listeners go last, since it may need a model to finish a call that it has taken.
+            for listener in (traffic, *hosting.listeners):
+                cut_off += await listener.drain(deadline - time.monotonic())
+            if cut_off:
                 _log.warning("calls were cut off at the end of the drain", calls=cut_off)
             ticking.cancel()
-            for listener in self._listeners[1:]:
-                await listener.drain(0)
+            await health.drain(0)
 
     async def _wait_for_the_others(self, parent: Parent) -> None:
         loop, all_ready = asyncio.get_running_loop(), asyncio.Event()
@@ -145,7 +169,7 @@ class _Worker:
 def _open(sockets: list[socket.socket], config: Config) -> None:
     for each in sockets:
         listen(each)
-    _log.info("listening", node=config.name, address=config.listen, workers=config.workers)
+    _log.info("listening", node=config.name, address=config.listen or config.outbound_listen, workers=config.workers)
 
 
 def _is_factory(app: Any) -> bool:

@@ -44,8 +44,8 @@ class Workers:
         self._lifeline, self._while_alive = Pipe(duplex=False)
         self._all_ready, self._while_starting = Pipe(duplex=False)
 
-    def run(self, count: int, grace: float, started: Callable[[], None]) -> None:
-        """Keep `count` workers running until SIGTERM or SIGINT. Raise InputError if the first ones cannot start."""
+    def run(self, count: int, grace: float, started: Callable[[], None], done: Callable[[], bool]) -> None:
+        """Keep `count` workers running until SIGTERM, SIGINT or `done`. Raise InputError if they cannot start."""
         metrics.share_between(count)
         handlers = {number: signal.signal(number, self._ask_to_stop) for number in STOP_SIGNALS}
         try:
@@ -57,7 +57,7 @@ class Workers:
                 started()
                 # Had the first one begun alone, it would keep all the connections that were waiting for the node.
                 self._while_starting.close()
-            while not self._stopping:
+            while not (self._stopping or done()):
                 self._replace_the_dead()
                 time.sleep(0.1)
         finally:

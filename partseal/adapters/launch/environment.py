@@ -1,0 +1,67 @@
+"""The variables that point an agent's SDKs at its edge, and leave it no provider's key."""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from partseal.model.errors import InputError
+from partseal.node.services import keys_of
+from partseal.settings.config import Config
+from partseal.settings.values import split_address
+
+# For each dialect: the variables for the base URL, and those for the key. The `_API_BASE` ones are for LiteLLM and
+# LangChain. Google's SDK warns if it finds both of its key variables, but other clients each read only one.
+_SDKS = {
+    "openai": (("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY",)),
+    "anthropic": (("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"), ("ANTHROPIC_API_KEY",)),
+    "gemini": (("GOOGLE_GEMINI_BASE_URL",), ("GOOGLE_API_KEY", "GEMINI_API_KEY")),
+}
+_PROVIDERS = (
+    "AI21|ANTHROPIC|AZURE|AZURE_AI|CEREBRAS|CLAUDE|CO|COHERE|DASHSCOPE|DEEPINFRA|DEEPSEEK|FIREWORKS|GEMINI|GOOGLE_GENAI|"
+    "GOOGLE_GENERATIVE_AI|GROQ|HUGGINGFACE|HUGGINGFACEHUB|LITELLM|LLAMA|MISTRAL|MOONSHOT|NVIDIA|OLLAMA|OPENAI|"
+    "OPENROUTER|PALM|PERPLEXITY|PERPLEXITYAI|REPLICATE|SAMBANOVA|TOGETHER|TOGETHERAI|VOYAGE|WRITER|XAI"
+)
+_CREDENTIAL = re.compile(
+    rf"(\w*_)?(OPENAI|ANTHROPIC|GEMINI)_(\w+_)?(KEY|TOKEN|SECRET|HEADERS)(_\w+)?"
+    rf"|({_PROVIDERS})_(\w+_)?(API_KEY|API_TOKEN|AUTH_TOKEN|OAUTH_TOKEN)"
+    r"|GOOGLE_API_KEY|GOOGLE_GENAI_ACCESS_TOKEN|AWS_BEARER_TOKEN_BEDROCK|HF_TOKEN",
+    re.IGNORECASE,
+)
+_NO_CREDENTIAL = ("OPENAI_WEBHOOK_SECRET", "ANTHROPIC_WEBHOOK_SIGNING_KEY")  # they verify what comes in
+_TO_VERTEX = ("GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE")  # with these, the base URL is not used
+_DISTINCTIVE = 12  # a shorter key, such as "ollama", may be part of another value by chance
+
+
+def agent_environment(config: Config, token: str, inherited: Mapping[str, str]) -> dict[str, str]:
+    """Return the agent's whole environment. The first service of each dialect gets that SDK's variables."""
+    keys = [key.read() for key in keys_of(config).values()]
+    environment = {
+        name: value
+        for name, value in inherited.items()
+        if (name in _NO_CREDENTIAL or not _CREDENTIAL.fullmatch(name))
+        and not any(key in value for key in keys if len(key) >= _DISTINCTIVE)
+    }
+    edge = f"http://{config.outbound_listen}"
+    environment |= {"PARTSEAL_OUTBOUND_URL": edge, "PARTSEAL_AGENT_TOKEN": token}
+    urls = {name: f"{edge}/to/{quote(name, safe='')}" for name in (*config.services, *config.peers, *config.routes)}
+    named: dict[str, str] = {}
+    for name, url in urls.items():
+        variable = "PARTSEAL_URL_" + re.sub(r"\W", "_", name.upper())
+        if named.setdefault(variable, name) != name:
+            raise InputError(f'"{named[variable]}" and "{name}" would share the variable {variable}: rename one')
+        environment[variable] = url
+    for name, service in reversed(config.services.items()):
+        for_url, for_key = _SDKS.get(service.dialect, ((), ()))
+        environment |= dict.fromkeys(for_url, urls[name]) | dict.fromkeys(for_key, token)
+        for variable in _TO_VERTEX if service.dialect == "gemini" else ():
+            environment.pop(variable, None)
+    # The OpenAI Agents SDK uploads each prompt to OpenAI as a trace, whatever the base URL is.
+    environment["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
+    if any(name.lower() in ("http_proxy", "all_proxy") for name in environment):
+        # Or the SDKs would hand their unfiltered calls to the proxy.
+        exempt = environment.get("no_proxy") or environment.get("NO_PROXY")
+        host = split_address(config.outbound_listen or "")[0]
+        environment |= dict.fromkeys(
+            ("no_proxy", "NO_PROXY"), "*" if exempt == "*" else f"{exempt},{host}" if exempt else host
+        )
+    return environment

@@ -1,0 +1,1 @@
+"""Any HTTP API, on the routes that the settings list."""
