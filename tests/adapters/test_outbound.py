@@ -51,7 +51,9 @@ async def test_the_token_is_taken_in_each_place_and_goes_no_further(net):
         assert (await edge.get(item)).status_code == 200
         del edge.headers["authorization"]
         for given, status in ((token, 200), (token[:-1], 401), ("", 401)):
-            responses = [await edge.get(item, headers={name: given}) for name in ("x-api-key", "x-goog-api-key", "api-key")]
+            responses = [
+                await edge.get(item, headers={name: given}) for name in ("x-api-key", "x-goog-api-key", "api-key")
+            ]
             responses += [await edge.get(f"{item}?key={given}"), await edge.get(f"/token/{given}{item}")]
             assert {each.status_code for each in responses} == {status}
     assert [(call.target, call.headers["authorization"]) for call in api.calls] == [("/items/1", f"Bearer {KEY}")] * 6
@@ -231,10 +233,16 @@ async def test_a_call_goes_to_the_first_alternative_that_may_read_it(net, stream
     servers = {name: Server() for name in more}
     services = {name: await service(net, name, servers[name], "openai", **more[name]) for name in more}
     edge = await start_edge(net, services)
-    servers["api"].reply = (200, {"content-type": "text/event-stream"}, b"data: [DONE]\n\n") if stream else (200, JSON, b"{}")
+    servers["api"].reply = (
+        (200, {"content-type": "text/event-stream"}, b"data: [DONE]\n\n") if stream else (200, JSON, b"{}")
+    )
     scan = {"type": "file", "file": {"file_data": "data:application/dicom;base64," + base64.b64encode(SCAN).decode()}}
     for content in (SSN, [{"type": "text", "text": SSN}, scan]):
-        call = {"model": "cheap", "stream": stream and content != SSN, "messages": [{"role": "user", "content": content}]}
+        call = {
+            "model": "cheap",
+            "stream": stream and content != SSN,
+            "messages": [{"role": "user", "content": content}],
+        }
         assert (await edge.post("/to/vendor/chat/completions", json=call)).status_code == 200
     sent = {name: [json.loads(call.body) for call in server.calls] for name, server in servers.items()}
     assert {name: [each["model"] for each in calls] for name, calls in sent.items()} == {
