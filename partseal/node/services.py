@@ -67,7 +67,7 @@ def keys_of(config: Config) -> dict[str, Key]:
 def _stdio(name: str, service: Service, limits: Limits) -> "StdioServer":
     from partseal.node.stdio import StdioServer
 
-    (program, *arguments), folder = service.command or (), service.cwd or os.curdir
+    (program, *arguments), folder = service.command or [], service.cwd or os.curdir
     if not os.path.isdir(folder):
         raise InputError(f"services.{name}.cwd: {folder} is not a folder")
     found = shutil.which(os.path.join(folder, program) if os.sep in program else program, path=service.env.get("PATH"))

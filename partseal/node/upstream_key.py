@@ -91,7 +91,7 @@ class UpstreamKey:
     def __init__(self, config: Config) -> None:
         file, dialect = config.upstream_key_file, config.upstream_dialect
         header = config.upstream_key_header if "upstream_key_header" in config.model_fields_set else None
-        self._key = file and Key(file, "upstream-key-file", header, dialect, config)
+        self._key = Key(file, "upstream-key-file", header, dialect, config) if file else None
         self._is_service = dialect in SERVICE_DIALECTS
 
     async def ask(self, agent: Agent, request: HttpRequest, caller: str) -> Answer:

@@ -63,7 +63,7 @@ def write_form(fields: Iterable[Field], *, multipart: bool = True) -> tuple[str,
     """Return the content type and the body."""
     if not multipart:
         return URLENCODED, write_query(fields).encode()
-    boundary, pieces = secrets.token_hex(16), []
+    boundary, pieces = secrets.token_hex(16), list[bytes]()
     for field in filter(_is_whole, fields):
         head = f'--{boundary}\r\nContent-Disposition: form-data; name="{_quoted(field["name"])}"'
         if type(value := field["value"]) is bytes:

@@ -251,7 +251,7 @@ async def test_a_call_goes_to_the_first_alternative_that_may_read_it(net, stream
         "api": ["private"],
     }
     assert sent["api"][0]["messages"][0]["content"] == [{"type": "text", "text": "[REDACTED]"}, scan]
-    requests = [each for each in await net.entries("agent") if each["sender"] == "agent"]
+    requests = [each for each in await net.entries("agent") if each["origin"] == "agent"]
     assert [(each["recipient"], each["decision"], each.get("detail", {}).get("instead_of")) for each in requests] == [
         ("vendor", "allow", None),
         ("api", "allow", "vendor"),

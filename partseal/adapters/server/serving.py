@@ -105,10 +105,9 @@ class _Worker:
                 await self._wait_for_the_others(parent)
             else:
                 _open(sockets, self._config)
-            if self._stopping.is_set():
-                return
-            for listener, bound in zip(self._listeners, sockets, strict=True):
-                await listener.start(bound)
+            if not self._stopping.is_set():
+                for listener, bound in zip(self._listeners, sockets, strict=True):
+                    await listener.start(bound)
             ticking = asyncio.create_task(self._keep_ticking(traffic))
             await self._stopping.wait()
             deadline, cut_off = time.monotonic() + self._config.limits.drain_timeout, 0

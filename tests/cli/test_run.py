@@ -1,0 +1,144 @@
+"""`partseal run` and an outbound-only gateway, as real processes."""
+
+import asyncio
+import json
+import os
+import pty
+import signal
+import sys
+
+import psutil
+import pytest
+
+from partseal.adapters.launch.environment import agent_environment
+from partseal.settings.config import load_config
+from tests.adapters.test_serving import is_alive, is_refused, until
+from tests.support import outbound
+from tests.support.openai_mock import OpenAIMock
+from tests.support.outbound import KEY, SSN, Server, client_for, service
+from tests.support.programs import ROOT, free_port, serving
+
+net, outbound_home = outbound.net, outbound.outbound_home
+PARTSEAL = [sys.executable, "-m", "partseal"]
+WAITS = "sleep 600 & echo $!; wait"
+
+
+def settings_file(net, services, **more):
+    (path := net.home / "agent.yaml").write_text(json.dumps({"home": ".", "as": "agent", "services": services, **more}))
+    return path
+
+
+@pytest.fixture
+async def run(net):
+    started = []
+
+    async def start(*command, services=None, **options):
+        path = settings_file(net, services or {"api": {"url": net.url("api", "http"), "dialect": "mcp"}})
+        options = {"stdin": asyncio.subprocess.DEVNULL, "stdout": asyncio.subprocess.PIPE, "cwd": ROOT, **options}
+        started.append(
+            await asyncio.create_subprocess_exec(*PARTSEAL, "run", "--config", path, "--", *command, **options)
+        )
+        return started[-1]
+
+    yield start
+    for each in started:
+        if each.returncode is None:
+            each.kill()
+        await each.wait()
+
+
+async def test_an_unchanged_agent_calls_its_model_without_the_key(net, run):
+    mock = OpenAIMock(KEY)
+    gpt = await service(net, "api", mock, "openai")
+    script = (
+        "import openai, os, sys\n"
+        f"openai.OpenAI().chat.completions.create(model='m', messages=[{{'role': 'user', 'content': '{SSN}'}}])\n"
+        "print(dict(os.environ), sys.argv[1:]); sys.exit(7)"
+    )
+    services, env = {"api": gpt | {"url": gpt["url"] + "/v1"}}, os.environ | {"OPENAI_API_KEY": KEY}
+    agent = await run(sys.executable, "-c", script, "", "--home", services=services, env=env)
+    said = (await agent.communicate())[0].decode()
+    assert agent.returncode == 7 and KEY not in said and said.endswith("['', '--home']\n")
+    assert "[REDACTED]" in str(mock.requests) and SSN not in str(mock.requests)
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGHUP, 9), (signal.SIGKILL, -9)])
+async def test_a_signal_reaches_the_agent_and_nothing_is_left_running(run, number, status):
+    agent = await run("sh", "-c", f"trap 'exit 9' HUP; {WAITS}")
+    sleeper = int(await agent.stdout.readline())
+    await asyncio.to_thread(until, lambda: len(psutil.Process(agent.pid).children()) == 3)
+    family = [each.pid for each in psutil.Process(agent.pid).children(recursive=True)]
+    assert sleeper in family
+    agent.send_signal(number)
+    assert await agent.wait() == status
+    await asyncio.to_thread(until, lambda: not any(map(is_alive, family)))
+
+
+async def test_the_agent_has_the_terminal(net):
+    ours, theirs = pty.openpty()
+    path = settings_file(net, {"api": {"url": net.url("api", "http"), "dialect": "mcp"}})
+    login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+    command = [*PARTSEAL, "run", "--config", path, "--", "sh", "-c", 'read a; echo "got $a"; exec sleep 600']
+    agent = await asyncio.create_subprocess_exec(sys.executable, "-c", login, *command, stdin=theirs, cwd=ROOT)
+    os.close(theirs)
+    os.write(ours, b"this\n")
+    shown = b""
+    while b"got this" not in shown:
+        shown += await asyncio.to_thread(os.read, ours, 4096)
+    os.write(ours, b"\x03")
+    assert await agent.wait() == 130
+    os.close(ours)
+
+
+def test_a_missing_program_is_named(net, partseal):
+    path = settings_file(net, {"api": {"url": "https://127.0.0.1", "dialect": "mcp"}})
+    assert partseal("run", "--config", path, "--", "./absent")[::2] == (
+        2,
+        "./absent: this program was not found, or cannot be run\n",
+    )
+
+
+def test_the_environment_points_each_sdk_at_its_first_service_and_holds_no_providers_key(net):
+    dialects = {"z": "openai", "a": "openai", "g": "gemini", "my-ehr": "mcp"}
+    services = {
+        name: {"url": "https://a.example", "dialect": dialect, "key-file": "real.key"}
+        for name, dialect in dialects.items()
+    }
+    config = load_config(settings_file(net, services, peers={"peer": "https://b"}), outbound_listen="127.0.0.1:1")
+    gone = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "GROQ_API_KEY")
+    kept = {"PATH": "/bin", "OPENAI_MAX_TOKENS": "5", "DB_PASSWORD": "p", "http_proxy": "http://p"}
+    given = {**dict.fromkeys(gone, "k"), "MINE": f"Bearer {KEY}", "GOOGLE_GENAI_USE_VERTEXAI": "1", "NO_PROXY": "x"}
+    edge = "http://127.0.0.1:1"
+    assert agent_environment(config, "T", given | kept) == kept | {
+        **dict.fromkeys(("OPENAI_API_KEY", "GOOGLE_API_KEY", "GEMINI_API_KEY", "PARTSEAL_AGENT_TOKEN"), "T"),
+        **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE", "PARTSEAL_URL_Z"), f"{edge}/to/z"),
+        **dict.fromkeys(("GOOGLE_GEMINI_BASE_URL", "PARTSEAL_URL_G"), f"{edge}/to/g"),
+        **dict.fromkeys(("no_proxy", "NO_PROXY"), "x,127.0.0.1"),
+        "PARTSEAL_URL_A": f"{edge}/to/a",
+        "PARTSEAL_URL_MY_EHR": f"{edge}/to/my-ehr",
+        "PARTSEAL_URL_PEER": f"{edge}/to/peer",
+        "PARTSEAL_OUTBOUND_URL": edge,
+        "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    }
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+async def test_a_gateway_that_only_calls_out_keeps_its_port_and_drains(net, partseal, workers):
+    api, port, arrived, go_on = Server(), free_port(), asyncio.Event(), asyncio.Event()
+
+    async def slowly():
+        arrived.set()
+        await go_on.wait()
+        return 200, {"content-type": "text/plain"}, b"late"
+
+    api.reply = slowly
+    more = {"outbound-listen": f"127.0.0.1:{port}", "workers": workers}
+    path = settings_file(net, {"api": await service(net, "api", api)}, **more)
+    with serving([*PARTSEAL, "gateway", "--config", path], port, cwd=ROOT) as gateway:
+        assert "Address already in use" in partseal("gateway", "--config", path).err
+        call = asyncio.create_task((await client_for(net, f"127.0.0.1:{port}")).get("/to/api/items/1"))
+        await arrived.wait()
+        gateway.terminate()
+        await asyncio.to_thread(until, lambda: is_refused(port))
+        go_on.set()
+        assert ((await call).text, await asyncio.to_thread(gateway.wait)) == ("late", 0)
