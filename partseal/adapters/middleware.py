@@ -15,6 +15,7 @@ from starlette.authentication import AuthCredentials, SimpleUser
 from partseal.adapters.asgi import App, Receive, Scope, Send
 from partseal.adapters.edge import serve_call, start_edge
 from partseal.model.errors import BadUpstream, PartsealError
+from partseal.node.contexts import in_process
 from partseal.node.exchange import CALLER_HEADER, Answer, plain_headers
 from partseal.node.node import Node
 from partseal.protocols.messages import HttpRequest
@@ -116,7 +117,14 @@ class PartsealMiddleware:
             "user": SimpleUser(caller),
             "auth": AuthCredentials(["authenticated"]),
         }
-        return await _Run(self._app, scope, request.body, self._running).answer()
+        # The app's task copies this, so that a transport inside it knows which work its calls belong to.
+        work = request.headers.get("traceparent")
+        token = in_process.set((self._node.name, work) if self._node and work else None)
+        try:
+            run = _Run(self._app, scope, request.body, self._running)
+        finally:
+            in_process.reset(token)
+        return await run.answer()
 
 
 class _Run:

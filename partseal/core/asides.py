@@ -1,9 +1,10 @@
 """Label what a message holds besides its parts. An aside is text, and also whatever it describes, quotes or encodes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from partseal.content.copies import Quotations, described_parts
+from partseal.core.derivation import Derivation
 from partseal.core.echoes import History
 from partseal.core.labelling import filtered, with_marks
 from partseal.core.message import Item, Message
@@ -21,7 +22,13 @@ _RANDOM_ID = re.compile(r"H{8}-H{4}-H{4}-H{4}-H{12}|H{32}|[01]\.[0-9]".replace("
 
 
 def label_asides(
-    snapshot: Snapshot, leg: Leg, message: Message, parts: Sequence[LabelledItem], history: History, quotes: Quotations
+    snapshot: Snapshot,
+    leg: Leg,
+    message: Message,
+    parts: Sequence[LabelledItem],
+    history: History,
+    quotes: Quotations,
+    derived: Mapping[str | None, Derivation],
 ) -> Steps[list[LabelledItem]]:
     """Label and filter the items that follow `parts`. One that cannot be labelled is withheld."""
     ordinary = yield from label_for(FREE_TEXT)
@@ -32,14 +39,17 @@ def label_asides(
     names, found = _filters(ordinary, parts), []
     for position in range(len(parts), len(message.items)):
         item = message.items[position]
-        if (sent := history.sent_as(item)) is not None and sent.item.notice is None:
+        derivation = derived.get(item.task) or derived[None]
+        if derivation.may_echo(item) and (sent := history.sent_as(item)) is not None and sent.item.notice is None:
             found.append(history.echo(position, sent, leg.recipient)._replace(part=None))
             continue
         try:
             facts = SECRET
             if item.role == "aside":
                 described = (parts[each].label for each in item.describes if not parts[each].homeward)
-                facts = aside_facts(snapshot, item, (*described, *quotes.labels_in(item.part.content)))
+                own = derivation.claims if item.repeats is None else item.repeats
+                facts = aside_facts(snapshot, item, (*own, *described, *quotes.labels_in(item.part.content)))
+                facts = snapshot.policy.with_origin(facts, leg.sender, item.tool)
             label = yield from label_for(facts)
             purpose, size = leg.purpose or history.purpose(item.task), len(item.part.as_bytes())
             aside = LabelledItem(
@@ -66,6 +76,13 @@ def aside_facts(snapshot: Snapshot, item: Item, claims: Sequence[Label] = ()) ->
         # It may be a copy of a data part. Otherwise being JSON does not put an aside under the rules for data parts.
         types.add("application/json")
     return facts._replace(sniffed=tuple(sorted(types)), categories=categories)
+
+
+def is_ordinary(aside: LabelledItem) -> bool:
+    """Say whether an aside is plain text that needs no more than all that its agent emits."""
+    return aside.facts[:4] == FREE_TEXT[:4] and all(
+        each.taints and not each.declarations for each in aside.facts.claims
+    )
 
 
 def check_ids(snapshot: Snapshot, ids: Sequence[str], parts: Sequence[LabelledItem]) -> Steps[Denied | None]:

@@ -15,8 +15,9 @@ from partseal.crypto.envelope import Envelope, detach
 from partseal.crypto.manifest import Entry
 from partseal.crypto.permits import Permit, redeem
 from partseal.model.errors import Denied, Refused
-from partseal.model.label import Facts, Label
+from partseal.model.label import ASIDE, Facts, Label
 from partseal.model.part import SEALED_MEDIA_TYPE, Part, notice
+from partseal.model.principal import Principal
 
 NOT_PERMITTED = "transform.not-permitted"
 
@@ -58,7 +59,7 @@ def entries_of(decided: Decided) -> tuple[Entry, ...]:
 def clear(recorded: Recorded) -> Steps[Cleared]:
     """Return what an agent or a plain peer may have in the place of each item."""
     decided = recorded.decided
-    sent = []
+    sent, read = [], dict[tuple[Label, Principal], None]()
     for each in decided.items:
         try:
             item, part = yield from _release(decided, each)
@@ -67,6 +68,8 @@ def clear(recorded: Recorded) -> Steps[Cleared]:
             raise
         echo = part if each.fate == "plain" and item.envelope is None else item.given
         sent.append(Sent(item, part, echo, each.digest if part is item.part else None))
+        if each.fate == "plain" and item.notice is None and not item.homeward and item.facts[:2] != (ASIDE, ()):
+            read[item.label, item.origin] = None
     message, bundles = decided.labelled.message, decided.labelled.bundles
     if bundles:
         sent = _unbundled(sent, message.items, bundles)
@@ -75,7 +78,7 @@ def clear(recorded: Recorded) -> Steps[Cleared]:
         assert delivered is not None
         parts.setdefault(item.position, []).append(delivered)
     no_store = any("no-store" in each.decision.obligations for each in decided.items if each.fate != "notice")
-    return Cleared(message, recorded.audit_id, [*parts.values()], sent=sent, no_store=no_store)
+    return Cleared(message, recorded.audit_id, [*parts.values()], sent=sent, read=[*read], no_store=no_store)
 
 
 def check_output(permit: Permit, facts: Facts, size: int) -> None:
@@ -160,7 +163,7 @@ def _inspect(decided: Decided, each: DecidedItem, part: Part) -> Steps[tuple[Lab
 
 
 def _asks_more(joined: Label, carried: Label) -> bool:
-    same = {name: getattr(carried, name) for name in ("declarations", "undeclared", "filters", "emergency")}
+    same = {name: getattr(carried, name) for name in ("declarations", "undeclared", "filters", "emergency", "security")}
     return joined != carried and joined._replace(**same) != carried
 
 

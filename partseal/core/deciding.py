@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
+from partseal.core.derivation import blame
 from partseal.core.echoes import digest_of
 from partseal.core.regions import cut_regions
 from partseal.core.sealing import Audience, bundle_asides, enclose, permit_for
@@ -48,7 +49,10 @@ def decide(snapshot: Snapshot, leg: Leg, labelled: Labelled, to: Destination) ->
             if denial is None and further.outcome != "readable":
                 denial = Denied("reader.not-allowed", part=item.position)
             if denial is not None:
-                denial.reason = f"{leg.recipient.name} would pass it on to {onward.name}"
+                denial.reason, path = (
+                    f"{leg.recipient.name} would pass it on to {onward.name}",
+                    path._replace(recipient=onward),
+                )
                 decision = further._replace(outcome="denied", rules=denial.rules)
                 break
         fate: Fate = "notice" if item.notice else "echo" if item.echo_of else "sealed"
@@ -60,6 +64,12 @@ def decide(snapshot: Snapshot, leg: Leg, labelled: Labelled, to: Destination) ->
             elif withholds and not snapshot.shadow:
                 item, fate = item._replace(notice=denial.rule), "notice"
             else:
+                if (
+                    item.label.taints
+                    and not denials
+                    and (cause := (yield from blame(labelled.derivation, item.label, path)))
+                ):
+                    denial.reason = "; ".join(filter(None, (denial.reason, cause)))
                 denials.append(denial)
                 fate = "refused"
         items.append(DecidedItem(item, decision, path, fate))

@@ -25,6 +25,7 @@ class Turn(NamedTuple):
     purpose: str | None
     patient_digest: str | None
     delivered: list[list[str]]  # keyed digest, origin, label, and the digest of any file name and metadata
+    work: str | None = None  # the name under which the edge keeps what its agent read for this message
 
 
 def turn_of(snapshot: Snapshot, leg: Leg, sent: Sequence[Sent]) -> Turn:

@@ -1,11 +1,12 @@
 """From `Message` to `Labelled`, for what a plain peer or an agent gives: one message, or each of a stream's."""
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from partseal.content.copies import Quotations
 from partseal.core.asides import check_ids, label_asides
+from partseal.core.derivation import Derivation, released
 from partseal.core.echoes import History, digest_of
 from partseal.core.labelling import filtered, label_part
 from partseal.core.message import Chunk, Item, Message
@@ -33,10 +34,16 @@ class Labeller:
 
     `streaming` says that more messages may follow, `whole` that no run began before the first, and `homeward` that the
     recipient is a plain peer here, so that an echo from an earlier turn can be handed straight back to it.
+    Without `releases` no taint is lifted, since a model's prompt holds earlier calls' arguments.
     """
 
-    def __init__(self, *, streaming: bool = False, whole: bool = True, homeward: bool = False) -> None:
+    def __init__(
+        self, *, streaming: bool = False, whole: bool = True, homeward: bool = False, releases: bool = True
+    ) -> None:
+        self._releases = releases
         self._streaming, self._whole, self._homeward = streaming, whole, homeward
+        self._derived: Mapping[str | None, Derivation] = {None: Derivation()}
+        self._released: dict[bytes, int] = {}
         self._forgot = False
         self._open: dict[Hashable, Run] = {}
         self._ended: dict[Hashable, LabelledItem | None] = {}  # an agent may yet append to them
@@ -45,8 +52,19 @@ class Labeller:
         self._checked: set[tuple[str, tuple[str, ...]]] = set()  # ids, with the filters that they passed
         self._whole_echoes: set[Hashable] | None = None  # of the message at hand
 
-    def label(self, snapshot: Snapshot, leg: Leg, message: Message | None, history: History) -> Steps[list[Labelled]]:
-        """Take a message, or None at a stream's end. Return, in order, the messages that need wait no longer."""
+    def label(
+        self,
+        snapshot: Snapshot,
+        leg: Leg,
+        message: Message | None,
+        history: History,
+        derived: Mapping[str | None, Derivation] | None = None,
+    ) -> Steps[list[Labelled]]:
+        """Take a message, or None at a stream's end. Return, in order, the messages that need wait no longer.
+
+        `derived` is what its sender has read: under None, and under a task's id if that task's context is another.
+        """
+        self._derived = derived or self._derived
         chunks = [item.chunk for item in message.items if item.chunk] if message else []
         ending = [*self._open] if message is None or message.final else message.ends_runs
         for key in {*ending} - {chunk.run for chunk in chunks} if self._open else ():
@@ -83,7 +101,7 @@ class Labeller:
             if chunk.run not in self._open and chunk.run not in self._ended and (self._forgot or not self._whole):
                 reason = "this node did not see the first chunk, so it cannot label this one"
                 objection = Denied("part.out-of-order", reason, part=position)
-        found = yield from self._label(snapshot, leg, position, item, earlier, history)
+        found = yield from self._label(snapshot, leg, message, position, earlier, history)
         if chunk is None:
             return _Draft(found)
         found = found._replace(run=chunk.run, objection=objection or found.objection)
@@ -102,22 +120,35 @@ class Labeller:
         return _Draft(found, run, chunk, run.add(found, chunk))
 
     def _label(
-        self, snapshot: Snapshot, leg: Leg, position: int, item: Item, earlier: LabelledItem | None, history: History
+        self,
+        snapshot: Snapshot,
+        leg: Leg,
+        message: Message,
+        position: int,
+        earlier: LabelledItem | None,
+        history: History,
     ) -> Steps[LabelledItem]:
-        if earlier is None and item.known is None and (sent := history.sent_as(item)) is not None:
+        item = message.items[position]
+        derivation = self._derived.get(item.task) or self._derived[None]
+        may_echo = derivation.may_echo(item) and item.known is None
+        if may_echo and earlier is None and (sent := history.sent_as(item)) is not None:
             return history.echo(position, sent, leg.recipient)
-        digest = digest_of(snapshot, item.part) if history.turns else ""
-        claims, purpose = history.labels_of(digest), leg.purpose or history.purpose(item.task)
+        digest = digest_of(snapshot, item.part) if history.turns and may_echo else ""
+        echoed, purpose, release = history.labels_of(digest), leg.purpose or history.purpose(item.task), None
+        claims = echoed if (echoed and earlier is None) or item.repeats is not None else (*echoed, *derivation.claims)
+        if derivation.taints and not echoed and self._releases and snapshot.policy.releases:
+            lifted = yield from released(snapshot, leg, item, derivation, self._released, passed_on=bool(message.tool))
+            item, claims, release = lifted or (item, claims, None)
         try:
             found = yield from label_part(snapshot, position, item, leg.sender, purpose, claims, earlier)
         except (Denied, Malformed) as error:
-            if not claims:
+            if not echoed:
                 raise
             return LabelledItem(position, leg.sender, notice=error.rule, is_echo=True)
         if leg.message_id is None and found.envelope is None and (turn := history.about_the_patient(item.task)):
             found = found._replace(message_id=turn.message_id)
-        if not claims:
-            return found
+        if not echoed:
+            return found._replace(release=release) if release else found
         # The waiver is for what the recipient itself wrote. Between nodes, each judges the part as the agent's own.
         if (
             self._homeward
@@ -180,13 +211,13 @@ class Labeller:
             for sent in history.sent:
                 if sent.delivered and sent.item.role == "content" and sent.item.origin.name != leg.recipient.name:
                     self._quotes.add(sent.delivered, sent.item.label)
-        asides = yield from label_asides(snapshot, leg, message, items, history, self._quotes)
+        asides = yield from label_asides(snapshot, leg, message, items, history, self._quotes, self._derived)
         # A stream's events repeat their ids.
         ids = {(each, items[0].label.filters if items else ()) for each in message.ids} - self._checked
         objection = yield from check_ids(snapshot, [each for each, _ in ids], items)
         if objection is None and self._streaming and len(items) < 2 and len(self._checked) < MAX_RUNS:
             self._checked |= ids
-        return Labelled(message, items + asides, objection)
+        return Labelled(message, items + asides, objection, derivation=self._derived[None])
 
 
 def _is_settled(draft: _Draft) -> bool:

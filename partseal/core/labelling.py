@@ -12,11 +12,10 @@ from partseal.core.steps import Steps, decision_on, label_for
 from partseal.crypto.envelope import Envelope, attach
 from partseal.model.errors import Denied, Malformed
 from partseal.model.formula import fold
-from partseal.model.label import ASIDE, UNSTATED, Facts, Label, PartPath, Transform
+from partseal.model.label import ASIDE, REFERENCE, UNSTATED, Facts, Label, PartPath, Transform
 from partseal.model.part import SEALED_MEDIA_TYPE, Json, Part
 from partseal.model.principal import Principal
-
-REFERENCE = "application/vnd.partseal.reference"
+from partseal.policy.following import output_claim
 
 
 def label_part(
@@ -31,7 +30,7 @@ def label_part(
     """Label content from a plain peer or an agent. `earlier` is the chunk that it continues. It is not yet filtered."""
     part = item.part
     if item.known is not None:
-        facts = Facts(REFERENCE, claims=item.known)
+        facts = Facts(REFERENCE, claims=(*item.known, *claims))
         return LabelledItem(position, sender, "content", (yield from label_for(facts)), facts, 0, purpose, part)
     if (envelope := _carried_envelope(part)) is not None:
         snapshot.sealer.verify(envelope)
@@ -46,6 +45,7 @@ def label_part(
         facts, size = join_facts(earlier.facts, earlier.label, facts), size + earlier.size
     stated = (part.metadata or {}).get("urgency")
     urgency = "high" if isinstance(stated, str) and fold(stated.strip()) == "high" else None
+    facts = snapshot.policy.with_origin(facts, sender, item.tool)
     label = yield from label_for(facts)
     return LabelledItem(position, sender, "content", label, facts, size, purpose, part, given=part, urgency=urgency)
 
@@ -81,11 +81,10 @@ def label_envelope(
     if statement.receipt is None:
         snapshot.check_speaker(statement.signer, origin, position)
     else:
-        yield from _check_job(snapshot, position, envelope, origin)
-        claims += (statement.receipt.input.label,)
+        claims += ((yield from _check_job(snapshot, position, envelope, origin)),)
     for handover in envelope.handovers:
         snapshot.check_speaker(handover.signer, snapshot.principal(handover.holder), position)
-    facts = statement.facts
+    facts = snapshot.policy.with_origin(statement.facts, origin)
     label = yield from label_for(with_marks(facts._replace(claims=claims), marks))
     objection = None
     if not _sealed_enough(envelope, label):
@@ -144,13 +143,13 @@ def _sealed_enough(envelope: Envelope, label: Label) -> bool:
     return needed is None or needed == used or (used is not None and {*needed.conjuncts()} <= {*used.conjuncts()})
 
 
-def _check_job(snapshot: Snapshot, position: int, output: Envelope, origin: Principal) -> Steps[None]:
-    """Judge again the job that made a transformer's output, under this node's own policy."""
+def _check_job(snapshot: Snapshot, position: int, output: Envelope, origin: Principal) -> Steps[Label]:
+    """Judge again the job that made a transformer's output, under this node's own policy. Return what it inherits."""
     statement = output.statement
     assert statement.receipt is not None
     source, permit = statement.receipt.input, statement.receipt.permit
     snapshot.check_speaker(source.signer, origin, position)
-    label = yield from label_for(source.facts._replace(claims=(source.label,)))
+    label = yield from label_for(snapshot.policy.with_origin(source.facts._replace(claims=(source.label,)), origin))
     job = Transform(permit.operation, statement.facts.types)
     path = PartPath(origin, (), snapshot.principal(statement.signer), source.purpose, transform=job)
     decision = yield from decision_on(label, path, source.size, took=source.facts.types)
@@ -158,3 +157,4 @@ def _check_job(snapshot: Snapshot, position: int, output: Envelope, origin: Prin
         any(media_matches(allowed, each) for allowed in permit.produces) for each in job.produces
     ):
         raise Denied("transform.not-permitted", "the policy does not allow the job that made this part", part=position)
+    return output_claim(snapshot.policy, source.label, statement.signer)[0]

@@ -42,6 +42,7 @@ class Item(NamedTuple):
     describes: Sequence[int] = ()  # for an aside, such as an artifact's name: the items whose labels it takes
     tool: str | None = None  # the tool that it is a result of
     fixed: bool = False  # it is signed, so it goes unchanged or not at all
+    in_place: bool = False  # it stands where the protocol repeats what the recipient sent, as in a task's history
     refers: str | None = None  # it is the id of content that was sent earlier, such as a file
     known: tuple[Label, ...] | None = None  # the labels of content that it stands for, which is not scanned here
     repeats: tuple[Label, ...] | None = None  # it repeats in place what went before, and keeps these labels
@@ -58,6 +59,7 @@ class Message(NamedTuple):
     streams: bool = False  # it asks for a stream
     id: str | None = None  # on a request that begins a turn
     purpose: str | None = None
+    trace: str | None = None  # a `traceparent` that it holds itself, and not in a header
     subject: str | None = None  # the patient's id
     job: int | None = None  # the aside that asks a transformer for a job
     tool: str | None = None  # the tool that it calls

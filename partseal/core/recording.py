@@ -1,11 +1,12 @@
 """From `Decided` to `Recorded`. A denial is recorded and raised, so only an allowing decision gets further."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from partseal.audit.entry import Entry, PartRecord
-from partseal.core.asides import FREE_TEXT
+from partseal.core.asides import is_ordinary
 from partseal.core.message import Message
 from partseal.core.stages import Decided, DecidedItem, LabelledItem, Recorded
 from partseal.core.steps import Steps, commit
@@ -33,9 +34,19 @@ def record(decided: Decided, next_node: str | None = None, ledger: "Ledger | Non
         detail: dict[str, str | int] = {"permit": permit.id.hex(), **job, "expires": permit.expires}
         yield from commit(leg.entry(snapshot, "permit", detail=detail))
     audit_id = yield from commit(leg.entry(snapshot, "decision", parts, decided.shadowed, next_node=next_node))
+    yield from record_releases(decided, decided.items, audit_id)
     if ledger is not None:
         ledger.add(decided, audit_id)
     return Recorded(decided, audit_id)
+
+
+def record_releases(decided: Decided, items: Sequence[DecidedItem], audit_id: str) -> Steps[None]:
+    for each in items:
+        if each.item.release is not None and each.item.notice is None:
+            name, bits = each.item.release
+            detail: dict[str, str | int] = {"release": name, "bits": math.ceil(bits), "of": audit_id}
+            parts = (_record(each)._replace(opened=False),)
+            yield from commit(decided.leg.entry(decided.snapshot, "release", parts, detail=detail))
 
 
 def piece_of(decided: Decided, positions: set[int]) -> Decided:
@@ -93,7 +104,11 @@ class Ledger:
         last, labelled = self._last, decided.labelled
         if last is None or decided.issued or last.snapshot.policy is not decided.snapshot.policy:
             return False
-        if last.leg != decided.leg or not {*decided.shadowed} <= {*last.shadowed}:
+        if (
+            any(each.item.release for each in decided.items)
+            or last.leg != decided.leg
+            or not {*decided.shadowed} <= {*last.shadowed}
+        ):
             return False
         return all(
             _key(each) in self._tallies and (each.item.run or each.item.role != "content" or labelled.continues)
@@ -145,7 +160,7 @@ def _is_listed(each: DecidedItem) -> bool:
     item, decision = each.item, each.decision
     if item.role == "content" or decision.outcome == "denied" or item.notice or item.redactions:
         return True
-    ordinary = item.facts == FREE_TEXT and "audit-every-access" not in decision.obligations
+    ordinary = is_ordinary(item) and "audit-every-access" not in decision.obligations
     return not (ordinary or each.fate == "echo" or not item.facts.sniffed)
 
 

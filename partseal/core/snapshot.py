@@ -58,6 +58,8 @@ class Leg(NamedTuple):
     task_id: str | None = None
     purpose: str | None = None
     patient_digest: str | None = None
+    context: str | None = None  # the agent's, in which it reads or emits this
+    derives_from: tuple[str, ...] = ()  # the audit ids of the latest reads there
     instead_of: str | None = None  # the service that was called, if it might not read and the recipient stands in
 
     def back(self, direction: str = "reply") -> "Leg":
@@ -100,4 +102,6 @@ class Leg(NamedTuple):
             patient_digest=self.patient_digest,
             shadow=bool(rules) and not refused,
             detail=detail,
+            context=self.context,
+            derives_from=self.derives_from,
         )

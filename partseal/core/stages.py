@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from partseal.content.regions import Patch
+from partseal.core.derivation import Derivation
 from partseal.core.message import Message, Role
 from partseal.core.snapshot import Leg, Snapshot
 from partseal.crypto.envelope import Envelope
@@ -43,6 +44,7 @@ class LabelledItem(NamedTuple):
     is_echo: bool = False  # it repeats something delivered, so a denial makes it a notice and never a refusal
     homeward: bool = False  # an echo on its way back to its own origin
     echo_of: Sent | None = None  # the item of this call's request that it repeats exactly
+    release: tuple[str, float] | None = None  # the release that lifted its taints, and the bits that it counts for
     permit: Permit | None = None
     patches: tuple[Patch, ...] = ()  # protected regions that were cut out here
     attachments: tuple[Envelope, ...] = ()  # protected regions, sealed
@@ -87,6 +89,7 @@ class Labelled:
     # Between nodes, asides with one label share an envelope. This gives each aside's position among the entries.
     bundles: Sequence[int] | None = None
     continues: bool = False  # the node before said that it only continues runs that are on record
+    derivation: Derivation = Derivation()  # noqa: RUF009
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -125,4 +128,5 @@ class Cleared:
     bundles: Sequence[int] | None = None
     continues: bool = False
     sent: Sequence[Sent] = ()
+    read: Sequence[tuple[Label, Principal]] = ()  # the label and origin of all that the recipient gets to read
     no_store: bool = False  # the recipient must be told to keep no copy

@@ -1,4 +1,4 @@
-"""The three things that the core cannot do itself. It yields each as a question, and is sent the answer or an error."""
+"""The four things that the core cannot do itself. It yields each as a question, and is sent the answer or an error."""
 
 from collections.abc import Generator
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -25,7 +25,16 @@ class Commit(NamedTuple):
     entry: Entry
 
 
-Question: TypeAlias = LabelFor | DecisionOn | Commit
+class Spend(NamedTuple):
+    """May the context release this many bits more? The same `key` is counted once."""
+
+    release: str
+    bits: float
+    budget: float
+    key: str
+
+
+Question: TypeAlias = LabelFor | DecisionOn | Commit | Spend
 Steps: TypeAlias = Generator[Question, Any, _T]
 
 

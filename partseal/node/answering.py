@@ -136,6 +136,10 @@ class Answering:
         to = Destination("plain", opens=request.agent is not None or call.leg.recipient.name == call.node.name)
         cleared = await driver.enforce(call, labelled, to, ledger=self._ledger)
         try:
+            if request.context is not None:
+                await request.context.take(
+                    call.snapshot, call.leg, cleared, patient=request.outline.patient, elsewhere=True
+                )
             return await heavy(size_of(cleared), write, cleared)
         except BaseException:
             call.note_delivery(cleared.audit_id, "stopped")

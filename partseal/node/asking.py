@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from partseal.model.errors import BadUpstream, TooLarge
 from partseal.node.call import Call
 from partseal.node.exchange import Agent, Answer, Unreachable, agent_too_slow, read_whole
-from partseal.protocols.messages import Headers, HttpReply, HttpRequest
+from partseal.protocols.messages import HttpReply, HttpRequest
 
 
 async def ask_agent(
@@ -15,18 +15,13 @@ async def ask_agent(
     writing: Awaitable[HttpRequest] | HttpRequest,
     audit_id: str,
     *,
-    passed: Headers | None = None,
     urgent: bool = False,
     never_arrived: Callable[[], Awaitable[object]] | None = None,
 ) -> Answer:
-    """Wait for a place, and send the request. `passed` are headers of the caller's.
-
-    Whatever happens, the decision `audit_id` gets its outcome.
-    """
+    """Wait for a place, and send the request. Whatever happens, the decision `audit_id` gets its outcome."""
     node, outcome = call.node, "stopped"
     try:
         request = writing if isinstance(writing, HttpRequest) else await writing
-        request.headers.update(passed or {})
         await node.gate.enter(urgent)
         try:
             outcome = "failed"

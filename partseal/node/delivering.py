@@ -1,31 +1,25 @@
-"""The last edge: hand a request to the agent, and bring its replies in."""
+"""The last edge: hand a request to the agent."""
 
-import asyncio
-import time
-from collections.abc import AsyncGenerator, Mapping
-from functools import partial
+from collections.abc import Mapping
 
 from partseal.core.deciding import Destination
 from partseal.core.echoes import turn_of
-from partseal.core.labeller import Labeller
-from partseal.core.message import Message
-from partseal.core.stages import Course
-from partseal.model.errors import NotFound, Replayed
+from partseal.core.stages import Cleared, Course
+from partseal.model.errors import Replayed
 from partseal.model.principal import Principal
 from partseal.node import driver
 from partseal.node.answering import Answering, outcomes_of
-from partseal.node.asking import ask_agent, read_answer
+from partseal.node.asking import ask_agent
 from partseal.node.bindings import size_of
 from partseal.node.call import Call
-from partseal.node.exchange import Agent, Answer, Outgoing, agent_too_slow, heavy
-from partseal.node.packets import Arrival
+from partseal.node.exchange import Agent, Outgoing, heavy
 from partseal.node.pieces import gather_pieces, keep_piece
 from partseal.node.replay import claim_message, give_back
+from partseal.node.replies import Replies
 from partseal.node.requests import Request, restored
-from partseal.protocols.events import EventReader
-from partseal.protocols.messages import content_type
+from partseal.node.work import Work
+from partseal.protocols.messages import HttpRequest, content_type
 
-_HEARTBEAT = 1.0
 _PUBLIC = Principal("the public")
 
 
@@ -40,39 +34,54 @@ async def deliver(call: Call, request: Request, agent: Agent) -> Outgoing:
     message, claim = request.labelled.message, None
     await binding.check_request(call, message, opened=packet is None)
     call.leg = await tasks.check_owner(message, call.leg)
+    work = Work(call, tasks)
+    await work.open(message, begins=message.id is not None or binding.codec.name != "a2a")
 
     decided = await driver.decide(call, request.labelled, destination(call, request, courses))
     if decided.denial is None:
         if message.streams:
             call.hold_stream()
         claim = await _claim(call, request)
+
+    async def never_arrived() -> None:
+        work.close()
+        await give_back(call, claim)
+
     try:
         cleared = await driver.release(call, decided)
-        turn = await heavy(size_of(cleared), turn_of, call.snapshot, call.leg, cleared.sent) if message.id else None
     except BaseException:
-        await give_back(call, claim)
+        await never_arrived()
         raise
-    tasks.begin(turn, cleared.sent)
-    writing = binding.write_request(call, cleared, agent, tasks)
-    passed = call.node.passed_headers(call.incoming.headers) if binding.passes_headers else {}
-    undo = partial(give_back, call, claim)
+    writing = _write(call, request, cleared, agent, work)
     reached = await ask_agent(
-        call, agent, writing, cleared.audit_id, passed=passed, urgent=decided.urgent, never_arrived=undo
+        call, agent, writing, cleared.audit_id, urgent=decided.urgent, never_arrived=never_arrived
     )
 
     call.turn_back()
-    answering = Answering(call, request, outcomes_of(decided))
+    answering, replies = Answering(call, request, outcomes_of(decided)), Replies(call, request, work)
     if message.streams and reached.status == 200 and content_type(reached.headers)[0] == "text/event-stream":
-        return await answering.stream(_events(call, request, reached))
-    whole = await read_answer(call, reached)
-    reply = await _own(call, request, await heavy(len(whole.body), binding.codec.read_reply, message, whole))
-    call.renew()
-    (labelled,) = await driver.label(call, Labeller(homeward=packet is None), reply, tasks.history)
-    return await answering.one(Arrival(labelled))
+        return await answering.stream(replies.events(reached))
+    return await answering.one(await replies.whole(reached))
+
+
+async def _write(call: Call, request: Request, cleared: Cleared, agent: Agent, work: Work) -> HttpRequest:
+    """Remember what the agent is about to read, and return the request for it."""
+    turn, binding = None, request.binding
+    if cleared.message.id:
+        turn = (await heavy(size_of(cleared), turn_of, call.snapshot, call.leg, cleared.sent))._replace(work=work.name)
+    request.tasks.begin(turn, cleared.sent)
+    await work.read(cleared.message, cleared, request.outline.patient)
+    written = await binding.write_request(call, cleared, agent, request.tasks)
+    written.headers.update(call.node.passed_headers(call.incoming.headers) if binding.passes_headers else {})
+    if work.traceparent is not None and call.leg.recipient.name == call.node.name:
+        written.headers["traceparent"] = work.traceparent
+    return written
 
 
 def destination(call: Call, request: Request, courses: Mapping[int, Course]) -> Destination:
     message, onward = request.labelled.message, tuple[Principal, ...]()
+    if message.tool is not None:
+        onward = call.snapshot.policy.destinations(call.leg.recipient, message.tool, message.arguments) or ()
     return Destination("plain", courses, request.agent is not None, onward=(*onward, *[_PUBLIC] * message.passes_on))
 
 
@@ -83,51 +92,3 @@ async def _claim(call: Call, request: Request) -> bytes | None:
     except Replayed as error:
         error.task_id = await request.tasks.begun_by(message) if message.id else None
         raise
-
-
-async def _events(call: Call, request: Request, reached: Answer) -> AsyncGenerator[Arrival, None]:
-    """Yield the agent's events one by one. The next is read only when the last has been taken."""
-    message, tasks = request.labelled.message, request.tasks
-    stream = request.binding.codec.read_events(message)
-    labeller = Labeller(streaming=True, whole=message.task is None, homeward=request.packet is None)
-    try:
-        events, heard = EventReader(call.node.limits, reached.headers.get("content-encoding")), time.monotonic()
-        while chunk := await _next_chunk(call, reached):
-            for event in events.feed(chunk):
-                call.renew()
-                call.judged = tuple
-                for reply in await heavy(len(event.data), stream.feed, event):
-                    for labelled in await driver.label(call, labeller, await _own(call, request, reply), tasks.history):
-                        yield Arrival(labelled)
-                        heard = time.monotonic()
-            if time.monotonic() - heard > _HEARTBEAT:
-                # The agent's keep-alive comments go no further, so this node sends its own.
-                call.renew()
-                yield Arrival(None)
-                heard = time.monotonic()
-        events.close()
-        for last in (*stream.end(), None):
-            for labelled in await driver.label(call, labeller, last and await _own(call, request, last), tasks.history):
-                yield Arrival(labelled)
-    finally:
-        reached.close()
-
-
-async def _next_chunk(call: Call, reached: Answer) -> bytes:
-    try:
-        async with asyncio.timeout(call.node.config.limits.stream_idle_timeout):
-            return await reached.read()
-    except TimeoutError:
-        raise agent_too_slow() from None
-
-
-async def _own(call: Call, request: Request, reply: Message) -> Message:
-    """Make new tasks the caller's, and keep everybody else's from it."""
-    message = request.labelled.message
-    if message.id is not None:
-        await request.tasks.save(reply.creates)
-    elif not reply.listing and any(task not in (None, message.task) for task, _ in reply.creates):
-        raise NotFound("task.not-found")
-    if call.leg.task_id is None and reply.creates and not reply.listing:
-        call.leg = call.leg._replace(task_id=reply.creates[0][0])
-    return await request.binding.take_reply(call, message, reply, request.tasks)

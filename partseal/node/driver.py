@@ -1,21 +1,23 @@
 """Drives the core's stages and answers their questions, for requests, replies, events and notifications alike."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
 from partseal.core import clearing, deciding, recording
 from partseal.core.deciding import Destination
+from partseal.core.derivation import Derivation
 from partseal.core.echoes import History
 from partseal.core.labeller import Labeller
 from partseal.core.message import Message
 from partseal.core.recording import Ledger
 from partseal.core.stages import Cleared, Decided, Labelled
-from partseal.core.steps import Commit, DecisionOn, LabelFor, Question, Steps
+from partseal.core.steps import Commit, DecisionOn, LabelFor, Question, Spend, Steps
 from partseal.model.errors import Refused
 from partseal.node import metrics
 from partseal.node.call import Call
+from partseal.node.contexts import Context
 from partseal.node.exchange import LARGE
 
 _T = TypeVar("_T")
@@ -38,11 +40,18 @@ async def enforce(
     return await release(call, decided, next_node=next_node, ledger=ledger)
 
 
-async def label(call: Call, labeller: Labeller, message: Message | None, history: History) -> list[Labelled]:
+async def label(
+    call: Call,
+    labeller: Labeller,
+    message: Message | None,
+    history: History,
+    context: Context | None = None,
+    derived: Mapping[str | None, Derivation] | None = None,
+) -> list[Labelled]:
     """Label what a plain peer or an agent gave. In a stream, a message may have to wait for the next."""
     call.judged = tuple
-    steps = labeller.label(call.snapshot, call.leg, message, history)
-    return await run(call, steps, in_thread=message is not None and message.size >= LARGE)
+    steps = labeller.label(call.snapshot, call.leg, message, history, derived)
+    return await run(call, steps, in_thread=message is not None and message.size >= LARGE, context=context)
 
 
 async def decide(call: Call, labelled: Labelled, to: Destination) -> Decided:
@@ -82,7 +91,7 @@ def is_heavy(labelled: Labelled) -> bool:
     return size >= LARGE
 
 
-async def run(call: Call, steps: Steps[_T], *, in_thread: bool = False) -> _T:
+async def run(call: Call, steps: Steps[_T], *, in_thread: bool = False, context: Context | None = None) -> _T:
     """Run one of the core's stages to its end."""
     answers: dict[Question, Any] = {}
     answer: Any = None
@@ -99,6 +108,9 @@ async def run(call: Call, steps: Steps[_T], *, in_thread: bool = False) -> _T:
                 answer = await call.engine.decide(*question[:4], took=question.took)
             elif type(question) is LabelFor:
                 answer = await call.engine.label(question.facts)
+            elif type(question) is Spend:
+                answer = context is not None and await context.spend(question)
+                continue
             else:
                 assert type(question) is Commit
                 answer = await call.node.audit.record(question.entry)
@@ -114,7 +126,7 @@ def _advance(steps: Steps[_T], answer: Any, known: dict[Question, Any] | None) -
     """Return the next question that is not `known`, or else the result. A thread cannot raise StopIteration."""
     try:
         question = steps.throw(answer) if isinstance(answer, Refused) else steps.send(answer)
-        while known and type(question) is not Commit and question in known:
+        while known and type(question) in (LabelFor, DecisionOn) and question in known:
             question = steps.send(known[question])
     except StopIteration as stop:
         return None, stop.value

@@ -22,6 +22,7 @@ _FAMILIES = {
     "calls_total": ("Calls answered.", "operation", "status"),
     "parts_total": ("Parts decided.", "outcome"),
     "refusals_total": ("Calls refused.", "rule"),
+    "unlinked_calls_total": ("Calls out of the agent that carried all its unfinished work, for lack of a link.",),
     "connections_dropped_total": ("Connections ended before or between calls.", "reason"),
     "worker_starts_total": ("Workers started, replacements included.",),
     "open_streams": ("Streams that are open now.",),
@@ -75,6 +76,10 @@ def count_refusal(rule: str) -> None:
     if (family, rule) not in _page.index and sum(series[0] == family for series in _page.index) >= _MAX_RULES:
         rule = "other"
     _page.cells[_page.find(family, rule)] += 1
+
+
+def count_unlinked_call() -> None:
+    _page.cells[_cell("unlinked_calls_total")] += 1
 
 
 def count_dropped_connection(reason: str) -> None:

@@ -5,6 +5,7 @@ from urllib.parse import quote, unquote
 from uuid import uuid4
 
 from partseal.audit.encoding import patient_token
+from partseal.core.derivation import Derivation
 from partseal.core.echoes import History
 from partseal.core.labeller import Labeller
 from partseal.core.message import Message
@@ -16,14 +17,16 @@ from partseal.crypto.packet import Packet
 from partseal.model.errors import Denied, Malformed, NotFound
 from partseal.model.formula import fold
 from partseal.model.part import EXTENSION
-from partseal.node import driver
+from partseal.node import contexts, driver, metrics
 from partseal.node.bindings import Binding
 from partseal.node.call import Call
+from partseal.node.contexts import OWN_SESSION, Context
 from partseal.node.exchange import Agent, Incoming, caller_too_slow, heavy, read_whole
 from partseal.node.inflow import Bodies, Inflow
 from partseal.node.node import Node
 from partseal.node.packets import crossed, read_outline, verify
 from partseal.node.tasks import Tasks
+from partseal.node.work import context_life
 from partseal.protocols.messages import HttpRequest
 
 _MAX_NAME = 256
@@ -41,6 +44,7 @@ class Request(NamedTuple):
     url: str = ""  # where a plain peer reached the recipient
     agent: Agent | None = None  # this node's own
     audience: Audience | None = None
+    context: Context | None = None  # where it comes from, if the caller is this node's own agent
 
 
 def address(node: Node, incoming: Incoming) -> tuple[str, str, str]:
@@ -71,22 +75,47 @@ def address_to(call: Call, name: str) -> None:
 
 
 async def take_plain(call: Call, binding: Binding, message: Message, url: str) -> Request:
+    node, purpose, message_id = call.node, message.purpose, message.id
     patient = None if message.subject is None else patient_token(message.subject)
-    outline = Outline(
-        binding.codec.name, message.operation, streams=message.streams, task=message.task, patient=patient
-    )
-    purpose, message_id = message.purpose, message.id
     if binding.codec.name != "a2a":
         # The log ties a request to its reply by a message id, which these protocols lack.
         message_id = str(uuid4())
-    if purpose is None and call.leg.sender.name == call.node.name:
-        purpose = call.node.config.purpose
+    context = await _own_context(call, message) if call.leg.sender.name == node.name else None
+    if context is not None:
+        purpose = _purpose(call, context, purpose)
+        patient = patient or context.summary.patient
+    outline = Outline(
+        binding.codec.name, message.operation, streams=message.streams, task=message.task, patient=patient
+    )
     tasks = _begin(call, call.leg, outline, message_id, purpose)
-    if message.task and message.id and tasks.agent == call.node.name and message.purpose is None:
+    if message.task and message.id and tasks.agent == node.name and message.purpose is None:
         # A later message of a task keeps the purpose that was stated for it.
         call.leg = await tasks.check_owner(message, call.leg)
-    (labelled,) = await driver.label(call, Labeller(), message, History())
-    return Request(binding, outline, _with_one_purpose(call, labelled), tasks, url=url)
+    call.leg = context.stamp(call.leg) if context else call.leg
+    labeller = Labeller(releases=binding.codec.name == "a2a" or message.tool is not None)
+    derived: dict[str | None, Derivation] = {None: context.summary.derivation} if context else {}
+    (labelled,) = await driver.label(call, labeller, message, History(), context, derived)
+    return Request(binding, outline, _with_one_purpose(call, labelled), tasks, url=url, context=context)
+
+
+async def _own_context(call: Call, message: Message) -> Context:
+    name, running = call.node.name, contexts.in_process.get()
+    traceparent = (
+        running[1] if running and running[0] == name else call.incoming.headers.get("traceparent") or message.trace
+    )
+    context = await contexts.context_of_own_call(call.node.store, call.leg.sender, context_life(call), traceparent)
+    if context.unlinked:
+        metrics.count_unlinked_call()
+    return context
+
+
+def _purpose(call: Call, context: Context, stated: str | None) -> str | None:
+    """The purpose follows the data. An agent cannot state another for what was given to it for one."""
+    derivation, _, given, _ = context.summary
+    bound = any(each.needs.purposes is not None or each.needs.compliance for each in derivation.taints)
+    if stated and given and stated != given and bound and OWN_SESSION not in context.names and not call.snapshot.shadow:
+        raise Denied("purpose.not-allowed", "what the agent has read in this context was given for another purpose")
+    return stated or given or call.node.config.purpose
 
 
 async def take_packet(call: Call, bindings: dict[str, Binding]) -> Request:

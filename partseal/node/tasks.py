@@ -17,7 +17,7 @@ from partseal.node.node import Node
 
 MAX_TURNS = 1000
 
-_VERSION = 1
+_VERSION = 2  # version 1 named no work
 _SESSION = b"context"
 
 
@@ -77,6 +77,10 @@ class Tasks:
     def begin(self, turn: Turn | None, sent: Sequence[Sent] = ()) -> None:
         """Note what is about to be delivered, so that its echoes can be known."""
         self.turn, self._sent, self._history = turn, sent, None
+
+    def has_news(self, tasks: Iterable[tuple[str | None, str | None]]) -> bool:
+        named = [(kind, each) for pair in tasks for kind, each in zip((b"task", _SESSION), pair, strict=True) if each]
+        return any(self._key(*each) not in self._saved for each in named)
 
     async def save(self, tasks: Iterable[tuple[str | None, str | None]], *, only_new: bool = False) -> None:
         """Record this turn under the tasks and sessions that the agent's reply names.
@@ -154,7 +158,7 @@ class Tasks:
 
 def _read_turn(record: bytes) -> Turn:
     version, *fields = orjson.loads(record)
-    if version != _VERSION:
+    if version not in (1, _VERSION):
         raise ValueError("unknown version")
     return Turn(*fields)
 

@@ -312,6 +312,7 @@ async def test_an_echo_keeps_its_label_when_the_agent_drops_its_metadata(net):
 
 async def test_an_echo_that_cannot_go_back_becomes_a_notice(net):
     edit_policy(net, "role: intake", "caches: true, role: intake")
+    edit_policy(net, "max-size: 512 MiB", "derived: none")
     await net.edge("radiologist")
     task = task_of(await net.plain("intake", "radiologist").post("/", json=message(scan())))
     assert withheld(task["history"][0]["parts"][0]) == "node.caches"

@@ -140,7 +140,7 @@ async def test_a_stream_that_a_node_cuts_short_does_not_look_finished(net):
 
 
 async def test_an_agents_keep_alives_keep_the_callers_stream_alive(connect, monkeypatch):
-    monkeypatch.setattr("partseal.node.delivering._HEARTBEAT", 0)
+    monkeypatch.setattr("partseal.node.replies._HEARTBEAT", 0)
     agent, client = await connect("intake", "physician")
     agent.script = lambda call: (200, {"content-type": "text/event-stream"}, b": ping\n\n")
     assert (await client.post("/", json=stream())).text == ":\n\n"

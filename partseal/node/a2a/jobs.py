@@ -137,8 +137,7 @@ async def _run(call: Call, request: Request, decided: Decided, recipient: str) -
         await claim_permit(call, item.permit, request.packet)
         cleared = await driver.release(call, decided)
         writing = request.binding.write_request(call, cleared, agent, request.tasks)
-        passed = call.node.passed_headers(call.incoming.headers)
-        reached = await ask_agent(call, agent, writing, cleared.audit_id, passed=passed, urgent=decided.urgent)
+        reached = await ask_agent(call, agent, writing, cleared.audit_id, urgent=decided.urgent)
         try:
             whole = await read_answer(call, reached)
             reply = await heavy(len(whole.body), codec.read_reply, cleared.message, whole)

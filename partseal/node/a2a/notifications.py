@@ -19,6 +19,7 @@ from partseal.node.call import Call
 from partseal.node.exchange import Incoming, Outgoing, agent_too_slow, heavy, read_whole
 from partseal.node.node import Node
 from partseal.node.tasks import Tasks
+from partseal.node.work import Work
 from partseal.protocols.a2a.items import Marks
 from partseal.protocols.a2a.refusals import refusal
 
@@ -58,7 +59,7 @@ class Notifications:
         hook = await find_hook(node, token) if incoming.method == "POST" else None
         if hook is None:
             raise Unauthenticated("webhook.unknown", "no such webhook")
-        owner, message_id, purpose, patient, _ = hook.turn
+        owner, message_id, purpose, patient, *_ = hook.turn
         call.admit(call.snapshot.principal(hook.agent))
         call.leg = Leg(
             call.snapshot.peer, direction="push", message_id=message_id, purpose=purpose, patient_digest=patient
@@ -76,12 +77,18 @@ class Notifications:
             # A notification can overtake the reply that makes the task its owner's.
             if task and (hook.task_id not in (None, task) or await tasks.owner(task) not in (None, owner)):
                 raise NotFound("task.not-found")
+        work = Work(call, tasks)
+        await work.follow(hook.turn.work, call.leg.task_id)
         await tasks.save(message.creates, only_new=True)
+        await work.answered(message)
 
         async with progress.in_order:
             if not (progress.unsent and digest == progress.latest):
                 progress.latest = digest
-                progress.unsent = deque(await driver.label(call, progress.labeller, message, tasks.history))
+                derived = await work.derivations(message)
+                progress.unsent = deque(
+                    await driver.label(call, progress.labeller, message, tasks.history, work.context, derived)
+                )
             while progress.unsent:
                 await _post(call, hook, progress.unsent[0])
                 progress.unsent.popleft()

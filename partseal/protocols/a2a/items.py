@@ -72,19 +72,21 @@ def cut(
         held_by.setdefault(id(slot.holder), []).append(len(items))
         task = slot.task_id
         marks = _marks(slot.holder, slot.owner, outer, stated.get(task, {}), stated.get((task, slot.holder_id), {}))
-        items.append(Item(slot.part, "content", chunk, task, marks))
+        in_place = slot.place == "history" and slot.holder.get("role") in ("user", "ROLE_USER")
+        items.append(Item(slot.part, "content", chunk, task, marks, in_place=in_place))
 
     counts, tasks = [], {id(owner): task_of(owner)[0] for owner in document.scan.owners}
     for node, key in document.scan.texts:
         values = _split(key, node[key], purpose)
         counts.append(len(values))
-        parts = held_by.get(id(node), ()) if values else ()
+        parts = held_by.get(id(node), []) if values else []
         task, marks = (items[parts[0]].task, items[parts[0]].marks) if parts else (tasks.get(id(node)), _marks(node))
         # What a caller says beside its parts is for the agent. What an agent says beside its own describes them.
         describes = () if isinstance(document, Request) or node.get("role") in ("user", "ROLE_USER") else parts
         for value in values:
             steers = key == "metadata" and not _STEERING.isdisjoint(value)
-            items.append(Item(Part("data", value), "aside", None, task, *(() if steers else (marks, describes))))
+            aside = Item(Part("data", value), "aside", None, task, in_place=bool(parts) and items[parts[0]].in_place)
+            items.append(aside if steers else aside._replace(marks=marks, describes=describes))
     items += (Item(Part("data", [*read_webhook(node)]), "secret") for node in document.scan.webhooks)
     return Skeleton(document, slots, counts, repeats, purpose, stated), items
 

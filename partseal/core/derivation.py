@@ -1,0 +1,80 @@
+"""Labels follow the data: what an agent emits carries the taints of what it has read, unless a release lifts them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import orjson
+
+from partseal.core.message import Item
+from partseal.core.snapshot import Leg, Snapshot
+from partseal.core.steps import Spend, Steps, decision_on, label_for
+from partseal.model.label import ASIDE, Facts, Label, PartPath, Taint
+from partseal.policy.following import claim_of, release_for
+
+_UNLINKED = (
+    "; this call has no traceparent from the edge, so it counts as part of all of the agent's unfinished work. "
+    "Start the agent with `opentelemetry-instrument` to pass trace headers on"
+)
+
+
+class Derivation(NamedTuple):
+    """What an agent has read in the context from which it emits."""
+
+    taints: tuple[Taint, ...] = ()
+    reads: Mapping[tuple[str, Label], str] = {}  # by a taint's declaration and needs: the audit id of the latest
+    from_elsewhere: bool = False  # it has read more than the recipient itself sent
+    unlinked: bool = False
+
+    @property
+    def claims(self) -> tuple[Label, ...]:
+        return (claim_of(self.taints),) if self.taints else ()
+
+    def may_echo(self, item: Item) -> bool:
+        """A new answer that equals a sent part is derived, or a caller could offer "yes" and "no" and get one back."""
+        return item.in_place or not (self.taints and self.from_elsewhere)
+
+
+def released(
+    snapshot: Snapshot, leg: Leg, item: Item, derivation: Derivation, counts: dict[bytes, int], *, passed_on: bool
+) -> Steps[tuple[Item, tuple[Label, ...], tuple[str, float]] | None]:
+    """Return the item as a release lets it out, its claims, and the release's name and bits. Else return None.
+
+    `counts` holds how often this call has released each value, so that fetching a task again spends nothing more.
+    """
+    kind, value, media_type, filename, metadata = item.part
+    if kind != "data" or filename or metadata or media_type not in (None, "application/json"):
+        return None
+    if (found := release_for(snapshot.policy, derivation.taints, leg.sender, value)) is None:
+        return None
+    if not passed_on and (
+        yield from _may_read(derivation.taints, PartPath(leg.sender, leg.nodes, leg.recipient, leg.purpose))
+    ):
+        return None
+    release, left, value = found
+    said = orjson.dumps([leg.message_id, item.task, release.name, value])
+    counts[said] = counts.get(said, 0) + 1
+    if not (yield Spend(release.name, release.bits, release.budget, snapshot.digest(b"%d %s" % (counts[said], said)))):
+        return None
+    return (
+        item._replace(part=item.part._replace(content=value)),
+        (claim_of(left),) if left else (),
+        (release.name, release.bits),
+    )
+
+
+def blame(derivation: Derivation, label: Label, path: PartPath) -> Steps[str]:
+    """Return words that name the reads for which an item is denied, or "" if it is denied for what it is itself."""
+    causes = []
+    for taint in map(Taint.parse, label.taints):
+        if not (yield from _may_read((taint,), path)):
+            what = f'"{taint.declaration}"' if taint.declaration else "a part with its sender's own `security`"
+            read = derivation.reads.get(taint[:2])
+            causes.append(f"{what}, read in audit entry {read}" if read else what)
+    if not causes:
+        return ""
+    return f"it derives from {' and '.join(causes[:4])}" + _UNLINKED * derivation.unlinked
+
+
+def _may_read(taints: tuple[Taint, ...], path: PartPath) -> Steps[bool]:
+    label = yield from label_for(Facts(ASIDE, claims=(claim_of(taints),)))
+    return (yield from decision_on(label, path._replace(echo=False, transform=None))).outcome == "readable"

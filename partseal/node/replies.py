@@ -1,0 +1,110 @@
+"""Bring in what an agent answers, as far as its labels."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Sequence
+
+from partseal.core.labeller import Labeller
+from partseal.core.message import Message
+from partseal.core.stages import Labelled
+from partseal.model.errors import NotFound
+from partseal.node import driver
+from partseal.node.asking import read_answer
+from partseal.node.call import Call
+from partseal.node.exchange import Answer, agent_too_slow, heavy
+from partseal.node.packets import Arrival
+from partseal.node.requests import Request
+from partseal.node.work import Work
+from partseal.protocols.codec import EventStream
+from partseal.protocols.events import Event, EventReader
+
+_HEARTBEAT = 1.0
+
+
+class Replies:
+    def __init__(self, call: Call, request: Request, work: Work) -> None:
+        self._call, self._request, self._work = call, request, work
+        self._asked = request.labelled.message
+        self._inherited = request.binding.inherited(self._asked)
+
+    async def whole(self, reached: Answer) -> Arrival:
+        call, request = self._call, self._request
+        try:
+            whole = await read_answer(call, reached)
+            reply = await heavy(len(whole.body), request.binding.codec.read_reply, self._asked, whole)
+            await self._look_again()
+            (labelled,) = await self._label(Labeller(homeward=request.packet is None), reply)
+        finally:
+            self._work.close()
+        return Arrival(labelled)
+
+    async def events(self, reached: Answer) -> AsyncGenerator[Arrival, None]:
+        """Yield the agent's events one by one. More is read only when the last has been taken."""
+        call, request, heard = self._call, self._request, time.monotonic()
+        labeller = Labeller(streaming=True, whole=self._asked.task is None, homeward=request.packet is None)
+        try:
+            stream = request.binding.codec.read_events(self._asked)
+            reader = EventReader(call.node.limits, reached.headers.get("content-encoding"))
+            while chunk := await self._next_chunk(reached):
+                await self._look_again()
+                for events in _batches(stream, reader.feed(chunk)):
+                    for reply in await heavy(sum(len(event.data) for event in events), _feed, stream, events):
+                        for labelled in await self._label(labeller, reply):
+                            yield Arrival(labelled)
+                            heard = time.monotonic()
+                            call.renew()
+                if time.monotonic() - heard > _HEARTBEAT:
+                    # The agent's keep-alive comments go no further, so this node sends its own.
+                    yield Arrival(None)
+                    heard = time.monotonic()
+            reader.close()
+            for last in (*stream.end(), None):
+                for labelled in await self._label(labeller, last):
+                    yield Arrival(labelled)
+        finally:
+            reached.close()
+            self._work.close()
+
+    async def _look_again(self) -> None:
+        """What has just come may derive from anything that the agent has read until now, at any worker."""
+        self._call.renew()
+        await self._work.refresh()
+
+    async def _label(self, labeller: Labeller, reply: Message | None) -> list[Labelled]:
+        call, tasks = self._call, self._request.tasks
+        reply = reply and await self._own(reply)
+        derived = await self._work.derivations(reply, self._inherited)
+        return await driver.label(call, labeller, reply, tasks.history, self._work.context, derived)
+
+    async def _own(self, reply: Message) -> Message:
+        """Make new tasks the caller's, and keep everybody else's from it."""
+        call, request, asked = self._call, self._request, self._asked
+        if asked.id is not None and request.tasks.has_news(reply.creates):
+            # Side by side, so that the two share a commit.
+            await asyncio.gather(request.tasks.save(reply.creates), self._work.answered(reply))
+        elif (
+            asked.id is None and not reply.listing and any(task not in (None, asked.task) for task, _ in reply.creates)
+        ):
+            raise NotFound("task.not-found")
+        elif reply.creates:
+            await self._work.answered(reply)
+        if call.leg.task_id is None and reply.creates and not reply.listing:
+            call.leg = call.leg._replace(task_id=reply.creates[0][0])
+        return await request.binding.take_reply(call, asked, reply, request.tasks)
+
+    async def _next_chunk(self, reached: Answer) -> bytes:
+        try:
+            async with asyncio.timeout(self._call.node.config.limits.stream_idle_timeout):
+                return await reached.read()
+        except TimeoutError:
+            raise agent_too_slow() from None
+
+
+def _batches(stream: EventStream, events: list[Event]) -> list[list[Event]]:
+    """A codec with `feed_all` can join the deltas that came together, so that they are judged as one."""
+    return [events] if events and hasattr(stream, "feed_all") else [[event] for event in events]
+
+
+def _feed(stream: EventStream, events: Sequence[Event]) -> Sequence[Message]:
+    messages: Sequence[Message] = stream.feed_all(events) if hasattr(stream, "feed_all") else stream.feed(events[0])
+    return messages
