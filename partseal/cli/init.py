@@ -20,7 +20,8 @@ def init(
     """Make a working set-up: the policy, a key authority, and keys and a certificate for each principal."""
     from partseal.crypto.roster import AUTHORITY, Roster
     from partseal.keys.authority import vault
-    from partseal.keys.home import POLICY, PRINCIPALS, ROSTER, create_home
+    from partseal.keys.authority.founding import create_home
+    from partseal.keys.home import POLICY, PRINCIPALS, ROSTER
     from partseal.keys.keyfiles import read_file
     from partseal.policy.document import shown
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from partseal.keys.home import Folder, create_home
+from partseal.keys.authority.founding import create_home
+from partseal.keys.home import Folder
 from partseal.model.errors import PartsealError
 
 STARTERS = Path(__file__).parents[1] / "policy" / "starters"

@@ -29,13 +29,6 @@ CA = "ca.pem"
 PRINCIPALS = "principals"
 
 
-def create_home(home: Path, policy: Path | None = None, trust_domain: str = certificates.TRUST_DOMAIN) -> None:
-    """Make a working set-up for a policy's principals. It overwrites nothing, and on failure leaves nothing."""
-    from partseal.keys.authority.founding import found
-
-    found(Path(home), None if policy is None else Path(policy), trust_domain)
-
-
 class Folder:
     """One principal's folder. `home` is None for one that stands alone."""
 

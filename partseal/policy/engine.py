@@ -22,7 +22,7 @@ from partseal.policy.compiler import INDEX, circuit
 from partseal.policy.embedded_rego import RESERVED, EmbeddedRego
 from partseal.policy.following import readers_of, with_taints
 from partseal.policy.language import Policy
-from partseal.policy.team_rego import RULE_NAME
+from partseal.policy.team_types import RULE_NAME
 
 CACHE_ENTRIES = 8192
 TIMEOUT = 10.0

@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from partseal.policy.document import decode, shown
 from partseal.policy.source import Problem, Problems
 from partseal.policy.team_types import NOT_NULL, check
-from partseal.policy.team_types import RULE_NAME as RULE_NAME
 
 if TYPE_CHECKING:
     from lark import Lark

@@ -1,7 +1,6 @@
 """The operations `resize` and `transcode`."""
 
 import re
-from io import BytesIO
 from typing import Annotated
 
 from PIL import Image
@@ -80,13 +79,8 @@ def transcode(
 
 def _load(data: bytes, first_frame: bool) -> images.Picture:
     picture = images.load(data)
-    # A JPEG's further frames are previews, depth maps and the like, and not more content.
-    if not first_frame and picture.format != "JPEG":
-        with Image.open(BytesIO(data), formats=[picture.format]) as image:
-            if getattr(image, "is_animated", False):
-                raise Malformed(
-                    "transform.input", "only the first page or frame would be kept; set first_frame for that"
-                )
+    if picture.more_frames and not first_frame:
+        raise Malformed("transform.input", "only the first page or frame would be kept; set first_frame for that")
     return picture
 
 

@@ -13,7 +13,7 @@ from partseal.audit.backends import open_store
 from partseal.audit.cosigning import cosign
 from partseal.audit.query import entries_of
 from partseal.cli.audit_options import Where
-from partseal.keys.home import create_home
+from partseal.keys.authority.founding import create_home
 from tests.support.audit import NODES, SECOND, Hospital, decision, fill, sql
 from tests.support.postgres import postgres_server
 

@@ -16,8 +16,9 @@ from partseal.audit.log import AuditLog
 from partseal.audit.query import entries_of
 from partseal.crypto import body
 from partseal.crypto.sealer import Sealer
+from partseal.keys.authority.founding import create_home
 from partseal.keys.files import inspect_file, open_file, read_head, seal_file
-from partseal.keys.home import Folder, create_home
+from partseal.keys.home import Folder
 from partseal.model.errors import Denied, InputError, Unavailable
 from partseal.model.formula import parse
 from partseal.model.part import Part

@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from partseal.audit.query import entries_of
 from partseal.crypto.sealer import Sealer
 from partseal.crypto.statement import Statement
-from partseal.keys.home import Folder, create_home
+from partseal.keys.authority.founding import create_home
+from partseal.keys.home import Folder
 from partseal.model.errors import Denied
 from partseal.model.formula import parse
 from partseal.model.label import Facts, Label

@@ -15,7 +15,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from partseal.crypto.certificates import certificate_pem, key_pem, new_key
 from partseal.crypto.signing import SigningKey
 from partseal.identity import Authenticator
-from partseal.keys.home import Folder, create_home
+from partseal.keys.authority.founding import create_home
+from partseal.keys.home import Folder
 from partseal.model.errors import Refused
 from partseal.policy.language import load_policy
 from partseal.settings.config import load_config

@@ -20,7 +20,8 @@ from partseal.adapters.server import lifespan
 from partseal.adapters.server.listener import Listener
 from partseal.audit.query import entries_of
 from partseal.identity import tls
-from partseal.keys.home import Folder, create_home, policies_in_force
+from partseal.keys.authority.founding import create_home
+from partseal.keys.home import Folder, policies_in_force
 from partseal.model.errors import InputError
 from partseal.policy.in_force import PolicyFiles
 from partseal.protocols.a2a.refusals import read_refusal

@@ -16,7 +16,8 @@ from joserfc import jwk, jwt
 
 from partseal.crypto.certificates import certificate_pem, new_key
 from partseal.keys.authority import vault
-from partseal.keys.home import Folder, create_home
+from partseal.keys.authority.founding import create_home
+from partseal.keys.home import Folder
 from partseal.policy.engine import start_engine
 from partseal.policy.language import load_policy
 from partseal.probe import suite

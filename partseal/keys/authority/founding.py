@@ -5,7 +5,7 @@ from pathlib import Path
 
 import partseal.policy
 from partseal.crypto.authority import Authority
-from partseal.crypto.certificates import check_trust_domain
+from partseal.crypto.certificates import TRUST_DOMAIN, check_trust_domain
 from partseal.crypto.enrolment import KeyRequest
 from partseal.crypto.roster import AUTHORITY
 from partseal.keys.authority import vault
@@ -19,10 +19,11 @@ from partseal.policy.in_force import PolicyFiles
 DEFAULT_POLICY = Path(partseal.policy.__file__).with_name("starters") / "health-care.yaml"
 
 
-def found(home: Path, policy: Path | None, trust_domain: str) -> None:
-    files = PolicyFiles.read(policy or DEFAULT_POLICY)
+def create_home(home: Path, policy: Path | None = None, trust_domain: str = TRUST_DOMAIN) -> None:
+    """Make a working set-up for a policy's principals. It overwrites nothing, and on failure leaves nothing."""
+    files = PolicyFiles.read(Path(policy or DEFAULT_POLICY))
     authority = Authority.create(time.time(), check_trust_domain(trust_domain))
-    with new_home(home) as scratch:
+    with new_home(Path(home)) as scratch:
         # The authority's own keys come first, since they sign the log that records all the rest.
         own = KeyRequest.from_bytes(make_keys(Folder.within(scratch, AUTHORITY)))
         authority.enrol(own)
