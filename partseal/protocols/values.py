@@ -3,6 +3,7 @@
 import math
 import re
 from codecs import BOM_UTF8
+from decimal import Decimal
 
 import jiter
 import pybase64
@@ -61,7 +62,10 @@ def plain_value(value: Json, limits: Limits, level: int = 1) -> Json:
     elif kind is int:
         if not -(2**63) <= value < 2**64:
             # A2A's numbers are doubles, and JavaScript writes large ones without an exponent.
-            return plain_value(float(value) if value.bit_length() < 1024 else math.inf, limits)
+            double = plain_value(float(value) if value.bit_length() < 1024 else math.inf, limits)
+            if value not in (double, Decimal(repr(double))):
+                raise Fault("an integer beyond 64 bits would be rounded: send it as a string")
+            return double
     elif kind is float:
         if not math.isfinite(value):
             raise Fault("a number is too large for a double")

@@ -253,6 +253,13 @@ def test_text_that_cannot_be_redacted_is_shown_as_identifiers():
     assert set(decoded(post(body, a2a_extensions="6")).identifiers()) == {"m", "a/b; n=1", *"23456"}
 
 
+@pytest.mark.parametrize("number", [2**64 + 1, -(2**63) - 1, 89014103211118510720])
+def test_an_integer_that_this_node_would_round_is_refused(number):
+    with pytest.raises(Malformed, match="send it as a string"):
+        parts_of(send({"data": {"id": number}}))
+    assert parts_of(send({"data": [2**70, 123456789012345680000]})) == [Part("data", [2.0**70, 1.2345678901234568e20])]
+
+
 def test_numbers_past_64_bits_become_the_doubles_that_agents_make_of_them():
     assert parts_of(send({"data": [10**20, 2**63, -1]})) == [Part("data", [1e20, 2**63, -1])]
     assert parts_of(send({"data": None})) == [Part("data", None)]
