@@ -2,31 +2,39 @@
 
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from partseal.adapters import asgi
 from partseal.adapters.asgi import Receive, Scope, Send
 from partseal.adapters.outbound import Outbound
 from partseal.adapters.server.lifespan import HOSTING, Hosting
 from partseal.adapters.server.listener import Listener
+from partseal.keys.keyfiles import locked, write_file
 from partseal.model.errors import InputError
 from partseal.node.a2a.notifications import Notifications
 from partseal.node.calls import handle
 from partseal.node.exchange import Agent, Incoming, Outgoing
-from partseal.node.node import Node
+from partseal.node.node import Node, log
 from partseal.settings.config import Config
 from partseal.settings.values import split_address
+
+_LOOPBACK = "127.0.0.1"
 
 
 async def start_edge(config: Config, agent: Agent | None, scope: Scope) -> Node:
     """Start a node. If it has an agent, relay that agent's push notifications and keep it in the registry."""
     node, hosting = await Node.start(config), scope.get(HOSTING)
+    shared = max(config.workers, hosting.workers if hosting else 1) > 1
     try:
         if agent is not None and config.webhook_hosts:
-            address = config.push_listen or "127.0.0.1:0"
-            url = await _listen(node, "push-listen", address, Notifications(node).handle, hosting)
-            node.push_url = config.push_url or url
+            address = config.push_listen
+            bound = _bind("push-listen", address, shared) if address else _bind_as_before(node, shared)
+            await _listen(node, bound, Notifications(node).handle, hosting)
+            host, port = split_address(address) if address else bound.getsockname()
+            node.push_url = config.push_url or f"http://{f'[{host}]' if ':' in host else host}:{port}"
         if config.outbound_listen:
-            await _listen(node, "outbound-listen", config.outbound_listen, Outbound(node).handle, hosting)
+            bound = _bind("outbound-listen", config.outbound_listen, shared)
+            await _listen(node, bound, Outbound(node).handle, hosting)
         if agent is not None and config.registry:
 
             async def register() -> None:
@@ -49,9 +57,9 @@ async def serve_call(node: Node | None, agent: Agent | None, scope: Scope, recei
 
 
 async def _listen(
-    node: Node, setting: str, address: str, answer: Callable[[Incoming], Awaitable[Outgoing]], hosting: Hosting | None
-) -> str:
-    """Take plain HTTP from the node's own agent until the node closes, and return the URL."""
+    node: Node, bound: socket.socket, answer: Callable[[Incoming], Awaitable[Outgoing]], hosting: Hosting | None
+) -> None:
+    """Take plain HTTP from the node's own agent until the node closes."""
     config = node.config
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
@@ -60,13 +68,6 @@ async def _listen(
         outgoing = await answer(asgi.incoming_of(scope, receive, None))
         return await asgi.respond(outgoing, receive, send, config.limits.stream_idle_timeout)
 
-    host, port = ("127.0.0.1", 0) if address == "127.0.0.1:0" else split_address(address)
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    workers = config.workers if hosting is None else max(config.workers, hosting.workers)
-    try:
-        bound = socket.create_server((host, port), family=family, reuse_port=workers > 1)
-    except OSError as error:
-        raise InputError(f"{setting} {address}: {error.strerror}") from None
     node.resources.enter_context(bound)
     listener = Listener(app, config.limits, None, {})
     await listener.start(bound)
@@ -78,4 +79,27 @@ async def _listen(
         listener.tick()
 
     node.every_second(close_idle_connections)
-    return f"http://{f'[{host}]' if ':' in host else host}:{bound.getsockname()[1]}"
+
+
+def _bind(setting: str, address: str, shared: bool) -> socket.socket:
+    host, port = split_address(address)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, reuse_port=shared)
+    except OSError as error:
+        raise InputError(f"{setting} {address}: {error.strerror}") from None
+
+
+def _bind_as_before(node: Node, shared: bool) -> socket.socket:
+    """Listen on the last run's port, since the agent keeps posting to the addresses that it was given then."""
+    record, bound = node.folder.path / "push.port", None
+    # A read-only folder keeps nothing.
+    with suppress(OSError), locked(record.with_name(".push.lock")):
+        if record.exists():
+            try:
+                return socket.create_server((_LOOPBACK, int(record.read_text())), reuse_port=shared)
+            except (OSError, ValueError, OverflowError):
+                log.warning("earlier webhooks get no notifications: their port is not free", remedy="set push-listen")
+        bound = socket.create_server((_LOOPBACK, 0), reuse_port=shared)
+        write_file(record, b"%d\n" % bound.getsockname()[1])
+    return bound or socket.create_server((_LOOPBACK, 0))

@@ -119,6 +119,16 @@ async def test_a_webhook_set_for_one_task_takes_no_notification_of_another(net, 
     assert len(sink.posts) == 1
 
 
+async def test_the_agents_webhook_addresses_outlive_a_restart_of_its_edge(net):
+    addresses = []
+    for _ in range(2):
+        await net.edge("physician", webhook_hosts=["127.0.0.1"])
+        addresses.append(net.node("physician").push_url)
+        await net.stop("physician")
+        await net.stop("physician-agent")
+    assert addresses[0] == addresses[1]
+
+
 async def test_somebody_elses_webhook_is_never_shown(net, connect):
     _, agent, _, _, _, given, _ = await with_webhook(net, connect)
     other = net.plain("physician", "billing")
