@@ -20,7 +20,18 @@ log = structlog.get_logger("partseal")
 class Call:
     """It keeps the policy and keys that it began with, until `renew`."""
 
-    __slots__ = ("engine", "expires", "holds_stream", "incoming", "judged", "leg", "node", "proxies", "snapshot")
+    __slots__ = (
+        "checked",
+        "engine",
+        "expires",
+        "holds_stream",
+        "incoming",
+        "judged",
+        "leg",
+        "node",
+        "proxies",
+        "snapshot",
+    )
 
     def __init__(self, node: Node, incoming: Incoming) -> None:
         self.node, self.incoming = node, incoming
@@ -42,7 +53,7 @@ class Call:
     def renew(self) -> None:
         """Take up the newest policy and revocations. An agent may work for minutes, and a stream may last for hours."""
         node, before = self.node, self.snapshot
-        if node.policy.engine is self.engine and node.sealer is before.sealer:
+        if node.policy.engine is self.engine and node.sealer is self.checked:
             self.snapshot = before._replace(now=time.time())
             return
         name = before.peer.name
@@ -102,6 +113,7 @@ class Call:
     def _look(self, peer: Principal) -> None:
         node, config = self.node, self.node.config
         self.engine = node.policy.engine
+        self.checked = node.sealer  # whose revocations this call has been held to. `catch_up` takes only the keys
         self.snapshot = Snapshot(
             *(node.name, self.engine.policy, node.sealer, time.time(), node.audit.digest, node.keys.check_fresh),
             *(config.limits.message_life, peer, config.shadow, config.detect_faces),

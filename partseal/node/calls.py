@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from partseal.core.recording import undecided_records
 from partseal.core.sealing import Audience
-from partseal.model.errors import NotFound, Refused, TooFast, Unauthenticated
+from partseal.model.errors import Denied, NotFound, Refused, TooFast, Unauthenticated
 from partseal.model.part import EXTENSION
 from partseal.node import metrics
 from partseal.node.a2a import jobs
@@ -85,6 +86,10 @@ def _binding(node: Node, recipient: str, own: bool) -> Binding:
 
 async def _route(call: Call, request: Request) -> Outgoing:
     name, recipient = call.node.name, call.leg.recipient.name
+    if not (call.leg.sender.known or call.snapshot.shadow):
+        # The decision would say so too, but only after a stranger had taken a session or been told of routes.
+        call.judged = partial(undecided_records, request.labelled.items)
+        raise Denied("principal.unknown", "the policy does not know the sender")
     if recipient != name or jobs.is_bound_for_a_job(request):
         return await forward(call, *await jobs.on_the_way(call, request))
     if request.agent is None:

@@ -8,7 +8,9 @@ from cryptography import x509
 from partseal.crypto.frames import MEDIA_TYPE
 from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.keys.home import Folder
+from partseal.model.errors import Denied
 from partseal.model.part import EXTENSION
+from partseal.node.call import Call
 from partseal.node.calls import handle
 from partseal.node.exchange import Incoming
 from tests.support.network import (
@@ -199,3 +201,23 @@ async def test_a_webhook_whose_url_cannot_be_read_is_refused(net):
     sent = message(text("hi"), configuration={"taskPushNotificationConfig": {"url": "https://127.0.0.1:port/"}})
     response = await net.plain("intake", "physician").post("/", json=sent)
     assert (refusal(response), agent.calls) == ((403, "webhook.not-allowed"), [])
+
+
+async def test_a_stranger_cannot_take_a_context(net):
+    edit_policy(net, "  researcher:", "  former-researcher:")
+    await net.edge("physician")
+    sent = message(text("hi"), contextId="ward-7")
+    assert refusal(await net.plain("researcher", "physician").post("/", json=sent)) == (403, "principal.unknown")
+    task_of(await net.plain("intake", "physician").post("/", json=sent))
+
+
+async def test_a_revocation_that_comes_with_new_keys_in_the_middle_of_a_call_counts(net):
+    await net.edge("physician")
+    node, peer = net.node("physician"), net.node("physician").policy.engine.policy.principal("intake")
+    call = Call(node, Incoming("POST", "/", {}, None, "https://physician"))
+    call.admit(peer)
+    with AuthorityAdmin(net.home) as admin:
+        admin.revoke("intake")
+    assert await call.catch_up()
+    with pytest.raises(Denied, match="revoked"):
+        call.renew()
