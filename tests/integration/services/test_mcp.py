@@ -12,7 +12,7 @@ from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 
 from partseal.adapters.server import lifespan
-from partseal.keys.home import create_home
+from partseal.keys.authority.founding import create_home
 from tests.support.mcp_server import SSN, records
 from tests.support.network import Network, edit_policy
 

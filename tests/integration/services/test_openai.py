@@ -12,7 +12,7 @@ import openai
 import pytest
 from PIL import Image
 
-from partseal.keys.home import create_home
+from partseal.keys.authority.founding import create_home
 from tests.support.network import SCAN, Network, edit_policy
 from tests.support.openai_mock import OpenAIMock
 
