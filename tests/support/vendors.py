@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from typing_extensions import get_type_hints, is_typeddict
 
-from partseal.keys.home import create_home
+from partseal.keys.authority.founding import create_home
 from tests.support.network import SCAN, Network, edit_policy
 
 SSN, KEY = "123-45-6789", "the-real-key"
