@@ -18,7 +18,7 @@ from cachetools import TTLCache
 from partseal.crypto import cbor
 from partseal.crypto.cbor import BYTES, INT, LIST
 from partseal.crypto.encapsulation import Encapsulation
-from partseal.crypto.envelope import MAX_HEAD, Envelope, decode_encapsulations, encapsulations_of
+from partseal.crypto.envelope import Envelope, decode_encapsulations, encapsulations_of
 from partseal.crypto.manifest import Manifest
 from partseal.crypto.packet import Packet, decode_chain, digest_skeleton
 from partseal.crypto.statement import Permit
@@ -26,6 +26,7 @@ from partseal.crypto.verification import check_body, tampered
 from partseal.model.errors import Refused
 
 MEDIA_TYPE = "application/vnd.partseal.frames"
+MAX_INDEX = 16 << 20  # it has the head of every envelope
 MAX_SKELETON = 64 << 20
 MAX_ENCAPSULATIONS = 512
 
@@ -79,7 +80,7 @@ def encode_head(packet: Packet, known: Container[bytes] = ()) -> bytes:
         raise cbor.too_large("skeleton", MAX_SKELETON)
     sent = [encoded for each, encoded in used.items() if each not in known]
     permits = [[index, permit.to_bytes()] for index, permit in sorted(packet.permits.items())]
-    data = cbor.encode([manifest, packet.chain(), sent, parts, permits], MAX_HEAD, "packet's index")
+    data = cbor.encode([manifest, packet.chain(), sent, parts, permits], MAX_INDEX, "packet's index")
     return b"".join((_PREFIX.pack(1, len(data), len(packet.skeleton)), data, packet.skeleton))
 
 
@@ -93,8 +94,8 @@ def head_length(first_bytes: bytes | bytearray, max_size: int | None = None) -> 
         return None
     version, index, skeleton = _PREFIX.unpack_from(first_bytes)
     cbor.check_version(version, "packet")
-    if index > MAX_HEAD:
-        raise cbor.too_large("packet's index", MAX_HEAD)
+    if index > MAX_INDEX:
+        raise cbor.too_large("packet's index", MAX_INDEX)
     if skeleton > MAX_SKELETON:
         raise cbor.too_large("skeleton", MAX_SKELETON)
     length: int = _PREFIX.size + index + skeleton
@@ -108,7 +109,7 @@ def decode_head(head: bytes, *, max_size: int, encapsulations: EncapsulationCach
     if head_length(head, max_size) != len(head):
         raise cbor.malformed("packet")
     end = _PREFIX.size + _PREFIX.unpack_from(head)[1]
-    index = cbor.decode(head[_PREFIX.size : end], MAX_HEAD, "packet's index")
+    index = cbor.decode(head[_PREFIX.size : end], MAX_INDEX, "packet's index")
     fields, chain, sent, parts, permits = cbor.record(index, (LIST, LIST, LIST, LIST, LIST), "packet's index")
     skeleton = head[end:]
     envelopes = _decode_envelopes(parts, sent, encapsulations)

@@ -8,7 +8,7 @@ from partseal.crypto import cbor
 from partseal.crypto.cbor import BOOL, BYTES, INT, LIST, MAYBE_BYTES, MAYBE_LIST, MAYBE_TEXT, TEXT
 
 MAX_SIZE = 2 << 20
-MAX_ENTRIES = 4096
+MAX_ENTRIES = 32768  # a task may list each token of an answer as a part of its history
 
 _KINDS: tuple[Literal["request", "reply"], ...] = ("request", "reply")
 _MANIFEST = (INT, TEXT, TEXT, TEXT, MAYBE_TEXT, INT, INT, BYTES, BYTES, LIST, MAYBE_BYTES, INT, BOOL, LIST)

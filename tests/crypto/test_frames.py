@@ -115,6 +115,12 @@ def test_encapsulations_are_bounded_and_must_be_used(monkeypatch):
             unframed(data, cache)
 
 
+def test_a_packet_holds_as_many_parts_as_a_reply_may_have():
+    packet = packet_of(*[seal(by=INTAKE)] * 16384)
+    assert len(encode_head(packet)) > 2 << 20
+    assert unframed(framed(packet), EncapsulationCache()) == packet
+
+
 def test_a_packet_past_the_limit_is_refused_before_its_bodies_come():
     assert reader(len(DATA)).feed(DATA) == [PACKET]
     with pytest.raises(TooLarge):
@@ -122,7 +128,7 @@ def test_a_packet_past_the_limit_is_refused_before_its_bodies_come():
 
 
 @pytest.mark.parametrize(
-    ("index", "skeleton", "limit"), [(3 << 20, 0, 1 << 30), (9, 65 << 20, 1 << 30), (500, 501, 1000)]
+    ("index", "skeleton", "limit"), [(17 << 20, 0, 1 << 30), (9, 65 << 20, 1 << 30), (500, 501, 1000)]
 )
 def test_a_head_past_a_limit_is_refused_by_its_first_nine_bytes(index, skeleton, limit):
     with pytest.raises(TooLarge):

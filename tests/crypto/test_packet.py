@@ -215,10 +215,10 @@ def test_a_piece_carries_only_entries_that_exist():
 
 def test_a_manifest_is_bounded():
     with pytest.raises(TooLarge):
-        packet_of(entries=(Entry(echo=0),) * 4097)
+        packet_of(entries=(Entry(echo=0),) * 32769)
     fields = STARTED.manifest.fields()
     with pytest.raises(TooLarge):
-        Manifest.from_fields([*fields[:9], [0] * 4097, *fields[10:13], []])
+        Manifest.from_fields([*fields[:9], [0] * 32769, *fields[10:13], []])
 
 
 def test_a_node_signs_no_hop_in_anothers_name():

@@ -93,6 +93,16 @@ async def test_a_plain_neighbour_is_spoken_to_in_a2a_whatever_the_nodes_own_agen
     assert (answer_of(response), neighbour.parts) == ([text("noted")], [text("hi")])
 
 
+async def test_a_task_that_lists_thousands_of_tokens_crosses_a_routing_node(net):
+    agent = await net.edge("physician")
+    await net.gateway("core-gateway", "physician")
+    history = [{"messageId": f"{n:032x}", "role": "ROLE_AGENT", "parts": [text("word ")]} for n in range(4200)]
+    task = {"id": "t", "contextId": "c", "status": {"state": "TASK_STATE_COMPLETED"}, "history": history}
+    agent.script = lambda call: {"task": task}
+    response = await net.sealing("intake", "physician", "core-gateway").post("/", json=message(text("hi")))
+    assert task_of(response)["history"] == history
+
+
 async def test_a_reply_with_more_parts_than_a_packet_holds_is_refused_before_it_is_sealed(net, monkeypatch):
     monkeypatch.setattr(answering, "MAX_ENTRIES", 3)
     agent = await net.edge("physician")
