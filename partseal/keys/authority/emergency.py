@@ -141,7 +141,8 @@ def check_recent(name: object, issued: int, caller: Principal) -> None:
 async def _label(policy: Policy, head: Envelope) -> Label:
     engine = await start_engine(policy)
     try:
-        return await engine.label(head.statement.facts._replace(claims=(head.statement.label,)))
+        facts = policy.with_origin(head.statement.facts, policy.principal(head.statement.origin))
+        return await engine.label(facts._replace(claims=(head.statement.label,)))
     finally:
         await engine.close()
 

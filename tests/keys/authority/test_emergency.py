@@ -208,3 +208,11 @@ def test_no_key_leaves_without_its_record(home, monkeypatch):
     monkeypatch.setattr("partseal.audit.log.AuditLog.record", unrecorded)
     with pytest.raises(Unavailable, match=r"audit\.unavailable"):
         ask(home, as_an_edge_would(home))
+
+
+def test_a_declaration_about_the_parts_origin_must_allow_it_too(home):
+    part = as_an_edge_would(home)
+    assert ask(home, part)
+    edit_policy(home, "  diary:\n", "  from-intake:\n    match: {media: text/*, from: id:intake}\n  diary:\n")
+    with pytest.raises(Denied, match=r"emergency\.not-allowed"):
+        ask(home, part)
