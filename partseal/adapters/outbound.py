@@ -1,5 +1,6 @@
 """The listener through which the node's own agent calls out. Its API key there is a token that only this node takes."""
 
+import hmac
 import re
 import secrets
 from urllib.parse import unquote
@@ -15,6 +16,7 @@ from partseal.node.node import Node
 _HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _TOKEN = re.compile(r"[A-Za-z0-9._~-]{16,256}")
 _PREFIX = re.compile(r"/token/([^/?]*)(?=/)")
+_UPLOAD_URL, _TICKET = "x-goog-upload-url", "&partseal-ticket="
 
 
 class Outbound:
@@ -29,14 +31,19 @@ class Outbound:
             given.append(prefix[1])
             # A card's addresses keep the prefix, or a client that follows them would be refused.
             target, base_url = target[prefix.end() :], base_url + prefix[0]
+        target, _, ticket = target.partition(_TICKET)
+        has_ticket = secrets.compare_digest(ticket.encode(), self._ticket(target).encode()) if ticket else False
         path, _, query = target.partition("?")
         fields = query.split("&")
         # Another `key` may be the service's own parameter.
         kept = [each for each in fields if not (each.startswith("key=") and self._is_token(unquote(each[4:])))]
         query = "&".join(kept)
         incoming = incoming._replace(target=f"{path}?{query}" if query else path, base_url=base_url)
-        if len(kept) < len(fields) or any(map(self._is_token, given)):
-            return await handle(self._node, incoming, own=True)
+        if has_ticket or len(kept) < len(fields) or any(map(self._is_token, given)):
+            outgoing = await handle(self._node, incoming, own=True)
+            if url := outgoing.headers.get(_UPLOAD_URL):
+                outgoing.headers[_UPLOAD_URL] = url + _TICKET + self._ticket(url.removeprefix(base_url))
+            return outgoing
         error = Unauthenticated("token.missing", "the API key must be the token in this node's agent.token")
         metrics.count_refusal(error.rule)
         self._node.audit.count_failure(error.rule)
@@ -45,6 +52,10 @@ class Outbound:
 
     def _is_token(self, text: str) -> bool:
         return secrets.compare_digest(text.encode(), self._token)
+
+    def _ticket(self, target: str) -> str:
+        """Google's clients send an upload's bytes with no key, so its URL carries a proof that fits no other URL."""
+        return hmac.new(self._token, target.encode(), "sha256").hexdigest()
 
 
 def agent_token(folder: Folder) -> str:

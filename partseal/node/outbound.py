@@ -6,7 +6,7 @@ import orjson
 
 from partseal.core.message import Item, Message
 from partseal.core.stages import Cleared
-from partseal.model.errors import NotFound
+from partseal.model.errors import Denied, NotFound
 from partseal.model.label import Label
 from partseal.node import driver
 from partseal.node.bindings import Binding, size_of
@@ -19,6 +19,7 @@ from partseal.protocols.messages import HttpRequest
 from partseal.protocols.service import ServiceCodec
 
 _VERSION = 1
+_LISTS_OF_STORED = ("files.list", "caches.list")
 
 
 class ServiceBinding(Binding):
@@ -38,6 +39,8 @@ class ServiceBinding(Binding):
             leg.sender.name, leg.recipient.name, call.snapshot.policy.digest
         )
         message = await heavy(len(request.body), self.codec.read_request, request, seen)
+        if self.passes_headers and message.operation in _LISTS_OF_STORED:
+            raise Denied("reference.not-yours", "a server's list would show what its other callers have stored")
         if any(item.refers for item in message.items):
             message = message._replace(items=[await self._resolved(call, item) for item in message.items])
         return message
@@ -59,6 +62,9 @@ class ServiceBinding(Binding):
             await call.node.store.append([(key, record) for key in keys], call.node.config.limits.task_life)
             self._defined |= new
         return reply
+
+    def present(self, call: Call, reply: Message, url: str) -> None:
+        self.codec.present(reply, url)
 
     async def _resolved(self, call: Call, item: Item) -> Item:
         """Give a reference the labels of what it stands for. One that this node never saw is opaque content."""

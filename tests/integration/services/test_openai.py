@@ -441,3 +441,9 @@ async def test_in_front_of_a_server_a_response_belongs_to_its_caller(net):
         await respond(other, user("And?"), previous_response_id=first.id)
     with pytest.raises(openai.NotFoundError, match=r"reference\.unknown"):
         await other.responses.retrieve(first.id)
+
+
+async def test_in_front_of_a_server_nobody_can_list_the_files_of_all_callers(net):
+    mock = await net.edge("baa", OpenAIMock(), upstream_dialect="openai")
+    reply = await net.plain("other", "baa").get("/v1/files")
+    assert (reply.status_code, reply.json()["error"]["code"], mock.requests) == (403, "reference.not-yours", [])
