@@ -238,6 +238,22 @@ async def test_no_cache_holds_also_when_the_scan_is_in_a_beginning_that_is_not_r
         assert baa.mock.body["store"] is False and b"prompt_cache" not in baa.mock.requests[-1].raw
 
 
+@pytest.mark.parametrize("ask", [chat, respond])
+async def test_a_tools_result_is_labelled_by_the_tool(start, ask):
+    def turns(name):
+        function = {"name": name, "arguments": "{}"}
+        if ask is respond:
+            result = {"type": "function_call_output", "call_id": "c", "output": "Stable"}
+            return {"type": "function_call", "call_id": "c", **function}, result
+        call = {"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": function}]}
+        return call, {"role": "tool", "tool_call_id": "c", "content": "Stable"}
+
+    cheap = (await start()).cheap
+    await ask(cheap, *turns("get_weather"))
+    with pytest.raises(openai.PermissionDeniedError):
+        await ask(cheap, *turns("get_chart"))
+
+
 async def test_no_cache_content_is_refused_where_the_provider_must_store_it(start):
     baa = (await start()).baa
     with pytest.raises(openai.PermissionDeniedError, match="no-cache"):
