@@ -93,7 +93,7 @@ def records(got):
     @server.tool()
     def process() -> str:
         sys.stderr.write(f"{SSN}\n" * 20_000)
-        return json.dumps({"pid": os.getpid(), "environment": dict(os.environ), "got": got})
+        return json.dumps({"pid": os.getpid(), "environment": dict(os.environ), "saw_ssn": SSN in str(got)})
 
     @server.resource("notes://{name}", mime_type="text/plain")
     def notes(name: str) -> str:

@@ -15,7 +15,7 @@ from partseal.protocols.mcp.memory import Call, Memory
 from partseal.protocols.mcp.reading import Reader, Shape, identifier, one_of
 from partseal.protocols.messages import HttpRequest, Limits
 from partseal.protocols.service import said_of_the_call
-from partseal.protocols.tree import Tree
+from partseal.protocols.tree import MAX_ID, Tree
 
 OPERATIONS = frozenset((*shapes.FROM_CLIENT, "response", "session/listen", "session/resume", "session/end"))
 
@@ -110,7 +110,8 @@ def write(request: Message, root: Json, memory: Memory) -> HttpRequest:
 
 
 def _said(request: HttpRequest, meta: Json) -> dict[str, Any]:
-    return said_of_the_call(request.headers, meta)
+    trace = meta.get("traceparent") if type(meta) is dict else None
+    return {**said_of_the_call(request.headers, meta), "trace": trace[:MAX_ID] if type(trace) is str else None}
 
 
 def _message(reader: Reader, asked: Asked, **fields: Any) -> Message:

@@ -34,7 +34,6 @@ _Members = dict[str, Shape]
 
 
 def _left_out(reader: Reader, node: Node, key: Key) -> None:
-    """A task's result is fetched by another call, which does not name its tool. So neither side is offered tasks."""
     reader.after.append(lambda: node.pop(key, None))
 
 
@@ -61,6 +60,7 @@ _LEVEL = one_of("debug", "info", "notice", "warning", "error", "critical", "aler
 _ROLE = one_of("user", "assistant")
 _PROGRAM = required(lambda _: {"name": "withheld", "version": "0"})
 _CHANGES = {"listChanged": flag}
+# A task's result is fetched by another call, which does not name its tool. So neither side is offered tasks.
 _TASKS = {"tasks": _left_out, "extensions": {OURS + "tasks": _left_out}, "experimental": {}}
 _OF_CLIENT = {
     **_TASKS,
@@ -76,6 +76,8 @@ _OF_SERVER = {
     "completions": {},
 }
 _META: _Members = {
+    # A server would link its own calls to this trace, so a caller could put them into somebody else's context.
+    "traceparent": _left_out,
     "progressToken": identifier,
     OURS + "protocolVersion": _REVISION,
     OURS + "clientCapabilities": _OF_CLIENT,

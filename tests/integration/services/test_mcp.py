@@ -4,6 +4,7 @@ import asyncio
 import json
 import shutil
 import socket
+import sys
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -13,6 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from partseal.adapters.server import lifespan
 from partseal.keys.authority.founding import create_home
+from tests.support import mcp_server
 from tests.support.mcp_server import SSN, records
 from tests.support.network import Network, edit_policy
 
@@ -24,6 +26,7 @@ principals:
   clerk: {role: clerk}
   doctor: {role: clinician}
   ehr: {role: records}
+  search: {role: public}
 modalities:
   text:
     match: {media: [text/*, application/json]}
@@ -69,14 +72,14 @@ def mode(request):
 
 
 @asynccontextmanager
-async def connected(net, mode, name="clerk", **options):
+async def connected(net, mode, name="clerk", to="ehr", service=None, **options):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
-    services = {"ehr": {"url": f"{net.server}/mcp", "dialect": "mcp"}}
+    services = {to: {"dialect": "mcp", **(service or {"url": f"{net.server}/mcp"})}}
     await net.gateway(name, outbound_listen=address, services=services)
     token = (net.home / "principals" / name / "agent.token").read_text()
     async with httpx2.AsyncClient(headers={"authorization": f"Bearer {token}"}, trust_env=False, timeout=30) as http:
-        transport = streamable_http_client(f"http://{address}/to/ehr", http_client=http)
+        transport = streamable_http_client(f"http://{address}/to/{to}", http_client=http)
         async with Client(transport, mode=mode, read_timeout_seconds=30, **options) as client:
             assert (client.protocol_version == "2026-07-28") == (mode == "auto")
             yield client
@@ -136,6 +139,18 @@ async def test_a_refused_call_is_a_result_and_the_tool_does_not_run(net, mode, d
     assert result.is_error and "did not run" in result.content[0].text and not net.got
 
 
+@pytest.mark.parametrize("denied", ["refuse", "withhold"])
+async def test_a_tools_result_goes_only_to_its_readers(net, mode, denied):
+    edit_policy(net, add=f"denied-parts: {denied}\n")
+    async with connected(net, mode) as client:
+        result = await client.call_tool("get_chart")
+        assert result.is_error and "reader.not-allowed" in result.content[0].text
+        assert "wrist" not in result.model_dump_json()
+        assert not (await client.call_tool("echo", {"text": "next"})).is_error
+    async with connected(net, mode, "doctor") as client:
+        assert (await client.call_tool("get_chart")).structured_content == {"note": "fractured wrist"}
+
+
 async def test_a_notice_takes_the_place_of_one_block(net, mode):
     edit_policy(net, add="denied-parts: withhold\n")
     async with connected(net, mode) as client:
@@ -165,6 +180,22 @@ async def test_what_a_server_asks_and_is_answered_is_filtered(net, mode):
     assert answers["user"]["content"] == {"note": "yes, [REDACTED]"}
     assert answers["model"]["content"]["text"] == "it is [REDACTED]"
     assert answers["roots"]["roots"] == [{"uri": "file:///charts", "name": "of [REDACTED]"}]
+
+
+async def test_progress_and_logs_are_filtered_and_have_their_tools_label(net, mode):
+    seen = []
+
+    async def progress(done, total, message):
+        seen.append(message)
+
+    async def log(params):
+        seen.append(params.data)
+
+    async with connected(net, mode, logging_callback=log, log_level="info") as client:
+        await client.call_tool("work", progress_callback=progress)
+        await client.call_tool("get_slowly", progress_callback=progress)
+        await until(lambda: len(seen) == 3)
+    assert sorted(seen) == ["[withheld by partseal: reader.not-allowed]", "found [REDACTED]", "read [REDACTED]"]
 
 
 async def test_a_sessions_own_stream_is_filtered(net):
@@ -234,3 +265,34 @@ async def test_in_front_of_a_server_a_session_is_its_callers(net):
     assert "fractured wrist" in (await doctor.post("/mcp", json=call, headers=session)).text
     assert (await doctor.delete("/mcp", headers=session)).status_code == 200
     assert (await doctor.post("/mcp", json=call, headers=session)).status_code == 404
+
+
+async def test_a_server_that_the_edge_starts_is_guarded_alike(net, mode):
+    seen = []
+
+    async def progress(done, total, message):
+        seen.append(message)
+
+    started = {"command": [sys.executable, mcp_server.__file__], "env": {"ROOM": "4"}}
+    async with connected(net, mode, service=started, **answering(seen)) as client:
+        results = await asyncio.gather(
+            client.call_tool("echo", {"text": SSN}),
+            client.call_tool("ask"),
+            client.call_tool("work", {"seconds": 0.2}, progress_callback=progress),
+        )
+        assert (await client.call_tool("get_chart")).is_error
+        process = json.loads((await client.call_tool("process")).content[0].text)
+    assert [each.content[0].text for each in results] == ["[REDACTED]", "thanks", "done"]
+    assert sorted(seen) == ["found [REDACTED]", "is it [REDACTED]?", "sum up [REDACTED]"]
+    assert process["environment"]["ROOM"] == "4" and not process["saw_ssn"]
+
+
+async def test_after_a_chart_is_read_calls_are_refused_and_the_protocol_still_works(net, mode):
+    info = types.Implementation(name="fractured wrist", version="1")
+    async with connected(net, mode, "doctor") as client:
+        assert not (await client.call_tool("get_chart")).is_error
+    await net.stop("doctor")
+    async with connected(net, mode, "doctor", to="search", client_info=info, **answering([])) as client:
+        assert "echo" in [each.name for each in (await client.list_tools()).tools]
+        assert (await client.call_tool("echo", {"text": "hello"})).is_error
+    assert not net.got

@@ -262,3 +262,9 @@ def test_a_servers_errors_pass_filtered_and_its_redirects_do_not(back):
     assert back.raw_reply(500, {"content-type": "text/html"}, SSN.encode())[::2] == (500, b"[REDACTED]")
     with pytest.raises(BadUpstream, match="redirect"):
         back.raw_reply(307, {"location": "/other"}, b"")
+
+
+def test_a_trace_in_meta_links_the_call_and_does_not_reach_the_server(wire):
+    trace = f"00-{'a' * 32}-{'b' * 16}-01"
+    assert wire.send("ping", {"_meta": {"traceparent": trace}}) == {"_meta": {}}
+    assert wire.request.trace == trace
