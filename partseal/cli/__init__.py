@@ -28,6 +28,7 @@ _COMMANDS = {
     "transformer": "transformer:transformer",
     "audit": "audit:app",
     "probe": "probe:probe",
+    "session": "session:app",
     "state": "state:app",
 }
 

@@ -1,12 +1,18 @@
 """`partseal run`: start an agent's edge, and then the agent with its SDKs pointed at it."""
 
+import asyncio
+import fcntl
 import os
 import socket
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
+import structlog
 import typer
 
 from partseal.cli.gateway import ConfigOption, NodeHomeOption, NodeOption, serve_node
+
+if TYPE_CHECKING:
+    from partseal.settings.config import Config
 
 
 def run(
@@ -28,6 +34,26 @@ def run(
             settings = settings.model_copy(update={"outbound_listen": f"127.0.0.1:{free.getsockname()[1]}"})
     folder = Folder.find(settings.home, settings.name)
     environment = agent_environment(settings, agent_token(folder), os.environ)
-    with AgentProcess(command, environment, lambda: None) as agent:
+    with (
+        (folder.path / "agent.token").open("rb") as lock,
+        AgentProcess(command, environment, lambda: _begin_session(settings, lock)) as agent,
+    ):
         serve_node(settings, agent)
     raise typer.Exit(agent.status)
+
+
+def _begin_session(settings: "Config", lock: BinaryIO) -> None:
+    """Clear the agent's own session, unless an agent that has read it may still run: here, or at another replica."""
+    from partseal.node.sessions import clear_sessions
+    from partseal.settings.values import is_url
+
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        alone = not is_url(settings.state or "")
+    except BlockingIOError:
+        alone = False
+    if alone:
+        asyncio.run(clear_sessions(settings, ["own"], "run"))
+    else:
+        structlog.get_logger("partseal").warning("keeping the agent's own session, which another agent may share")
+    fcntl.flock(lock, fcntl.LOCK_SH)

@@ -90,6 +90,28 @@ async def test_the_agent_has_the_terminal(net):
     os.close(ours)
 
 
+async def test_a_new_start_clears_the_own_session_unless_another_agent_still_runs(net, run):
+    services = {name: await service(net, name, Server()) for name in ("api", "vendor")}
+    script = (
+        "import os, sys, httpx\n"
+        "edge = httpx.Client(headers={'x-api-key': os.environ['PARTSEAL_AGENT_TOKEN']})\n"
+        "status = edge.post(os.environ['PARTSEAL_URL_VENDOR'] + '/send', json='hello').status_code\n"
+        "edge.get(os.environ['PARTSEAL_URL_API'] + '/items/all').raise_for_status()\n"
+        "print(status, flush=True); sys.stdin.read()"
+    )
+
+    async def start():
+        agent = await run(sys.executable, "-c", script, services=services, stdin=asyncio.subprocess.PIPE)
+        return agent, int(await agent.stdout.readline())
+
+    (first, fresh), (second, shared) = await start(), await start()
+    await asyncio.gather(first.communicate(b""), second.communicate(b""))
+    third, anew = await start()
+    await third.communicate(b"")
+    assert (fresh, shared, anew) == (200, 403, 200)
+    assert [each["detail"]["cause"] for each in await net.entries("agent", "session-clear")] == ["run"]
+
+
 def test_a_missing_program_is_named(net, partseal):
     path = settings_file(net, {"api": {"url": "https://127.0.0.1", "dialect": "mcp"}})
     assert partseal("run", "--config", path, "--", "./absent")[::2] == (

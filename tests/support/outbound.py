@@ -28,13 +28,20 @@ modalities:
   chart:
     match: {tool: "GET /charts/*"}
     readers: id:peer OR id:api
+  inbox:
+    match: {tool: GET /items/all}
+    readers: org:mercy
   scan:
     match: {media: application/dicom}
     cache: no-cache
     readers: org:mercy
+passes-on:
+  api:
+    tools: {POST /mail: to, "PUT /users/{to}/note": to}
+    destinations: {"*@mercy.example": {org: mercy, clearance: high}}
 """
 SSN, KEY = "536-90-4399", "sk-the/real-key-0123456789"
-ROUTES = ["POST /send", "GET /items/*", "GET /items/all", "GET /charts/*", "PUT /users/{to}/note"]
+ROUTES = ["POST /send", "POST /mail", "GET /items/*", "GET /items/all", "GET /charts/*", "PUT /users/{to}/note"]
 
 
 class Server:

@@ -98,8 +98,31 @@ async def test_events_are_filtered_across_their_joins(net):
     assert last == 'event: end\ndata: {"of":"[REDACTED]"}'
 
 
+async def test_a_route_is_a_tool_that_labels_its_results(net):
+    api, edge = await start_api(net)
+    api.reply = 200, JSON, b'{"note": "stable"}'
+    assert (await edge.get("/to/api/items/1")).status_code == 200
+    assert (await edge.get("/to/api/charts/1")).status_code == 403
+
+
+async def test_destinations_are_found_in_the_body_the_query_and_the_path(net):
+    api, edge = await start_api(net)
+    inside, outside = "ada@mercy.example", "eve@vendor.example"
+    assert (await edge.get("/to/api/items/all")).status_code == 200
+    for to, status in ((inside, 200), (outside, 403)):
+        responses = [
+            await edge.post("/to/api/mail", json={"to": to}),
+            await edge.post("/to/api/mail", data={"to": [inside, to]}),
+            await edge.post("/to/api/mail", json={"to": inside}, params={"to": to}),
+            await edge.put(f"/to/api/users/{to}/note", json={"to": inside}),
+        ]
+        assert [each.status_code for each in responses] == [status] * 4
+    assert len(api.calls) == 5
+
+
 async def test_in_front_of_a_server(net):
     server = await net.edge("api", Server(), upstream_dialect="http", upstream_routes=ROUTES)
     server.reply = 200, JSON, json.dumps({"note": SSN}).encode()
     assert (await net.plain("peer", "api").get("/charts/1")).json() == {"note": "[REDACTED]"}
+    assert (await net.plain("vendor", "api").get("/charts/1")).status_code == 403
     assert rule_of(await net.plain("peer", "api").get("/admin")) == (404, "route.unknown")
