@@ -16,7 +16,8 @@ from structlog.testing import capture_logs
 from partseal import PartsealMiddleware, PartsealTransport
 from partseal.adapters.outbound import agent_token
 from partseal.adapters.server import lifespan
-from partseal.keys.home import Folder, create_home
+from partseal.keys.authority.founding import create_home
+from partseal.keys.home import Folder
 from partseal.model.errors import InputError
 from partseal.settings.config import load_config
 from tests.support import outbound

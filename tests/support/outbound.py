@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from partseal.keys.home import create_home
+from partseal.keys.authority.founding import create_home
 from tests.support.network import Network
 from tests.support.programs import free_port
 
