@@ -8,6 +8,6 @@ Only the runner needs atheris.
 
 from pathlib import Path
 
-TARGETS = ("wire", "frames", "envelope", "formula", "policy", "openai", "anthropic", "gemini", "mcp")
+TARGETS = ("wire", "frames", "envelope", "formula", "policy", "openai", "anthropic", "gemini", "mcp", "http_api")
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "tests" / "samples" / "v1"

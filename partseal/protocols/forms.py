@@ -4,6 +4,7 @@ A field is `{"name", "value"}`. A file's value is bytes, and it has `filename` a
 anew, so a part's other headers, a preamble and the sender's own boundary go no further.
 """
 
+import logging
 import secrets
 from collections.abc import Container, Iterable
 from typing import Any
@@ -19,6 +20,7 @@ from partseal.protocols.tree import MAX_ID, Tree
 
 MULTIPART, URLENCODED = "multipart/form-data", "application/x-www-form-urlencoded"
 _AS_IT_IS = (b"binary", b"7bit", b"8bit")
+_SILENT = logging.Logger("forms", logging.CRITICAL)  # the parser's warnings quote bytes of the body
 
 Field = dict[str, Json]
 
@@ -101,7 +103,9 @@ class _Parts:
             "on_end": lambda: setattr(self, "_whole", True),
         }
         try:
-            MultipartParser(self._boundary, callbacks).write(body)
+            parser = MultipartParser(self._boundary, callbacks)
+            parser.logger = _SILENT
+            parser.write(body)
         except FormParserError:
             raise Fault("the body is not a multipart form with this boundary") from None
         if not self._whole:

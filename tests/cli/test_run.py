@@ -20,6 +20,9 @@ from tests.support.programs import ROOT, free_port, serving
 
 net, outbound_home = outbound.net, outbound.outbound_home
 PARTSEAL = [sys.executable, "-m", "partseal"]
+GATEWAY = [*PARTSEAL, "gateway", "--config"]
+SERVED = """import sys, partseal, starlette.applications as web
+partseal.serve(partseal.PartsealMiddleware(web.Starlette(), config=sys.argv[1]), config=sys.argv[1])"""
 WAITS = "sleep 600 & echo $!; wait"
 
 
@@ -60,6 +63,24 @@ async def test_an_unchanged_agent_calls_its_model_without_the_key(net, run):
     said = (await agent.communicate())[0].decode()
     assert agent.returncode == 7 and KEY not in said and said.endswith("['', '--home']\n")
     assert "[REDACTED]" in str(mock.requests) and SSN not in str(mock.requests)
+
+
+async def test_the_anthropic_and_gemini_clients_find_the_edge(net, run):
+    server = Server()
+    services = {
+        name: await service(net, name, server, each) for name, each in (("api", "anthropic"), ("vendor", "gemini"))
+    }
+    server.reply = 404, {"content-type": "application/json"}, b"{}"
+    script = (
+        "import anthropic, contextlib, os; from google import genai\n"
+        "claude, gemini = anthropic.Anthropic(), genai.Client()\n"
+        "for url in (claude.base_url, gemini._api_client._http_options.base_url):\n"
+        "    assert str(url).startswith(os.environ['PARTSEAL_OUTBOUND_URL'])\n"
+        "with contextlib.suppress(anthropic.NotFoundError): claude.models.list()\n"
+        "with contextlib.suppress(genai.errors.ClientError): gemini.models.list()\n"
+    )
+    assert await (await run(sys.executable, "-c", script, services=services)).wait() == 0
+    assert (server.calls[0].headers["x-api-key"], server.calls[1].headers["x-goog-api-key"]) == (KEY, KEY)
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGHUP, 9), (signal.SIGKILL, -9)])
@@ -144,8 +165,8 @@ def test_the_environment_points_each_sdk_at_its_first_service_and_holds_no_provi
     }
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-async def test_a_gateway_that_only_calls_out_keeps_its_port_and_drains(net, partseal, workers):
+@pytest.mark.parametrize(("command", "workers"), [(GATEWAY, 1), (GATEWAY, 2), ([sys.executable, "-c", SERVED], 2)])
+async def test_an_edge_that_only_calls_out_keeps_its_port_and_drains(net, partseal, command, workers):
     api, port, arrived, go_on = Server(), free_port(), asyncio.Event(), asyncio.Event()
 
     async def slowly():
@@ -156,7 +177,7 @@ async def test_a_gateway_that_only_calls_out_keeps_its_port_and_drains(net, part
     api.reply = slowly
     more = {"outbound-listen": f"127.0.0.1:{port}", "workers": workers}
     path = settings_file(net, {"api": await service(net, "api", api)}, **more)
-    with serving([*PARTSEAL, "gateway", "--config", path], port, cwd=ROOT) as gateway:
+    with serving([*command, path], port, cwd=ROOT) as gateway:
         assert "Address already in use" in partseal("gateway", "--config", path).err
         call = asyncio.create_task((await client_for(net, f"127.0.0.1:{port}")).get("/to/api/items/1"))
         await arrived.wait()

@@ -56,9 +56,10 @@ def test_a_name_cannot_leave_its_header():
         (form(NAMED, NAMED, NAMED), "at most 2 fields"),
     ],
 )
-def test_a_form_that_servers_could_read_differently_is_refused(body, cause):
+def test_a_form_that_servers_could_read_differently_is_refused(body, cause, capsys, caplog):
     with pytest.raises(Fault, match=cause):
         read_form(body, MULTIPART, Limits(parts=2))
+    assert not caplog.records and not capsys.readouterr().err
 
 
 @pytest.mark.parametrize("query", ["a=%ff", "=1", "a&b&c"])

@@ -2,6 +2,7 @@
 
 import json
 
+import httpx
 import pytest
 
 from partseal.protocols.forms import read_form
@@ -31,6 +32,17 @@ async def test_a_body_is_filtered_and_no_header_of_the_callers_goes_on(net, sent
     assert (call.body, call.headers["accept"]) == (arrives, "application/json")
     assert {*call.headers} == {"host", "accept", "authorization", "content-type", "content-length"}
     assert ";" not in call.headers["content-type"]
+
+
+@pytest.mark.parametrize("charset", ["utf-16", "iso-8859-1"])
+async def test_a_filtered_text_is_in_the_charset_that_its_header_names(net, charset):
+    api, edge = await start_api(net)
+    headers, body = {"content-type": f"text/plain; charset={charset}"}, f"é {SSN}".encode(charset)
+    api.reply = 200, headers, body
+    got = await edge.post("/to/api/send", content=body, headers=headers)
+    assert (
+        got.text == httpx.Response(200, headers=api.calls[0].headers, content=api.calls[0].body).text == "é [REDACTED]"
+    )
 
 
 async def test_the_path_and_the_query_are_content(net):
