@@ -1,7 +1,10 @@
+import re
+
 import pytest
 
 from partseal.model.errors import InputError
-from partseal.settings.config import load_config
+from partseal.settings.config import Service, load_config
+from tests.support.programs import ROOT
 
 GPT = "url: 'https://a.example/v1', dialect: openai"
 
@@ -55,3 +58,14 @@ def test_paths_start_at_the_file_and_a_command_stays_as_typed(load, tmp_path):
     assert (a.key_file, a.ca, b.cwd) == (tmp_path / "a.key", tmp_path / "ca.pem", tmp_path)
     assert (b.command, b.env) == (["./server", "--port", "010", "x, y", "1.10"], {"Db_Key": "hunter2", "DEBUG": "true"})
     assert "hunter2" not in repr(config)
+
+
+def test_the_manual_names_each_setting_and_its_examples_load(partseal, tmp_path):
+    page, file = (ROOT / "docs" / "outbound.md").read_text(), tmp_path / "example.yaml"
+    assert [field.alias for field in Service.model_fields.values() if f"| `{field.alias}` |" not in page] == []
+    policy, *settings = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    file.write_text(policy)
+    assert partseal("policy", "check", file).code == 0
+    for example in settings:
+        file.write_text(example)
+        assert load_config(file, home="home", name="node").services
