@@ -29,7 +29,8 @@ bench: .venv/dev.installed .venv/bench.installed tools
 	$(BIN)/python -m benchmarks
 
 fuzz: .venv/dev.installed
-	for parser in wire frames envelope formula policy; do $(BIN)/python -m fuzz $$parser --seconds 60 || exit 1; done
+	for parser in wire frames envelope formula policy openai anthropic gemini mcp http_api; do \
+		$(BIN)/python -m fuzz $$parser --seconds 60 || exit 1; done
 
 # Whisper, for the transcriber's tests and two demo scenarios. PyTorch is large, so nothing else asks for this.
 speech: .venv/dev.installed

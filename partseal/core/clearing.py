@@ -163,7 +163,9 @@ def _inspect(decided: Decided, each: DecidedItem, part: Part) -> Steps[tuple[Lab
 
 
 def _asks_more(joined: Label, carried: Label) -> bool:
-    same = {name: getattr(carried, name) for name in ("declarations", "undeclared", "filters", "emergency", "security")}
+    # `seal_to` says all that `every_reader` asks, and without the clearances that a higher one implies.
+    ignored = ("declarations", "undeclared", "filters", "emergency", "security", "every_reader")
+    same = {name: getattr(carried, name) for name in ignored}
     return joined != carried and joined._replace(**same) != carried
 
 

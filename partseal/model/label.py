@@ -15,6 +15,8 @@ Outcome: TypeAlias = Literal["readable", "sealed", "transform", "denied"]
 UNSTATED = "application/octet-stream"  # the stated type that says nothing
 ASIDE = "application/vnd.partseal.aside"  # stated for what a message holds besides its parts
 REFERENCE = "application/vnd.partseal.reference"  # stated for an id that stands for content sent earlier
+UNKNOWN_REFERENCE = "application/vnd.partseal.unknown-reference"  # the same, if no node saw that content
+TOKENISED = "application/vnd.partseal.tokens"  # text as a model's numbers, which no filter can read
 OBLIGATIONS = frozenset(
     {"seal", "sign", "filter", "no-store", "audit-every-access", "cut-regions", "permit", "retain-none", "urgent"}
 )

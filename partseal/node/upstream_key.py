@@ -15,7 +15,7 @@ from partseal.settings.config import SERVICE_DIALECTS, Config
 
 _KEY = re.compile(r"[ -~]{1,16384}")
 _HEADERS = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
-_DISTINCTIVE = 16  # a shorter key, such as "test", may be in a reply by chance
+_BY_CHANCE = re.compile(r".{,7}|[A-Za-z]{,15}")  # a key such as "test" or "placeholder" may be a reply's own word
 _HIDDEN_IN_ERRORS = 6  # hiding a shorter one could break the error's own syntax
 # Providers quote a refused key with its middle starred out.
 _STARRED = re.compile(rb"(?<![\w-])[\w-]{0,64}\*{3,}[\w-]{0,64}")
@@ -50,7 +50,7 @@ class Key:
         value = f"Bearer {key}" if self._header == "authorization" else key
         answer = await agent(request._replace(headers={**request.headers, self._header: value}), caller)
         hide = hide and answer.status >= 400
-        if len(key) < (_HIDDEN_IN_ERRORS if hide else _DISTINCTIVE):
+        if len(key) < _HIDDEN_IN_ERRORS if hide else _BY_CHANCE.fullmatch(key):
             return answer
         in_json = orjson.dumps(key)[1:-1]
         spellings = {key.encode(), in_json, in_json.replace(b"/", b"\\/"), quote(key, safe="").encode()}

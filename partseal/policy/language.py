@@ -13,7 +13,7 @@ from typing import Any
 from partseal.content.rules import ContentRules, FilterRule
 from partseal.model.errors import InputError
 from partseal.model.formula import Formula, fold
-from partseal.model.label import Facts, Label
+from partseal.model.label import TOKENISED, UNKNOWN_REFERENCE, Facts, Label
 from partseal.model.part import Json
 from partseal.model.principal import Principal
 from partseal.policy import addresses, categories, grammar, origins
@@ -29,6 +29,8 @@ from partseal.policy.team_rego import TeamModule, read_team_module
 __all__ = ["Declaration", "Policy", "Transformer", "load_policy", "parse_policy", "principal_from"]
 
 MAX_TEAM_MODULES = 32
+
+_OPAQUE = {TOKENISED: "a prompt given as token ids", UNKNOWN_REFERENCE: "an id that was not made through this edge"}
 
 
 class Policy:
@@ -99,6 +101,8 @@ class Policy:
 
     def denial_reason(self, label: Label, facts: Facts, rules: tuple[str, ...]) -> str:
         """Return words to add to a refusal, or "". They hold the policy's own spellings, and never the sender's."""
+        if "part.undeclared" in rules and facts.stated in _OPAQUE:
+            return f"{_OPAQUE[facts.stated]} cannot be inspected; to allow that, declare {facts.stated}"
         if "category.undeclared" not in rules:
             return ""
         return categories.hint((each.match for each in self.declarations.values()), self.free_categories, facts)

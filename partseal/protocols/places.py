@@ -13,6 +13,7 @@ from partseal.protocols.tree import MAX_ID, Key, Node, Tree, Withhold
 from partseal.protocols.values import decode_base64, encode_base64, plain_value
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)", re.ASCII)
+_KINDS: dict[type, str] = {str: "a string", dict: "an object", list: "a list"}
 _NAME = re.compile(r"[A-Za-z_]{1,48}")
 
 
@@ -133,5 +134,5 @@ def unknown(what: str, name: Json) -> Fault:
 def _member(node: Node, key: Key, kind: type) -> Any:
     value = node.get(key) if type(node) is dict else node[key]
     if value is not None and type(value) is not kind:
-        raise Fault(f"expected {({str: 'a string', dict: 'an object', list: 'a list'})[kind]}", key)
+        raise Fault(f"expected {_KINDS[kind]}", key)
     return value

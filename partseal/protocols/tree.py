@@ -12,7 +12,7 @@ import orjson
 from partseal.core.message import Item, Message
 from partseal.core.stages import Cleared
 from partseal.model.errors import Denied
-from partseal.model.label import Label
+from partseal.model.label import UNKNOWN_REFERENCE, Label
 from partseal.model.part import Json, Part
 from partseal.protocols.conversations import Beginning, Seen
 from partseal.protocols.faults import Fault, PastLimit
@@ -25,7 +25,6 @@ Withhold: TypeAlias = Callable[[str], object]
 """Puts a notice's text in the place of a block, so that the document stays valid."""
 
 MAX_ID = 256
-UNKNOWN_REFERENCE = "application/vnd.partseal.unknown-reference"
 
 _ITEMS_FOR_A_PART = 16
 _SMALL = 10_000_000  # a number with more digits can be an identifier

@@ -71,6 +71,14 @@ async def test_a_key_that_the_agent_repeats_reaches_no_caller_or_log(net, start,
     assert KEY not in f"{repeated.text}{refused.text}{logged}{await net.entries('radiologist')}"
 
 
+@pytest.mark.parametrize(("key", "status"), [("sk-real-1", 502), ("placeholder", 200), ("sk-1234", 200)])
+async def test_a_short_key_is_looked_for_unless_it_could_be_a_word(start, key_file, key, status):
+    key_file.write_text(key)
+    agent, intake = await start(upstream_key_file=key_file)
+    agent.answer = lambda _: [text(f"you sent {key}")]
+    assert (await hello(intake)).status_code == status
+
+
 async def test_a_key_is_found_across_chunks(key_file):
     chunks = iter([KEY[:5], KEY[5:9], KEY[9:]])
 

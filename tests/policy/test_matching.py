@@ -2,7 +2,7 @@
 
 import pytest
 
-from partseal.model.label import Facts
+from partseal.model.label import TOKENISED, UNKNOWN_REFERENCE, Facts, Label
 from partseal.policy.source import Problems
 from tests.support.policies import engine_of, opa_server, path_in, policy_of
 
@@ -117,3 +117,10 @@ async def test_a_part_cannot_shed_a_declaration_through_one_of_its_types(opa_url
 def test_an_exception_must_say_something(match, cause):
     with pytest.raises(Problems, match=cause):
         policy_of(f"modalities: {{a: {{match: {match}}}}}")
+
+
+@pytest.mark.parametrize("stated", [TOKENISED, UNKNOWN_REFERENCE])
+def test_the_refusal_of_opaque_content_names_the_type_to_declare(stated):
+    policy = policy_of(CLINIC)
+    assert policy.denial_reason(Label(), Facts(stated), ("part.undeclared",)).endswith(f"declare {stated}")
+    assert policy.denial_reason(Label(), Facts("text/x-own-words"), ("part.undeclared",)) == ""

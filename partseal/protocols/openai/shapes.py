@@ -5,12 +5,11 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeAlias
 
 from partseal.core.message import Chunk
+from partseal.model.label import TOKENISED
 from partseal.model.part import Json, Part
 from partseal.protocols.faults import Fault
 from partseal.protocols.tree import Key, Node, Tree, Withhold
 from partseal.protocols.values import plain_value
-
-TOKENS = "application/vnd.partseal.tokens"
 
 _PLAIN_WORD = re.compile(r"[A-Za-z_.]{1,64}[0-9_]{0,11}")
 _AUDIO_TYPES = {"mp3": "audio/mpeg", "opus": "audio/ogg", "pcm16": "audio/pcm", "m4a": "audio/mp4"}
@@ -127,7 +126,7 @@ def prompts(reading: Reading, node: Node, key: Key) -> None:
     elif type(value) is list and all(type(each) is str for each in value):
         many(text)(reading, node, key)
     elif type(value) is list and all(type(each) is int for row in value for each in _as_list(row)):
-        reading.tree.place(node, key, Part("data", value, TOKENS), lambda part: put(node, key, part.content), None)
+        reading.tree.place(node, key, Part("data", value, TOKENISED), lambda part: put(node, key, part.content), None)
     else:
         raise Fault("expected text, token ids, or a list of either", key)
 
