@@ -22,25 +22,24 @@ from partseal.model.errors import InputError, MissingExtra
 
 class Scenario(StrEnum):
     HOSPITAL = "hospital"
+    INJECTION = "injection"
     CUSTOMER_SERVICE = "customer-service"
     ROUTING = "routing"
     SAFETY_TECH = "safety-tech"
 
 
 def demo(
-    scenario: Annotated[Scenario, typer.Option(help="Which story to run.")] = Scenario.HOSPITAL,
+    scenario: Annotated[
+        Scenario | None, typer.Option(help="Run this story alone. By default: hospital, and then injection.")
+    ] = None,
     scan: Annotated[Path | None, typer.Option(metavar="FILE", help="A DICOM file for the hospital scenario.")] = None,
     keep: Annotated[Path | None, typer.Option(metavar="DIR", help="Leave the set-up and the logs here.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run real agents and nodes on loopback. Exit 1 if anything that should hold does not."""
-    started = time.monotonic()
-    if scan is not None and scenario is not Scenario.HOSPITAL:
+    started, first = time.monotonic(), scenario or Scenario.HOSPITAL
+    if scan is not None and first is not Scenario.HOSPITAL:
         raise InputError("--scan goes with the hospital scenario only")
-    try:
-        story = import_module(f"partseal.demo.{scenario.name.lower()}")
-    except ModuleNotFoundError as error:
-        raise MissingExtra(f"{error.name} is missing, and the demo", "demo") from None
     console = Console(highlight=False, quiet=as_json)
     if not console.is_terminal:
         console.width = max(console.width, 120)
@@ -48,28 +47,41 @@ def demo(
     before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     try:
         with _folder(keep) as folder:
-            checks: list[Check] = story.run(folder, console, **({"scan": scan} if scan else {}))
+            checks = _play(first, folder, console, **({"scan": scan} if scan else {}))
+            if scenario is None:
+                checks += _play(Scenario.INJECTION, folder / Scenario.INJECTION, console)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    seconds, failed = time.monotonic() - started, sum(not check.held for check in checks)
+    if as_json:
+        report = {"scenario": first, "seconds": round(seconds, 1), "checks": [check._asdict() for check in checks]}
+        typer.echo(json.dumps(report))
+    console.print(f"{len(checks) - failed} of {len(checks)} checks held, in {seconds:.1f} s.")
+    if keep is not None:
+        for home in [keep / "home", *([keep / Scenario.INJECTION / "home"] if scenario is None else [])]:
+            console.print(f"Look around: partseal audit query --home {home}", markup=False, soft_wrap=True)
+    if scenario is Scenario.CUSTOMER_SERVICE and len(checks) > 1:
+        where = f"are in {keep / 'pictures'}" if keep else "were thrown away: to keep them, run again with --keep DIR"
+        console.print(f"The pictures of what each party saw {where}", markup=False, soft_wrap=True)
+    if failed or not checks:
+        raise typer.Exit(1)
+
+
+def _play(scenario: Scenario, folder: Path, console: Console, **options: Path) -> list[Check]:
+    try:
+        story = import_module(f"partseal.demo.{scenario.name.lower()}")
+    except ModuleNotFoundError as error:
+        raise MissingExtra(f"{error.name} is missing, and the demo", "demo") from None
+    try:
+        checks: list[Check] = story.run(folder, console, **options)
     except InputError:
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.filename:
             raise
         checks = [Check("The scenario runs to its end", False, f"{type(error).__name__}: {error}")]
-    finally:
-        signal.signal(signal.SIGTERM, before)
-    seconds, failed = time.monotonic() - started, sum(not check.held for check in checks)
-    if as_json:
-        report = {"scenario": scenario, "seconds": round(seconds, 1), "checks": [check._asdict() for check in checks]}
-        typer.echo(json.dumps(report))
     show(console, checks)
-    console.print(f"{len(checks) - failed} of {len(checks)} checks held, in {seconds:.1f} s.")
-    if keep is not None:
-        console.print(f"Look around: partseal audit query --home {keep / 'home'}", markup=False, soft_wrap=True)
-    if scenario is Scenario.CUSTOMER_SERVICE and len(checks) > 1:
-        where = f"are in {keep / 'pictures'}" if keep else "were thrown away: to keep them, run again with --keep DIR"
-        console.print(f"The pictures of what each party saw {where}", markup=False, soft_wrap=True)
-    if failed or not checks:
-        raise typer.Exit(1)
+    return checks
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import argparse
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -38,6 +39,9 @@ import partseal
 
 Work = Callable[[Message], Awaitable[Sequence[Part]]]
 
+trace_headers: ContextVar[dict[str, str]] = ContextVar("trace headers")
+"""The W3C trace header of the call that is being worked on, to pass on as OpenTelemetry would."""
+
 
 class _Executor(AgentExecutor):
     def __init__(self, work: Work) -> None:
@@ -46,6 +50,8 @@ class _Executor(AgentExecutor):
     async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
         if context.message is None:
             return
+        headers = context.call_context.state["headers"]
+        trace_headers.set({name: value for name, value in headers.items() if name == "traceparent"})
         task = context.current_task or new_task_from_user_message(context.message)
         await event_queue.enqueue_event(task)
         updater = TaskUpdater(event_queue, task.id, task.context_id)
@@ -86,6 +92,11 @@ async def send(
     return answer.task
 
 
+def save(folder: Path, name: str, message: Message) -> None:
+    with (folder / "received" / f"{name}.jsonl").open("a") as kept:
+        kept.write(json.dumps(MessageToDict(message)) + "\n")
+
+
 def received(folder: Path, name: str) -> list[Message]:
     """Return the messages that the agent `name` was given, in order."""
     path = folder / "received" / f"{name}.jsonl"
@@ -104,8 +115,7 @@ def main() -> None:
     http = httpx.AsyncClient(transport=partseal.PartsealTransport(config=given.config)) if given.passes else None
 
     async def work(message: Message) -> list[Part]:
-        with (given.folder / "received" / f"{given.name}.jsonl").open("a") as kept:
-            kept.write(json.dumps(MessageToDict(message)) + "\n")
+        save(given.folder, given.name, message)
         answer = [Part(text=f"{given.name} took {len(message.parts)} part(s).")]
         sealed = [part for part in message.parts if part.media_type == "application/vnd.partseal.sealed"]
         for part, reader in zip(sealed, given.passes, strict=False):

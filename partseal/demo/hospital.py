@@ -60,6 +60,8 @@ async def _story(stage: Stage, image: bytes) -> list[Check]:
         Part(raw=image, media_type="application/dicom", filename="chest.dcm"),
         Part(text=BILL, metadata={"content_category": "financial"}),
     ]
+    # First, so that it is refused for its own parts, and not for the replies that intake has read by then.
+    caching_edge = await _caching_edge(stage, parts)
     async with _intake(stage, "core-gateway") as http:
         task = await send(http, "partseal://coordinator", parts, METADATA)
     frames, packet = _captured(stage)
@@ -67,7 +69,7 @@ async def _story(stage: Stage, image: bytes) -> list[Check]:
         *_arrivals(stage, image),
         _wrong_key(stage, packet),
         _nothing_in_the_clear(stage, image),
-        await _caching_edge(stage, parts),
+        caching_edge,
         await _replay(stage, frames),
         await _foreign_task(stage, task.id),
         _old_tls(stage),
