@@ -14,7 +14,7 @@ from partseal.model.errors import TooFast
 from partseal.model.part import Json
 from partseal.node.exchange import Answer, Unreachable, heavy
 from partseal.node.stdio_child import Child, meta_of, whole_answer
-from partseal.protocols.mcp.headers import SESSION
+from partseal.protocols.mcp.headers import SESSION, VERSION, is_current
 from partseal.protocols.mcp.shapes import OURS
 from partseal.protocols.messages import HttpRequest, Limits
 
@@ -39,17 +39,22 @@ class StdioServer:
         message = await heavy(len(request.body), orjson.loads, request.body) if request.method == "POST" else {}
         session = request.headers.get(SESSION)
         if message.get("method") == "initialize" and "id" in message:
+            if is_current(request.headers):
+                return _failure(404, message, -32601, "this revision has no initialize")
             return await self._initialize(message, caller)
         if session is None:
             if request.method != "POST":
                 return whole_answer(405, headers={"allow": "POST"})
             if "method" not in message or "id" not in message:
                 return whole_answer(202)
-            if OURS + "protocolVersion" not in meta_of(message.get("params")):
-                return _failure(400, message, "begin a session with initialize, or state a revision in _meta")
+            meta = meta_of(message.get("params"))
+            if not {OURS + "protocolVersion", OURS + "clientCapabilities"} <= {*meta}:
+                return _failure(400, message, -32602, "without a session, _meta must state a revision and capabilities")
+            if request.headers.get(VERSION, meta[OURS + "protocolVersion"]) != meta[OURS + "protocolVersion"]:
+                return _failure(400, message, -32020, "the header MCP-Protocol-Version is not the revision in _meta")
             return await (await self._child(caller, None)).call(message)
         if (child := self._used(caller, session)) is None:
-            return _failure(404, message, "the session has ended")
+            return _failure(404, message, -32600, "the session has ended")
         if request.method == "DELETE":
             child.stop()
             return whole_answer(200)
@@ -121,7 +126,5 @@ class StdioServer:
             min(idle, key=lambda child: child.own_stream is not None).stop()
 
 
-def _failure(status: int, message: Json, reason: str) -> Answer:
-    return whole_answer(
-        status, {"jsonrpc": "2.0", "id": message.get("id"), "error": {"code": -32600, "message": reason}}
-    )
+def _failure(status: int, message: Json, code: int, reason: str) -> Answer:
+    return whole_answer(status, {"jsonrpc": "2.0", "id": message.get("id"), "error": {"code": code, "message": reason}})

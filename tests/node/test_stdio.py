@@ -39,7 +39,11 @@ for line in sys.stdin:
     print("219-09-9999" * 10_000, file=sys.stderr)
     say(id=call["id"], result={"pid": os.getpid(), "env": dict(os.environ), "heard": heard})
 """
-CURRENT = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "progressToken": "p"}
+CURRENT = {
+    "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+    "io.modelcontextprotocol/clientCapabilities": {},
+    "progressToken": "p",
+}
 
 
 @pytest.fixture
@@ -158,6 +162,9 @@ async def test_statuses_are_those_of_a_server_over_http(server):
     assert (await server.ask(post("other", _meta=CURRENT), "a")).status == 404
     assert (await server.ask(post("other", await session(server)), "a")).status == 200
     assert (await server.ask(post("ping"), "a")).status == 400
+    later = {"mcp-protocol-version": "2027-01-01"}
+    assert (await server.ask(call("x")._replace(headers=later), "a")).status == 400
+    assert (await server.ask(post("initialize")._replace(headers=later), "a")).status == 404
     assert (await server.ask(HttpRequest("GET", "/", {}, b""), "a")).status == 405
 
 
