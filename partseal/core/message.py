@@ -76,4 +76,4 @@ class Message(NamedTuple):
     ends_runs: Sequence[Hashable] = ()  # runs that ended before this message
     final: bool = True  # every run ends with it
     complete: bool = False  # it shows all that its task holds so far, so no run began unseen
-    listing: bool = False  # it lists several tasks, so one denied part must not hide the rest
+    listing: bool = False  # a denied part is withheld, as in a list of tasks, where it must not hide the rest

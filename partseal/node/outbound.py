@@ -48,6 +48,12 @@ class ServiceBinding(Binding):
     def inherited(self, request: Message) -> tuple[Label, ...]:
         return tuple(label for item in request.items if item.refers for label in item.known or ())
 
+    async def check_request(self, call: Call, request: Message, *, opened: bool) -> None:
+        """Only a server begins a session, so a caller cannot claim one that is not on record, as it can a context."""
+        tasks = Tasks(call.node, call.leg.recipient.name, call.leg.sender.name)
+        if request.session and not await tasks.owns_session(request.session):
+            raise NotFound("task.not-found")
+
     async def write_request(self, call: Call, cleared: Cleared, agent: Agent, tasks: Tasks) -> HttpRequest:
         self._sent = [*{each.item.label: None for each in cleared.sent if each.item.notice is None}]
         return await heavy(size_of(cleared), self.codec.write_request, cleared)

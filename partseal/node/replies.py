@@ -44,7 +44,10 @@ class Replies:
         labeller = Labeller(streaming=True, whole=self._asked.task is None, homeward=request.packet is None)
         try:
             stream = request.binding.codec.read_events(self._asked)
-            reader = EventReader(call.node.limits, reached.headers.get("content-encoding"))
+            resumable = getattr(stream, "resumable", False)
+            reader = EventReader(call.node.limits, reached.headers.get("content-encoding"), resumable=resumable)
+            if getattr(stream, "opens_at_once", False):
+                yield Arrival(None)
             while chunk := await self._next_chunk(reached):
                 await self._look_again()
                 for events in _batches(stream, reader.feed(chunk)):

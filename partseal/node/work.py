@@ -84,7 +84,7 @@ class Work:
         derivation = Derivation() if self.context is None else self.context.summary.derivation
         if self.context is not None and self.context.names and call.leg.sender.name == call.node.name:
             call.leg = self.context.stamp(call.leg)._replace(purpose=call.leg.purpose or self.context.summary.purpose)
-        if reply is None or not reply.listing:
+        if reply is None or not (reply.listing and reply.creates):
             return {None: contexts.derived_from_labels(call.snapshot, call.leg, inherited, derivation)}
         listed: dict[str | None, Derivation] = {
             task: (await self._of_task(task)).summary.derivation for task, _ in reply.creates if task

@@ -11,7 +11,11 @@ from partseal.protocols.messages import HttpReply, HttpRequest
 
 
 class EventStream(Protocol):
-    """Reads one reply's events. It may gather several into one message, as for a tool call that comes in pieces."""
+    """Reads one reply's events. It may gather several into one message, as for a tool call that comes in pieces.
+
+    If it has a true `resumable`, it is given the events' ids too. If it has a true `opens_at_once`, the caller gets the
+    reply's headers without waiting for a first event.
+    """
 
     def feed(self, event: Event) -> Sequence[Message]: ...
 

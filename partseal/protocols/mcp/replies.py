@@ -73,6 +73,7 @@ class Events:
         self._request, self._limits, self._memory = request, limits, memory
         self._asked = asked_in(request)
         self.resumable = request.session is not None and self._asked.call.id is not None
+        self.opens_at_once = self._asked.verb == "GET"
 
     def feed(self, event: Event) -> Sequence[Message]:
         answered = Answered(200, self._fields(event))
