@@ -25,7 +25,7 @@ lint: .venv/dev.installed tools
 	$(BIN)/lint-imports
 	opa test rego
 
-bench: .venv/dev.installed .venv/bench.installed tools
+bench: .venv/dev.installed .venv/bench.installed .venv-litellm/installed .venv-contextforge/installed tools
 	$(BIN)/python -m benchmarks
 
 fuzz: .venv/dev.installed
@@ -38,7 +38,9 @@ speech: .venv/dev.installed
 
 # Google's ADK, Strands, LangGraph and OpenAI's Agents SDK, for tests/integration/frameworks. partseal is not installed there.
 frameworks: .venv-frameworks/installed
-.venv-frameworks/installed: requirements/frameworks.txt
+
+# An environment of its own: for those frameworks, or for a gateway that `make bench` compares partseal with.
+.venv-%/installed: requirements/%.txt
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --require-hashes -r $<
 	@touch $@
@@ -71,3 +73,4 @@ lock:
 	$(LOCK) pyproject.toml $(addprefix --extra ,envoy fleet opa) -c requirements/dev.txt -o requirements/runtime.txt
 	$(LOCK) --group bench -c requirements/dev.txt -o requirements/bench.txt
 	$(LOCK) --group frameworks -o requirements/frameworks.txt
+	for name in litellm contextforge; do $(LOCK) --group $$name -o requirements/$$name.txt || exit 1; done

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-NAMES = ("gateway", "sealing", "policy", "content", "planner", "state", "audit", "faults")
+NAMES = ("gateway", "outbound", "following", "sealing", "policy", "content", "planner", "state", "audit", "faults")
 
 failed = []
 for name in sys.argv[1:] or NAMES:

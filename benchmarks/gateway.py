@@ -17,23 +17,15 @@ except in the row `cores`, while OPA may always use every core. Small calls coun
 the time of the large one.
 """
 
-import argparse
-import json
-import os
-import sys
-import tempfile
-import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-import uvloop
-
-from benchmarks.gateway_load import Contender, Round, cpu_seconds, load
+from benchmarks.gateway_load import Contender, cpu_seconds, load
 from benchmarks.gateway_site import CALLER, RECIPIENT, Site, require_checks
 from benchmarks.gateway_workload import USUAL_DECLARATIONS, USUAL_PRINCIPALS, large, write_grown_policy
-from partseal.model.errors import PartsealError
+from benchmarks.rows import Match, Ratio, Result, cpu, main, take_turns
 
 
 class Effort(NamedTuple):
@@ -44,40 +36,11 @@ class Effort(NamedTuple):
     declarations: int = 200
 
 
-class Ratio(NamedTuple):
-    of: str
-    measured: float
-    at_most: float | None = None
-    at_least: float | None = None
-
-    @property
-    def met(self) -> bool | None:
-        if self.at_most is not None:
-            return self.measured <= self.at_most
-        return None if self.at_least is None else self.measured >= self.at_least
-
-
-class Match(NamedTuple):
-    """The rounds of a contender and of its baseline."""
-
-    names: tuple[str, str]
-    rounds: list[tuple[Round, Round]]
-
-    def ratio(self, figure: Callable[[Round], float], of_baseline: Callable[[Round], float] | None = None) -> float:
-        return median(figure(ours) / ((of_baseline or figure)(theirs) or 1e-9) for ours, theirs in self.rounds)
-
-
-class Result(NamedTuple):
-    match: Match
-    ratios: list[Ratio]
-    also: dict[str, float] | None = None
-
-
 async def proxy(folder: Path, effort: Effort) -> Result:
     """A small call through the gateway, beside a proxy on the same stack and TLS that checks nothing"""
     with Site(folder) as site:
-        match = await _play([site], site.edge(), site.bare_proxy(), effort)
-    return Result(match, [Ratio("CPU", match.ratio(_cpu), at_most=2.5)])
+        match = await play([site], site.edge(), site.bare_proxy(), effort)
+    return Result(match, [Ratio("CPU", match.ratio(cpu), at_most=2.5)])
 
 
 async def records(folder: Path, effort: Effort) -> Result:
@@ -88,7 +51,7 @@ async def records(folder: Path, effort: Effort) -> Result:
         await _take_turns(ours, theirs, effort._replace(rounds=1))
         match = await _take_turns(ours, theirs, effort)
         site.require_recorded((effort.rounds + 1) * effort.calls, RECIPIENT)
-    return Result(match, [Ratio("CPU", match.ratio(_cpu))])
+    return Result(match, [Ratio("CPU", match.ratio(cpu))])
 
 
 async def envoy(folder: Path, effort: Effort, workers: int = 1) -> Result:
@@ -97,9 +60,9 @@ async def envoy(folder: Path, effort: Effort, workers: int = 1) -> Result:
         ours, theirs = site.edge(workers=workers), site.envoy_with_opa(workers)
         site.wait()
         await require_checks(theirs, replay=False)
-        match = await _play([site], ours, theirs, effort)
+        match = await play([site], ours, theirs, effort)
     throughput = Ratio("throughput", match.ratio(lambda each: each.calls_per_second), at_least=1)
-    return Result(match, [throughput, Ratio("CPU", match.ratio(_cpu), at_most=0.7)])
+    return Result(match, [throughput, Ratio("CPU", match.ratio(cpu), at_most=0.7)])
 
 
 async def cores(folder: Path, effort: Effort) -> Result:
@@ -111,9 +74,9 @@ async def sealed(folder: Path, effort: Effort) -> Result:
     """The same call sealed and signed between two nodes, beside the gateway alone"""
     with Site(folder) as site:
         effort = effort._replace(calls=effort.calls // 2)
-        match = await _play([site], site.sealed_pair(), site.edge(), effort, (CALLER, "radiologist"))
+        match = await play([site], site.sealed_pair(), site.edge(), effort, (CALLER, "radiologist"))
     ratios = [
-        Ratio(f"CPU of the {node} node", match.ratio(lambda each, node=node: each.cpu_us[node], _cpu), at_most=3)
+        Ratio(f"CPU of the {node} node", match.ratio(lambda each, node=node: each.cpu_us[node], cpu), at_most=3)
         for node in ("first", "last")
     ]
     return Result(match, ratios)
@@ -124,8 +87,8 @@ async def middleware(folder: Path, effort: Effort) -> Result:
     with Site(folder) as site:
         # Many short rounds, since the difference is small beside the noise.
         effort = effort._replace(rounds=2 * effort.rounds + 1, calls=effort.calls // 9)
-        match = await _play([site], site.echo_agent(middleware=True), site.echo_agent(middleware=False), effort)
-    return Result(match, [Ratio("CPU", match.ratio(_cpu), at_most=1.12)])
+        match = await play([site], site.echo_agent(middleware=True), site.echo_agent(middleware=False), effort)
+    return Result(match, [Ratio("CPU", match.ratio(cpu), at_most=1.12)])
 
 
 async def image(folder: Path, effort: Effort) -> Result:
@@ -133,7 +96,7 @@ async def image(folder: Path, effort: Effort) -> Result:
     with Site(folder) as site:
         ours, theirs, parts = site.edge(), site.bare_proxy(), large()
         effort = effort._replace(calls=max(1, effort.calls // 600), connections=1)
-        match = await _play([site], ours, theirs, effort, parts=parts)
+        match = await play([site], ours, theirs, effort, parts=parts)
         crowded = await _take_turns(ours, theirs, effort, parts=parts, beside=True)
     # A small call that is stalled waits about as long as the large one takes.
     stall = median(each.beside_p99_ms / each.median_ms for each, _ in crowded.rounds)
@@ -158,71 +121,19 @@ async def policy(folder: Path, effort: Effort) -> Result:
         start_up = cpu_seconds(ours)["gateway"]
         first = await load(ours._replace(callers=ours.callers[:1]), 1, 1)
         cold = await load(ours._replace(callers=ours.callers[1:]), effort.connections - 1, effort.connections - 1)
-        match = await _play([grown, hospital], ours, theirs, effort)
+        match = await play([grown, hospital], ours, theirs, effort)
     also = {
         "start_up_cpu_s": start_up,
         "first_call_ms": first.median_ms,
         "new_caller_first_call_cpu_ms": cold.joint_cpu_us / 1e3,
     }
-    return Result(match, [Ratio("CPU once warm", match.ratio(_cpu), at_most=1.2)], also)
+    return Result(match, [Ratio("CPU once warm", match.ratio(cpu), at_most=1.2)], also)
 
 
 ROWS = {row.__name__: row for row in (proxy, records, envoy, cores, sealed, middleware, image, policy)}
 
 
-def measure(row: str, effort: Effort) -> dict:
-    with tempfile.TemporaryDirectory(dir=os.environ.get("TMPDIR", "/var/tmp")) as folder:
-        match, ratios, also = uvloop.run(ROWS[row](Path(folder), effort))
-    contenders = {
-        name: {
-            "cpu_us": median(map(_cpu, rounds)),
-            "cpu_us_by_process": {key: median(each.cpu_us[key] for each in rounds) for key in rounds[0].cpu_us},
-            "calls_per_second": median(each.calls_per_second for each in rounds),
-            "median_ms": median(each.median_ms for each in rounds),
-            "p99_ms": median(each.p99_ms for each in rounds),
-        }
-        for name, rounds in zip(match.names, zip(*match.rounds, strict=True), strict=True)
-    }
-    verdicts = [{**ratio._asdict(), "met": ratio.met} for ratio in ratios]
-    return {"row": row, "work": ROWS[row].__doc__, "contenders": contenders, "ratios": verdicts, "also": also or {}}
-
-
-def show(result: dict) -> None:
-    print(f"{result['row']}: {result['work']}")
-    for name, figures in result["contenders"].items():
-        shares = figures["cpu_us_by_process"]
-        split = "  (" + ", ".join(f"{key} {cpu:.0f}" for key, cpu in shares.items()) + ")" if len(shares) > 1 else ""
-        print(
-            f"  {name:18}{figures['calls_per_second']:7.0f} calls/s  median {figures['median_ms']:6.1f} ms"
-            f"  p99 {figures['p99_ms']:6.1f} ms  CPU {figures['cpu_us']:6.0f} us a call{split}"
-        )
-    for ratio in result["ratios"]:
-        bound = f"at most {ratio['at_most']}" if ratio["at_most"] else f"at least {ratio['at_least']}"
-        verdict = "" if ratio["met"] is None else f"{bound}: {'met' if ratio['met'] else 'NOT met'}"
-        print(f"  {ratio['of']:48}{ratio['measured']:6.2f}  {verdict}".rstrip())
-    for name, figure in result["also"].items():
-        print(f"  {name.replace('_', ' '):48}{figure:6.1f}")
-    print(flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.gateway", description=__doc__.partition(":")[0])
-    parser.add_argument("--only", choices=ROWS, action="append", help="measure this row; may be repeated")
-    parser.add_argument("--json", action="store_true", help="print one JSON object at the end")
-    given, started, results = parser.parse_args(), time.monotonic(), []
-    for row in given.only or ROWS:
-        try:
-            results.append(measure(row, Effort()))
-        except PartsealError as error:
-            print(error, file=sys.stderr)
-            sys.exit(2)
-        if not given.json:
-            show(results[-1])
-    if given.json:
-        print(json.dumps({"rows": results, "cores": os.cpu_count(), "seconds": time.monotonic() - started}))
-
-
-async def _play(
+async def play(
     sites: list[Site], ours: Contender, theirs: Contender, effort: Effort, nodes: tuple = (RECIPIENT,), **work
 ) -> Match:
     """Measure a contender of the first site, once it is warm and has shown that its checks are on."""
@@ -236,18 +147,9 @@ async def _play(
 
 
 async def _take_turns(ours: Contender, theirs: Contender, effort: Effort, **work) -> Match:
-    rounds = []
-    for number in range(effort.rounds):
-        # Each goes first in turn, so that neither always runs while the other is still writing to the disk.
-        order = -1 if number % 2 else 1
-        played = [await load(each, effort.calls, effort.connections, **work) for each in (ours, theirs)[::order]]
-        rounds.append(tuple(played[::order]))
-    return Match((ours.name, theirs.name), rounds)
-
-
-def _cpu(played: Round) -> float:
-    return played.joint_cpu_us
+    players = {each.name: partial(load, each, effort.calls, effort.connections, **work) for each in (ours, theirs)}
+    return await take_turns(players, effort.rounds)
 
 
 if __name__ == "__main__":
-    main()
+    main("gateway", __doc__, ROWS, Effort())

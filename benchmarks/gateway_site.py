@@ -24,8 +24,11 @@ class Site(Stage):
         self.start("agent", _SERVERS, "agent", self.port("agent"))
         self._agent = self.url("agent", "http")
 
-    def edge(self, name: str = "gateway", callers: Sequence[str] = (CALLER,), workers: int = 1) -> Contender:
-        self.gateway(RECIPIENT, upstream=self._agent, workers=workers)
+    def edge(
+        self, name: str = "gateway", callers: Sequence[str] = (CALLER,), workers: int = 1, module: str = "partseal"
+    ) -> Contender:
+        settings = self.settings(RECIPIENT, upstream=self._agent, workers=workers)
+        self.start(RECIPIENT, module, "gateway", "--config", settings)
         return Contender(name, self.port(RECIPIENT), [*map(self.tls, callers)], {"gateway": self._pid(RECIPIENT)})
 
     def bare_proxy(self) -> Contender:

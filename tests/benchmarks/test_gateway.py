@@ -4,25 +4,20 @@ import json
 
 import pytest
 
-from benchmarks.gateway import ROWS, Effort, measure, show
+from benchmarks.gateway import ROWS, Effort
 from benchmarks.gateway_site import Site, require_checks
 from benchmarks.gateway_workload import SMALL, check_reply, new_message, reply_to, request_of
-from tests.support.programs import ROOT, program
+from benchmarks.rows import measure, show
+from tests.support.programs import program
 
 BRIEF = Effort(rounds=1, calls=20, connections=4, principals=20, declarations=12)
-
-
-@pytest.fixture(autouse=True)
-def in_the_checkout(monkeypatch, tmp_path):
-    monkeypatch.chdir(ROOT)
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
 
 
 @pytest.mark.parametrize("row", ROWS)
 def test_a_row_gives_figures_for_both_contenders_and_a_verdict_on_any_target(row, capsys):
     if row in ("envoy", "cores"):
         program("envoy"), program("opa")
-    result = json.loads(json.dumps(measure(row, BRIEF)))
+    result = json.loads(json.dumps(measure(ROWS[row], BRIEF)))
     assert [figures["p99_ms"] > 0 for figures in result["contenders"].values()] == [True, True]
     show(result)
     assert (" met\n" in capsys.readouterr().out) == (row != "records")
