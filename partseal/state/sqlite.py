@@ -69,6 +69,8 @@ SELECT written, expires, iif(typeof(value) = 'integer', (SELECT content FROM bul
 FROM lists WHERE key = ? ORDER BY position
 """
 _RENEW_MAP = "INSERT INTO maps VALUES (?, 0, ?) ON CONFLICT DO UPDATE SET value = max(value, ?2) WHERE value > ?"
+_SET_FIELD = "REPLACE INTO maps VALUES (?, ?, ?)"
+_REMOVE_FIELD = "DELETE FROM maps WHERE key = ? AND field = ?"
 _FIELDS = "SELECT field, value FROM maps WHERE key = ?"
 # An allowance is stored as the time at which it will be full again.
 _SPEND = """
@@ -85,6 +87,7 @@ _SWEEPS = {
     "maps": "DELETE FROM maps WHERE key IN (SELECT key FROM (SELECT * FROM maps"  # noqa: S608
     f" WHERE key > ? AND key <= ? ORDER BY key LIMIT {_SWEEP_ROWS}) WHERE field = 0 AND value <= ?)",
 }
+_CHANGES = frozenset({Verb.CHANGE, Verb.CHANGE_UNSYNCED})
 _READS = frozenset({Verb.READ, Verb.FIELDS})
 # A lost allowance only lets a few more calls through, so it is not worth a wait for the disk.
 _UNSYNCED = _READS | {Verb.SPEND, Verb.CHANGE_UNSYNCED}
@@ -196,6 +199,7 @@ class Sqlite:
         execute, prefix = cursor.execute, self._prefix
         claim, append, hold, read = Verb.CLAIM, Verb.APPEND, Verb.HOLD, Verb.READ
         results: list[Any] = []
+        renewed = None  # the map that the step before renewed, and for how long
         writes = not _READS.issuperset([step[0] for step in steps])
         execute("BEGIN IMMEDIATE" if writes else "BEGIN")
         try:
@@ -203,6 +207,19 @@ class Sqlite:
             for verb, name, value, life in steps:
                 # sqlite3 binds a bytearray directly, but looks for an adapter for bytes.
                 key = bytearray(prefix + name)
+                if verb in _CHANGES:
+                    if renewed != (name, life):
+                        _renew(cursor, key, life, now)
+                        renewed = name, life
+                        self._unswept += 1  # it can add a row, and sweeping must keep up
+                    field, content = value
+                    if content is None:
+                        execute(_REMOVE_FIELD, (key, bytearray(field)))
+                    else:
+                        execute(_SET_FIELD, (key, bytearray(field), bytearray(content)))
+                    results.append(None)
+                    continue
+                renewed = None
                 if verb is claim:
                     results.append(execute(_CLAIM, (key, now + life, now)).rowcount)
                 elif verb is append:
@@ -242,12 +259,9 @@ class Sqlite:
             cursor.execute("DELETE FROM claims WHERE key = ?", (key,))
             cursor.execute("DELETE FROM lists WHERE key = ?", (key,))
             cursor.execute("DELETE FROM maps WHERE key = ?", (key,))
-        elif verb is Verb.MARK:
+        else:
             self._status(cursor, now)
             cursor.execute("UPDATE nodes SET lost_at = ? WHERE node = ?", (value, self._node))
-        else:
-            _change(cursor, key, value[0], value[1], life, now)
-            self._unswept += 1  # a change can add two rows, and sweeping must keep up
         return None
 
     def _status(self, cursor: sqlite3.Cursor, now: int) -> Status:
@@ -324,15 +338,11 @@ class Sqlite:
             connection.executescript(f"PRAGMA busy_timeout = 100; PRAGMA wal_checkpoint({mode})")
 
 
-def _change(cursor: sqlite3.Cursor, key: bytearray, field: bytes, value: bytes | None, life: int, now: int) -> None:
+def _renew(cursor: sqlite3.Cursor, key: bytearray, life: int, now: int) -> None:
     if not cursor.execute(_RENEW_MAP, (key, now + life, now)).rowcount:
         # The map has expired and was not swept yet. Its fields must not come back.
         cursor.execute("DELETE FROM maps WHERE key = ?", (key,))
         cursor.execute(_RENEW_MAP, (key, now + life, now))
-    if value is None:
-        cursor.execute("DELETE FROM maps WHERE key = ? AND field = ?", (key, bytearray(field)))
-    else:
-        cursor.execute("REPLACE INTO maps VALUES (?, ?, ?)", (key, bytearray(field), bytearray(value)))
 
 
 def _fields(cursor: sqlite3.Cursor, key: bytearray, now: int) -> dict[bytes, bytes]:
