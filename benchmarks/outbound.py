@@ -5,8 +5,9 @@ on loopback. Each checks a bearer token, and redacts SSNs both ways with its own
 holds one: the mock refuses a request that still has it, and the run stops unless each reply is whole without it. The
 edge also labels, decides and keeps its durable audit log. The others' settings are in `outbound_site`.
 
-No two prompts are alike. In the row `stream` the tokens come 10 ms apart, so each is judged and passed on by itself.
-In `burst` they come as fast as the mock can write, and the edge joins those that arrive together.
+No two prompts are alike. The edge reads a fast stream 25 times a second and judges what came together as one, so its
+cost depends on the model's speed. Tokens come 10 ms apart in the row `stream`, 50 ms apart in `trickle`, where each is
+judged alone, and as fast as the mock can write in `burst`.
 
 CPU is the user and system time of a gateway's process. After a round to warm up they take turns, and a ratio is the
 median of the rounds' ratios. The slower one makes fewer calls in a round.
@@ -49,13 +50,18 @@ async def chat(folder: Path, effort: Effort) -> Result:
 
 
 async def stream(folder: Path, effort: Effort) -> Result:
-    """A stream of 500 tokens that come one by one, beside LiteLLM's proxy"""
+    """A stream of 500 tokens, at 100 a second, beside LiteLLM's proxy"""
     with Site(folder, effort.seconds_a_token) as site:
         effort = effort._replace(rounds=min(effort.rounds, 3), connections=effort.connections // 2)
         calls = effort.connections * (1 if effort.seconds_a_token else 2)
         ours = Player(site.edge().to(MODEL), work.stream, calls * (1 if effort.seconds_a_token else 4))
         match = await play(site, {"edge": ours, "LiteLLM": Player(site.litellm(), work.stream, calls)}, effort)
     return Result(match, [Ratio("CPU", match.ratio(cpu), at_most=_A_FIFTH)])
+
+
+async def trickle(folder: Path, effort: Effort) -> Result:
+    """The same, at 20 tokens a second"""
+    return await stream(folder, effort._replace(rounds=1, seconds_a_token=5 * effort.seconds_a_token))
 
 
 async def burst(folder: Path, effort: Effort) -> Result:
@@ -83,7 +89,7 @@ async def history(folder: Path, effort: Effort) -> Result:
     return Result(match, [Ratio("CPU", match.ratio(cpu))], {"cpu_us_if_the_long_history_is_new": cpu(unseen)})
 
 
-ROWS = {row.__name__: row for row in (chat, stream, burst, tool, history)}
+ROWS = {row.__name__: row for row in (chat, stream, trickle, burst, tool, history)}
 
 
 async def play(site: Site, players: dict[str, Player], effort: Effort) -> Match:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import time
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -10,17 +11,22 @@ from typing import TYPE_CHECKING
 from yarl import URL
 
 from partseal.model.errors import InputError
-from partseal.node.exchange import Agent, Answer
+from partseal.node.exchange import Agent, Answer, Read
 from partseal.node.links import Links
 from partseal.node.upstream_key import Key
 from partseal.protocols.conversations import Conversations
-from partseal.protocols.messages import HttpRequest, Limits
+from partseal.protocols.messages import HttpRequest, Limits, content_type
 from partseal.protocols.service import ServiceCodec
 from partseal.settings.config import SERVICE_DIALECTS, Config, Service
 from partseal.settings.egress import proxy_for
 
 if TYPE_CHECKING:
     from partseal.node.stdio import StdioServer
+
+_JOINS_DELTAS = ("openai", "anthropic")
+_READS_AT_ONCE = 16  # a stream's first, so that its first words never wait
+_BETWEEN_READS = 0.04
+_BACKLOG = 8192  # bytes in one read
 
 
 class Services:
@@ -44,7 +50,10 @@ class Services:
         return self._codecs.get(name)
 
     async def ask(self, name: str, request: HttpRequest, caller: str) -> Answer:
-        return await self._asks[name](request, caller)
+        answer = await self._asks[name](request, caller)
+        if self._codecs[name].name in _JOINS_DELTAS and content_type(answer.headers)[0] == "text/event-stream":
+            return answer._replace(read=paced(answer.read))
+        return answer
 
     async def close(self) -> None:
         await asyncio.gather(*(server.close() for server in self._started.values()))
@@ -54,6 +63,22 @@ class Services:
         url = URL((base if path == "/" else base.rstrip("/") + path) + mark + query, encoded=True)
         context = self._links.service_tls.get(name)
         return await self._links.send(request.method, url, request.headers, request.body, context, proxy=proxy)
+
+
+def paced(read: Read) -> Read:
+    """Read a fast stream 25 times a second. Judging costs the same for one token as for several that came together."""
+    reads, due = 0, 0.0
+
+    async def gathered() -> bytes:
+        nonlocal reads, due
+        if (wait := due - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
+        chunk, reads = await read(), reads + 1
+        if reads >= _READS_AT_ONCE and len(chunk) < _BACKLOG:
+            due = time.monotonic() + _BETWEEN_READS
+        return chunk
+
+    return gathered
 
 
 def keys_of(config: Config) -> dict[str, Key]:
