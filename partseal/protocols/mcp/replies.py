@@ -86,6 +86,11 @@ class Events:
             if "method" in root and "id" not in root and root["method"] not in shapes.FROM_SERVER:
                 # Nobody waits for a notification, so an unknown one is left out and does not end the call.
                 return ()
+            session, method = self._request.session, root.get("method")
+            if session and self._asked.call.id is None and method not in (None, "notifications/resources/updated"):
+                # Nothing says which call a log line or a question on the session's own stream is about.
+                named = expect(root.get(shapes.ALSO_FROM, []), list)
+                root[shapes.ALSO_FROM] = [*named, *sorted(self._memory.tools_called(session))]
             return [read_message(self._request, root, len(event.data), answered, self._limits)]
 
     def end(self) -> Sequence[Message]:

@@ -29,7 +29,7 @@ class Server:
     """Ends the stream of `get_chart` before its result, which comes when the stream is resumed."""
 
     def __init__(self):
-        self.calls = []
+        self.calls, self.logs = [], None
 
     async def __call__(self, scope, receive, send):
         call = json.loads((await receive())["body"] or "{}")
@@ -38,6 +38,8 @@ class Server:
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         if dict(scope["headers"]).get(b"last-event-id") == b"first":
             body = event(id=self.calls[-2]["id"], result=WRIST)
+        elif not call and self.logs:
+            body = event(method="notifications/message", params={"level": "info", "data": self.logs})
         elif not call:
             return await receive()
         elif call["params"].get("name") == "get_chart":
@@ -88,6 +90,15 @@ async def test_a_resumed_result_has_its_tools_label(net, caller):
     (result,) = EventReader(Limits()).feed(rest.content)
     assert json.loads(result.data)["id"] == 1
     assert ("wrist" in rest.text, "isError" in rest.text) == (caller == "doctor", caller == "clerk")
+
+
+@pytest.mark.parametrize("caller", ["doctor", "clerk"])
+async def test_a_log_line_on_a_sessions_own_stream_has_the_labels_of_the_tools_called_in_it(net, caller):
+    client, net.server.logs = net.plain(caller, "ehr"), "fractured wrist"
+    await client.post("/", json=request("initialize"))
+    assert "wrist" in (await client.get("/", headers=SESSION)).text
+    await client.post("/", json=request("tools/call", name="get_chart"), headers=SESSION)
+    assert ("wrist" in (await client.get("/", headers=SESSION)).text) == (caller == "doctor")
 
 
 async def test_a_notification_carries_the_labels_of_what_its_server_has_read(net):
