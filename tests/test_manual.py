@@ -28,8 +28,8 @@ PRINTS = {
     "routing": ["radiologist ('readable',)", "physician ('readable',)"],
     "transformers": ["(128, 96)", "permit", "receipt"],
 }
-# tests/integration runs the gateways page, and the README's commands are the Makefile's.
-RUN_ELSEWHERE = ["README", "gateways"]
+# tests/integration runs the gateways and frameworks pages, and the README's commands are the Makefile's.
+RUN_ELSEWHERE = ["README", "frameworks", "gateways"]
 
 
 def page_named(name):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import pty
+import re
 import signal
 import sys
 
@@ -152,7 +153,8 @@ def test_the_environment_points_each_sdk_at_its_first_service_and_holds_no_provi
     kept = {"PATH": "/bin", "OPENAI_MAX_TOKENS": "5", "DB_PASSWORD": "p", "http_proxy": "http://p"}
     given = {**dict.fromkeys(gone, "k"), "MINE": f"Bearer {KEY}", "GOOGLE_GENAI_USE_VERTEXAI": "1", "NO_PROXY": "x"}
     edge = "http://127.0.0.1:1"
-    assert agent_environment(config, "T", given | kept) == kept | {
+    environment = agent_environment(config, "T", given | kept)
+    assert {name: value for name, value in environment.items() if not re.search("TRACING|SPANS|OTEL", name)} == kept | {
         **dict.fromkeys(("OPENAI_API_KEY", "GOOGLE_API_KEY", "GEMINI_API_KEY", "PARTSEAL_AGENT_TOKEN"), "T"),
         **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE", "PARTSEAL_URL_Z"), f"{edge}/to/z"),
         **dict.fromkeys(("GOOGLE_GEMINI_BASE_URL", "PARTSEAL_URL_G"), f"{edge}/to/g"),
@@ -161,8 +163,23 @@ def test_the_environment_points_each_sdk_at_its_first_service_and_holds_no_provi
         "PARTSEAL_URL_MY_EHR": f"{edge}/to/my-ehr",
         "PARTSEAL_URL_PEER": f"{edge}/to/peer",
         "PARTSEAL_OUTBOUND_URL": edge,
-        "OPENAI_AGENTS_DISABLE_TRACING": "1",
     }
+
+
+def test_traces_hold_no_prompts_and_go_only_to_an_exporter_that_was_named(net):
+    config = load_config(settings_file(net, {}), outbound_listen="127.0.0.1:1")
+    langsmith = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING", "LANGCHAIN_TRACING_V2")
+    content = ("ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS", "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
+    given = dict.fromkeys(langsmith + content, "true") | {"OPENAI_AGENTS_DISABLE_TRACING": "0"}
+    given |= {"OTEL_METRICS_EXPORTER": "otlp", "OTEL_SEMCONV_STABILITY_OPT_IN": "http"}
+    expected = dict.fromkeys(langsmith + content, "false") | {
+        "OPENAI_AGENTS_DISABLE_TRACING": "1",
+        "OTEL_TRACES_EXPORTER": "none",
+        "OTEL_LOGS_EXPORTER": "none",
+        "OTEL_METRICS_EXPORTER": "otlp",
+        "OTEL_SEMCONV_STABILITY_OPT_IN": "gen_ai_unredacted_attributes=,http",
+    }
+    assert expected.items() <= agent_environment(config, "T", given).items()
 
 
 @pytest.mark.parametrize(("command", "workers"), [(GATEWAY, 1), (GATEWAY, 2), ([sys.executable, "-c", SERVED], 2)])

@@ -30,6 +30,16 @@ _CREDENTIAL = re.compile(
 _NO_CREDENTIAL = ("OPENAI_WEBHOOK_SECRET", "ANTHROPIC_WEBHOOK_SIGNING_KEY")  # they verify what comes in
 _TO_VERTEX = ("GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE")  # with these, the base URL is not used
 _DISTINCTIVE = 12  # a shorter key, such as "ollama", may be part of another value by chance
+# Frameworks upload traces with whole prompts in them, whatever the base URL is.
+_NO_PROMPTS_IN_TRACES = {
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    **{f"{name}_TRACING{suffix}": "false" for name in ("LANGSMITH", "LANGCHAIN") for suffix in ("", "_V2")},
+    "ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS": "false",
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "false",
+}
+_OPT_IN = "OTEL_SEMCONV_STABILITY_OPT_IN"
+# By default `opentelemetry-instrument` exports over OTLP, and instruments nothing if that exporter is not installed.
+_NO_EXPORTERS = {f"OTEL_{signal}_EXPORTER": "none" for signal in ("TRACES", "METRICS", "LOGS")}
 
 
 def agent_environment(config: Config, token: str, inherited: Mapping[str, str]) -> dict[str, str]:
@@ -55,8 +65,9 @@ def agent_environment(config: Config, token: str, inherited: Mapping[str, str]) 
         environment |= dict.fromkeys(for_url, urls[name]) | dict.fromkeys(for_key, token)
         for variable in _TO_VERTEX if service.dialect == "gemini" else ():
             environment.pop(variable, None)
-    # The OpenAI Agents SDK uploads each prompt to OpenAI as a trace, whatever the base URL is.
-    environment["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
+    environment = _NO_EXPORTERS | environment | _NO_PROMPTS_IN_TRACES
+    # Strands leaves content out of its spans if it finds this list of exceptions, and takes the first such list.
+    environment[_OPT_IN] = ",".join(filter(None, ["gen_ai_unredacted_attributes=", environment.get(_OPT_IN)]))
     if any(name.lower() in ("http_proxy", "all_proxy") for name in environment):
         # Or the SDKs would hand their unfiltered calls to the proxy.
         exempt = environment.get("no_proxy") or environment.get("NO_PROXY")

@@ -139,7 +139,8 @@ async def test_the_reply_that_adk_copies_into_metadata_reaches_a_reader_sealed(n
 
 @pytest.mark.parametrize("streams", [False, True])
 async def test_adk_forwards_a_file_both_ways(net, hospital, adk, streams):
-    edit_policy(net, *CLINICIANS_READ_SCANS)
+    # The scan that the physician sends on is its own part, so intake is not its origin and must be a reader.
+    edit_policy(net, CLINICIANS_READ_SCANS[0], "readers: role:clinician OR id:intake")
     picture = raw(PICTURE, "image/png")
     served = await hospital.serve(adk, "radiologist", says=[text(ANSWER), picture])
     await hospital.serve(adk, "physician", consults="radiologist", purpose="treatment")
