@@ -13,7 +13,8 @@ from partseal.policy.following import claim_of, release_for
 
 _UNLINKED = (
     "; this call has no traceparent from the edge, so it counts as part of all of the agent's unfinished work. "
-    "Start the agent with `opentelemetry-instrument` to pass trace headers on"
+    "To pass trace headers on, start the agent with `partseal run --config FILE -- opentelemetry-instrument COMMAND`, "
+    "with the packages that docs/frameworks.md lists"
 )
 
 

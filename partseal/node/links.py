@@ -36,6 +36,7 @@ _AGREEMENT_SECONDS = 30.0
 _KNOWN_ENCAPSULATIONS = 256
 # Under the five seconds after which uvicorn and Node close an idle connection, so that no call races that.
 _KEEP_ALIVE = 4.0
+_PAUSES_UVICORN = 65536  # it stops reading a longer body until the app asks for more
 _WEBHOOK_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=CONNECT_TIMEOUT)
 
 
@@ -105,6 +106,10 @@ class Links(Mapping[str, "Link"]):
 
     async def _upstream(self, request: HttpRequest, caller: str) -> Answer:
         request.headers[CALLER_HEADER] = _header_text(caller)
+        if len(request.body) > _PAUSES_UVICORN:
+            # asyncio would run the connection's next request with this one's context variables. OpenTelemetry then
+            # ignores that request's `traceparent`, and what the agent reads for it would mark the wrong context.
+            request.headers["connection"] = "close"
         url = _url(self.config.upstream or "", request.target)
         return await self.send(request.method, url, request.headers, request.body, self._agent_tls)
 

@@ -103,6 +103,13 @@ async def test_an_id_or_purpose_that_a_filter_would_change_refuses_the_message(n
     assert agent.calls == []
 
 
+async def test_no_call_follows_a_long_one_on_its_connection_to_the_agent(net):
+    agent = await net.edge("physician")
+    for words in (10, 20_000):
+        task_of(await net.plain("intake", "physician").post("/", json=message(text("word " * words))))
+    assert [each.get("connection") for each in agent.headers] == [None, "close"]
+
+
 async def test_the_agent_gets_the_verified_caller_and_none_of_its_credentials(net):
     agent = await net.edge("physician")
     trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
