@@ -12,7 +12,7 @@ from partseal.core.echoes import History
 from partseal.core.labeller import Labeller
 from partseal.core.message import Message
 from partseal.core.recording import Ledger
-from partseal.core.stages import Cleared, Decided, Labelled
+from partseal.core.stages import Cleared, Decided, Labelled, LabelledItem
 from partseal.core.steps import Commit, DecisionOn, LabelFor, Question, Spend, Steps
 from partseal.model.errors import Refused
 from partseal.node import metrics
@@ -56,7 +56,7 @@ async def label(
 
 async def decide(call: Call, labelled: Labelled, to: Destination) -> Decided:
     call.judged = partial(recording.undecided_records, labelled.items)
-    in_thread = to.kind != "store" and is_heavy(labelled)
+    in_thread = to.kind != "store" and is_heavy(call, labelled)
     decided = await run(call, deciding.decide(call.snapshot, call.leg, labelled, to), in_thread=in_thread)
     rules = [decided.denial and decided.denial.rule, *(each.item.notice for each in decided.items)]
     if _KEYS_MAY_BE_NEWER in rules and await call.catch_up():
@@ -77,18 +77,25 @@ async def release(
     if next_node is not None:
         return clearing.clear_for_node(recorded)
     try:
-        return await run(call, clearing.clear(recorded), in_thread=is_heavy(decided.labelled))
+        return await run(call, clearing.clear(recorded), in_thread=is_heavy(call, decided.labelled))
     except BaseException:
         call.note_delivery(recorded.audit_id, "stopped")
         raise
 
 
-def is_heavy(labelled: Labelled) -> bool:
+def is_heavy(call: Call, labelled: Labelled) -> bool:
     """Say whether the work would stall the small calls beside it. A small picture can have many pixels."""
     size = labelled.message.size
     for item in labelled.items:
-        size += LARGE if item.label.regions else 0 if item.run and item.part else item.size
+        if item.label.regions and (call.snapshot.detect_faces or _has_regions(item)):
+            return True
+        size += 0 if item.run and item.part else item.size
     return size >= LARGE
+
+
+def _has_regions(item: LabelledItem) -> bool:
+    """A picture without any is never decoded."""
+    return bool(item.patches or item.attachments or (item.part and "regions" in (item.part.metadata or ())))
 
 
 async def run(call: Call, steps: Steps[_T], *, in_thread: bool = False, context: Context | None = None) -> _T:
