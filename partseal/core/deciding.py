@@ -17,6 +17,7 @@ from partseal.core.steps import Steps, decision_on
 from partseal.model.errors import Denied, Refused, Unavailable
 from partseal.model.label import OBLIGATIONS, Decision, PartPath
 from partseal.model.principal import Principal
+from partseal.policy.destinations import PUBLIC
 
 _STRAIGHT = Course()
 _WITHHELD = Decision("denied")
@@ -32,6 +33,7 @@ class Destination(NamedTuple):
     private: bool = False  # the recipient's own edge is known to be at the far end
     audience: Audience | None = None
     onward: tuple[Principal, ...] = ()  # those whom the recipient, a tool, passes it on to. Each must be a reader too
+    fetches: bool = False  # the recipient fetches a URL part, and so tells the URL to whoever serves it
 
 
 def decide(snapshot: Snapshot, leg: Leg, labelled: Labelled, to: Destination) -> Steps[Decided]:
@@ -44,7 +46,8 @@ def decide(snapshot: Snapshot, leg: Leg, labelled: Labelled, to: Destination) ->
     for item in labelled.items:
         course = to.courses.get(item.position, _STRAIGHT)
         path, decision, denial = yield from _ask(snapshot, leg, item, course)
-        for onward in to.onward if denial is None and item.notice is None else ():
+        fetched = to.fetches and item.label.taints and item.part is not None and item.part.kind == "url"
+        for onward in (*to.onward, *[PUBLIC] * bool(fetched)) if denial is None and item.notice is None else ():
             _, further, denial = yield from _ask(snapshot, leg._replace(recipient=onward), item, course)
             if denial is None and further.outcome != "readable":
                 denial = Denied("reader.not-allowed", part=item.position)

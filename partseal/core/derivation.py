@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import orjson
 
-from partseal.core.message import Item
+from partseal.core.message import Item, Message
 from partseal.core.snapshot import Leg, Snapshot
 from partseal.core.steps import Spend, Steps, decision_on, label_for
-from partseal.model.label import ASIDE, Facts, Label, PartPath, Taint
+from partseal.model.label import ASIDE, Facts, Label, Outcome, PartPath, Taint
+from partseal.model.principal import Principal
+from partseal.policy.destinations import PUBLIC
 from partseal.policy.following import claim_of, release_for
 
 _UNLINKED = (
@@ -35,26 +37,37 @@ class Derivation(NamedTuple):
         return item.in_place or not (self.taints and self.from_elsewhere)
 
 
+def onward_of(snapshot: Snapshot, leg: Leg, message: Message) -> tuple[Principal, ...]:
+    """Return those whom the recipient, a tool or a model, would pass the message on to."""
+    named = message.tool and snapshot.policy.destinations(leg.recipient, message.tool, message.arguments)
+    return (*(named or ()), *[PUBLIC] * message.passes_on)
+
+
 def released(
-    snapshot: Snapshot, leg: Leg, item: Item, derivation: Derivation, counts: dict[bytes, int], *, passed_on: bool
+    snapshot: Snapshot, leg: Leg, message: Message, item: Item, derivation: Derivation, counts: dict[bytes, int]
 ) -> Steps[tuple[Item, tuple[Label, ...], tuple[str, float]] | None]:
     """Return the item as a release lets it out, its claims, and the release's name and bits. Else return None.
 
-    `counts` holds how often this call has released each value, so that fetching a task again spends nothing more.
+    A release is spent only where it is needed and enough. `counts` holds how often this call has released each value,
+    so that fetching a task again spends nothing more.
     """
     kind, value, media_type, filename, metadata = item.part
     if kind != "data" or filename or metadata or media_type not in (None, "application/json"):
         return None
     if (found := release_for(snapshot.policy, derivation.taints, leg.sender, value)) is None:
         return None
-    if not passed_on and (
-        yield from _may_read(derivation.taints, PartPath(leg.sender, leg.nodes, leg.recipient, leg.purpose))
-    ):
+    (release, left, value), needed = found, False
+    for reader in (leg.recipient, *onward_of(snapshot, leg, message)):
+        path = PartPath(leg.sender, leg.nodes, reader, leg.purpose)
+        if (yield from _outcome(left, path)) == "denied":
+            return None
+        needed |= (yield from _outcome(derivation.taints, path)) != "readable"
+    if not needed:
         return None
-    release, left, value = found
     said = orjson.dumps([leg.message_id, item.task, release.name, value])
     counts[said] = counts.get(said, 0) + 1
-    if not (yield Spend(release.name, release.bits, release.budget, snapshot.digest(b"%d %s" % (counts[said], said)))):
+    key = snapshot.digest(b"%d %s" % (counts[said], said))
+    if not (yield Spend(release.name, release.bits, release.budget, key, item.task)):
         return None
     return (
         item._replace(part=item.part._replace(content=value)),
@@ -67,7 +80,7 @@ def blame(derivation: Derivation, label: Label, path: PartPath) -> Steps[str]:
     """Return words that name the reads for which an item is denied, or "" if it is denied for what it is itself."""
     causes = []
     for taint in map(Taint.parse, label.taints):
-        if not (yield from _may_read((taint,), path)):
+        if (yield from _outcome((taint,), path)) != "readable":
             what = f'"{taint.declaration}"' if taint.declaration else "a part with its sender's own `security`"
             read = derivation.reads.get(taint[:2])
             causes.append(f"{what}, read in audit entry {read}" if read else what)
@@ -76,6 +89,6 @@ def blame(derivation: Derivation, label: Label, path: PartPath) -> Steps[str]:
     return f"it derives from {' and '.join(causes[:4])}" + _UNLINKED * derivation.unlinked
 
 
-def _may_read(taints: tuple[Taint, ...], path: PartPath) -> Steps[bool]:
+def _outcome(taints: tuple[Taint, ...], path: PartPath) -> Steps[Outcome]:
     label = yield from label_for(Facts(ASIDE, claims=(claim_of(taints),)))
-    return (yield from decision_on(label, path._replace(echo=False, transform=None))).outcome == "readable"
+    return (yield from decision_on(label, path._replace(echo=False, transform=None))).outcome

@@ -89,6 +89,10 @@ class History:
         """Return the purpose that was stated last, under which the task was last shown."""
         return next((turn.purpose for turn in reversed(self.turns.get(task or "", ())) if turn.purpose), None)
 
+    def latest_id(self, task: str | None) -> str | None:
+        """Return the id of the message that the task last answered: this call's own, if it has one."""
+        return next((turn.message_id for turn in reversed(self.turns.get("") or self.turns.get(task or "", ()))), None)
+
     def about_the_patient(self, task: str | None) -> Turn | None:
         """Return the turn by which the log ties a read of this task to its patient."""
         turns = self.turns.get(task or "", ())

@@ -54,10 +54,14 @@ def label_outputs(decided: Decided, given: Cleared, made: Sequence[Part]) -> Ste
     deleted = "retain-none" in decided.items[0].decision.obligations
     receipt, outputs = make_receipt(permit, envelope, deleted), list[DecidedItem]()
     claim, release = output_claim(snapshot.policy, source.label, snapshot.node)
+    # A released output is the transformer's own, or `match.from` would label it as its input again.
+    maker = snapshot.principal(snapshot.node) if release else None
     for part in made:
         # A type's parameters would pass no filter, and count towards no size.
         bare = Item(Part(part.kind, part.content, canonical(part.media_type or "") or None))
-        item = yield from label_part(snapshot, source.position, bare, source.origin, source.purpose, (claim,))
+        item = yield from label_part(
+            snapshot, source.position, bare, source.origin, source.purpose, (claim,), maker=maker
+        )
         if part.kind == "url" or item.part is None or (part.kind == "raw" and not sniff(part.content)):
             raise Denied(NOT_PERMITTED, "an output must be content of a type that can be told from its bytes")
         item = filtered(snapshot, item, item.label.filters)

@@ -26,8 +26,12 @@ def label_part(
     purpose: str | None,
     claims: tuple[Label, ...] = (),
     earlier: LabelledItem | None = None,
+    maker: Principal | None = None,
 ) -> Steps[LabelledItem]:
-    """Label content from a plain peer or an agent. `earlier` is the chunk that it continues. It is not yet filtered."""
+    """Label content from a plain peer or an agent. It is not yet filtered.
+
+    `earlier` is the chunk that it continues. `maker` is whom `match.from` asks about, if that is not the sender.
+    """
     part = item.part
     if item.known is not None:
         facts = Facts(REFERENCE, claims=(*item.known, *claims))
@@ -45,7 +49,7 @@ def label_part(
         facts, size = join_facts(earlier.facts, earlier.label, facts), size + earlier.size
     stated = (part.metadata or {}).get("urgency")
     urgency = "high" if isinstance(stated, str) and fold(stated.strip()) == "high" else None
-    facts = snapshot.policy.with_origin(facts, sender, item.tool)
+    facts = snapshot.policy.with_origin(facts, maker or sender, item.tool)
     label = yield from label_for(facts)
     return LabelledItem(position, sender, "content", label, facts, size, purpose, part, given=part, urgency=urgency)
 
@@ -76,15 +80,16 @@ def label_envelope(
 ) -> Steps[LabelledItem]:
     """Label an item whose signatures hold, from its statement alone."""
     statement = envelope.statement
-    origin = snapshot.principal(statement.origin)
+    maker = origin = snapshot.principal(statement.origin)
     claims: tuple[Label, ...] = (statement.label,)
     if statement.receipt is None:
         snapshot.check_speaker(statement.signer, origin, position)
     else:
-        claims += ((yield from _check_job(snapshot, position, envelope, origin)),)
+        inherited, release = yield from _check_job(snapshot, position, envelope, origin)
+        claims, maker = (*claims, inherited), snapshot.principal(statement.signer) if release else origin
     for handover in envelope.handovers:
         snapshot.check_speaker(handover.signer, snapshot.principal(handover.holder), position)
-    facts = snapshot.policy.with_origin(statement.facts, origin)
+    facts = snapshot.policy.with_origin(statement.facts, maker)
     label = yield from label_for(with_marks(facts._replace(claims=claims), marks))
     objection = None
     if not _sealed_enough(envelope, label):
@@ -143,8 +148,10 @@ def _sealed_enough(envelope: Envelope, label: Label) -> bool:
     return needed is None or needed == used or (used is not None and {*needed.conjuncts()} <= {*used.conjuncts()})
 
 
-def _check_job(snapshot: Snapshot, position: int, output: Envelope, origin: Principal) -> Steps[Label]:
-    """Judge again the job that made a transformer's output, under this node's own policy. Return what it inherits."""
+def _check_job(
+    snapshot: Snapshot, position: int, output: Envelope, origin: Principal
+) -> Steps[tuple[Label, str | None]]:
+    """Judge again the job that made a transformer's output, under this node's own policy. Return its `output_claim`."""
     statement = output.statement
     assert statement.receipt is not None
     source, permit = statement.receipt.input, statement.receipt.permit
@@ -157,4 +164,4 @@ def _check_job(snapshot: Snapshot, position: int, output: Envelope, origin: Prin
         any(media_matches(allowed, each) for allowed in permit.produces) for each in job.produces
     ):
         raise Denied("transform.not-permitted", "the policy does not allow the job that made this part", part=position)
-    return output_claim(snapshot.policy, source.label, statement.signer)[0]
+    return output_claim(snapshot.policy, source.label, statement.signer)

@@ -32,6 +32,7 @@ class Spend(NamedTuple):
     bits: float
     budget: float
     key: str
+    task: str | None  # in a list of tasks, each has a context of its own
 
 
 Question: TypeAlias = LabelFor | DecisionOn | Commit | Spend

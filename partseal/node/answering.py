@@ -64,11 +64,11 @@ class Answering:
             return Outgoing(304, {"etag": headers["etag"]}, b"")
         return Outgoing(status, headers, body, self._receipt)
 
-    async def stream(self, events: AsyncGenerator[Arrival, None]) -> Outgoing:
+    async def stream(self, events: AsyncGenerator[Arrival, None], passed: Headers | None = None) -> Outgoing:
         headers = _frame_headers() if self._request.packet else {"content-type": "text/event-stream; charset=utf-8"}
         # Or nginx holds the events back.
         headers["x-accel-buffering"] = "no"
-        return Outgoing(200, headers, await _started(self._stream(events)), self._receipt)
+        return Outgoing(200, (passed or {}) | headers, await _started(self._stream(events)), self._receipt)
 
     async def _stream(self, events: AsyncGenerator[Arrival, None]) -> Chunks:
         """Yield each event once it is judged and on record. A refusal ends the stream."""

@@ -7,6 +7,7 @@ how many differently protected things were read, and not on how much.
 
 import re
 import secrets
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -15,13 +16,14 @@ from partseal.core.derivation import Derivation
 from partseal.core.snapshot import Leg, Snapshot
 from partseal.core.stages import Cleared
 from partseal.core.steps import Spend
-from partseal.model.errors import Unavailable
+from partseal.model.errors import TooLarge, Unavailable
 from partseal.model.label import Label, Taint
 from partseal.model.principal import Principal
-from partseal.policy.following import join, taints_of
+from partseal.policy.following import MAX_TAINTS, join, taints_of
 from partseal.state import Store
 
 OWN_SESSION, EVERYTHING = "own", "all"
+UNTIL_SETTLED = b"1"  # the value for unfinished work. Any other is the time at which it counts as finished
 
 in_process: ContextVar[tuple[str, str] | None] = ContextVar("partseal work", default=None)
 """The agent that this code runs for, and its work's `traceparent`. The middleware sets it for the transport."""
@@ -37,6 +39,7 @@ _TAINT = b"t"  # followed by its text; the value is the audit id of the latest r
 _LINK = b"l"  # followed by the name of a session that this work belongs to
 _SPENT = b"b"  # followed by a digest of what was released; the value is its bits and the release's name
 _CLAIM = b"c"  # followed by a nonce: somebody wants this trace id
+_AFTER_LOSS = b"e"  # the time of the store's loss, if that was known and not accepted when this context began
 _PURPOSE, _PATIENT, _ELSEWHERE = b"p", b"s", b"x"
 
 Fields = Mapping[bytes, bytes]
@@ -60,6 +63,7 @@ class Context:
         self._taken: object = None
         self._new_id = secrets.token_hex(8)  # for a context that does not exist yet
         self.summary = Summary()
+        self.listed: Mapping[str | None, Context] = {}  # for a list of tasks, the contexts of each
 
     @property
     def names(self) -> list[str]:
@@ -68,18 +72,33 @@ class Context:
         return [name for name in names if name != OWN_SESSION or not self.unlinked]
 
     async def refresh(self, *, needed: bool = False) -> "Context":
-        """Read what other calls and workers have added. With `needed`, a context that is gone is a refusal."""
+        """Read what other calls and workers have added. With `needed`, a context that is lost is a refusal."""
         names = [*self._maps]
         while names:
             self._maps.update(zip(names, await self._store.fields(*map(self._key, names)), strict=True))
             names = [*{link: None for name in names for link in _links(self._maps[name]) if link not in self._maps}]
-        if (needed and any(map(self.is_gone, self._maps))) or (EVERYTHING in self._maps and self._store.lost_at):
+        if (needed and any(map(self._is_lost, self._maps))) or (EVERYTHING in self._maps and self._store.lost_at):
             raise lost()
         self._summarise()
         return self
 
     def is_gone(self, name: str) -> bool:
         return not self._maps[name] and name not in _LASTING
+
+    def _is_lost(self, name: str) -> bool:
+        """A store that went back to an older copy still has the context, but perhaps not its latest reads."""
+        fields, lost_at = self._maps[name], self._store.lost_at
+        return self.is_gone(name) or bool(lost_at and _ID in fields and fields.get(_AFTER_LOSS) != b"%r" % lost_at)
+
+    def renew(self) -> None:
+        """Keep these contexts for as long as their owner keeps the session, even if it sends nothing protected."""
+        kept = [(name, fields[_ID]) for name, fields in self._maps.items() if _ID in fields and name not in _LASTING]
+        if kept:
+            self._store.update_soon([(self._key(name), _ID, value) for name, value in kept], self._life)
+
+    async def finds_any(self, sessions: Iterable[str]) -> bool:
+        """Say whether any of these exists already, and is not one of this call's."""
+        return any(await self._store.fields(*(self._key(name) for name in sessions if name not in self._maps)))
 
     def stamp(self, leg: Leg) -> Leg:
         """Return the leg with what the audit log says of this context."""
@@ -103,7 +122,13 @@ class Context:
             elsewhere |= origin.name != leg.sender.name
         if more is None and (not taints or self._taken == (cleared.audit_id, taints)):
             return
-        said = {_PURPOSE: leg.purpose, _PATIENT: patient, _ELSEWHERE: "1" if elsewhere and taints else None}
+        had = self.summary.derivation.taints
+        if len(had) + len(taints) > MAX_TAINTS and len(join([*had, *taints])) > MAX_TAINTS:
+            raise TooLarge("label.too-large", "this context would derive from too many differently protected parts")
+        said = {_ELSEWHERE: "1" if elsewhere and taints else None}
+        if not self.unlinked or len(self.names) == 1:
+            # Otherwise the call is for just one of these contexts, and the others keep their own purpose and patient.
+            said |= {_PURPOSE: leg.purpose, _PATIENT: patient}
         fields = {_TAINT + taint.text.encode(): cleared.audit_id.encode() for taint in join(taints)}
         await self.add({key: value.encode() for key, value in said.items() if value} | fields, more or ())
         self._taken = cleared.audit_id, taints
@@ -155,6 +180,8 @@ class Context:
 
     async def spend(self, asked: Spend) -> bool:
         """Count a release against each context's budget for it. What is over the budget is not counted."""
+        if not self.names:
+            return asked.task in self.listed and await self.listed[asked.task].spend(asked)
         field, name = _SPENT + asked.key.encode(), asked.release.encode()
         if all(field in self._maps[each] for each in self.names):
             return True
@@ -172,6 +199,8 @@ class Context:
         key, had = self._key(name), self._maps[name]
         if _ID not in had:
             yield key, _ID, (self._new_id if name == self.names[0] else secrets.token_hex(8)).encode()
+            if self._store.lost_at:
+                yield key, _AFTER_LOSS, b"%r" % self._store.lost_at
         for field, value in fields.items():
             if field[:1] == _TAINT and field not in had:
                 new = _taint(field)
@@ -238,6 +267,14 @@ async def new_traceparent(store: Store, agent: str, wanted: str | None) -> str:
     return f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01"
 
 
+async def traceparent_for_a_fetch(store: Store, agent: str, wanted: str | None, work: str | None) -> str | None:
+    """A call that begins no work is part of its task's `work`. Without one, the caller's trace must name no work."""
+    if work is not None and work != work_of(wanted):
+        return f"00-{work.removeprefix('work ')}-{secrets.token_hex(8)}-01"
+    named = work_of(wanted)
+    return wanted if named and (named == work or not (await store.fields(key_of(agent, named)))[0]) else None
+
+
 async def context_of_own_call(store: Store, agent: Principal, life: float, traceparent: str | None) -> Context:
     """Return where a call out of the node's own agent comes from."""
     name, remembered = agent.name, remembered_by(agent)
@@ -248,14 +285,16 @@ async def context_of_own_call(store: Store, agent: Principal, life: float, trace
         if not fields:
             # The trace is the agent's own. A callee that calls back in it must not make it the id of other work.
             await store.update([(key_of(name, work), _CLAIM, b"1")], life)
-    unfinished = [*map(bytes.decode, (await store.fields(unfinished_key(name)))[0])]
+    (ends,) = await store.fields(unfinished_key(name))
+    unfinished = [*map(bytes.decode, ends)]
     # The call may as well come from the agent's own session, so it carries what was read there too.
     context = await Context(
         store, name, life, [*unfinished, OWN_SESSION, *remembered], unlinked=bool(unfinished)
     ).refresh()
     if store.lost_at is not None:
         raise lost()
-    if expired := [work for work in unfinished if context.is_gone(work)]:
+    over = {work.decode() for work, end in ends.items() if end != UNTIL_SETTLED and float(end) < time.time()}
+    if expired := [work for work in unfinished if work in over or context.is_gone(work)]:
         await store.update([(unfinished_key(name), work.encode(), None) for work in expired], life)
         return await context_of_own_call(store, agent, life, None)
     return context

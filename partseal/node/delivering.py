@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from partseal.core.deciding import Destination
+from partseal.core.derivation import onward_of
 from partseal.core.echoes import turn_of
 from partseal.core.stages import Cleared, Course
 from partseal.model.errors import Replayed
-from partseal.model.principal import Principal
 from partseal.node import driver
 from partseal.node.answering import Answering, outcomes_of
 from partseal.node.asking import ask_agent
@@ -19,8 +19,6 @@ from partseal.node.replies import Replies
 from partseal.node.requests import Request, restored
 from partseal.node.work import Work
 from partseal.protocols.messages import HttpRequest, content_type
-
-_PUBLIC = Principal("the public")
 
 
 async def deliver(call: Call, request: Request, agent: Agent) -> Outgoing:
@@ -53,14 +51,18 @@ async def deliver(call: Call, request: Request, agent: Agent) -> Outgoing:
         await never_arrived()
         raise
     writing = _write(call, request, cleared, agent, work)
-    reached = await ask_agent(
-        call, agent, writing, cleared.audit_id, urgent=decided.urgent, never_arrived=never_arrived
-    )
+    try:
+        reached = await ask_agent(
+            call, agent, writing, cleared.audit_id, urgent=decided.urgent, never_arrived=never_arrived
+        )
+    except BaseException:
+        work.close(broken=True)
+        raise
 
     call.turn_back()
     answering, replies = Answering(call, request, outcomes_of(decided)), Replies(call, request, work)
     if message.streams and reached.status == 200 and content_type(reached.headers)[0] == "text/event-stream":
-        return await answering.stream(replies.events(reached))
+        return await answering.stream(replies.events(reached), await replies.stream_headers(reached))
     return await answering.one(await replies.whole(reached))
 
 
@@ -73,16 +75,18 @@ async def _write(call: Call, request: Request, cleared: Cleared, agent: Agent, w
     await work.read(cleared.message, cleared, request.outline.patient)
     written = await binding.write_request(call, cleared, agent, request.tasks)
     written.headers.update(call.node.passed_headers(call.incoming.headers) if binding.passes_headers else {})
-    if work.traceparent is not None and call.leg.recipient.name == call.node.name:
-        written.headers["traceparent"] = work.traceparent
+    if call.leg.recipient.name == call.node.name:
+        written.headers.pop("traceparent", None)
+        written.headers.update({"traceparent": work.traceparent} if work.traceparent else {})
     return written
 
 
 def destination(call: Call, request: Request, courses: Mapping[int, Course]) -> Destination:
-    message, onward = request.labelled.message, tuple[Principal, ...]()
-    if message.tool is not None:
-        onward = call.snapshot.policy.destinations(call.leg.recipient, message.tool, message.arguments) or ()
-    return Destination("plain", courses, request.agent is not None, onward=(*onward, *[_PUBLIC] * message.passes_on))
+    onward, is_service = (
+        onward_of(call.snapshot, call.leg, request.labelled.message),
+        request.binding.codec.name != "a2a",
+    )
+    return Destination("plain", courses, request.agent is not None, onward=onward, fetches=is_service)
 
 
 async def _claim(call: Call, request: Request) -> bytes | None:

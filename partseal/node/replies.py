@@ -1,9 +1,11 @@
 """Bring in what an agent answers, as far as its labels."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncGenerator, Sequence
 
+from partseal.core.asides import check_ids
 from partseal.core.labeller import Labeller
 from partseal.core.message import Message
 from partseal.core.stages import Labelled
@@ -17,8 +19,10 @@ from partseal.node.requests import Request
 from partseal.node.work import Work
 from partseal.protocols.codec import EventStream
 from partseal.protocols.events import Event, EventReader
+from partseal.protocols.messages import Headers
 
 _HEARTBEAT = 1.0
+_SHORT_VALUE = re.compile(r"[\w .,:+-]{1,128}", re.ASCII)
 
 
 class Replies:
@@ -26,17 +30,29 @@ class Replies:
         self._call, self._request, self._work = call, request, work
         self._asked = request.labelled.message
         self._inherited = request.binding.inherited(self._asked)
+        self._ended = False
 
     async def whole(self, reached: Answer) -> Arrival:
-        call, request = self._call, self._request
+        call, request, whole = self._call, self._request, None
         try:
             whole = await read_answer(call, reached)
             reply = await heavy(len(whole.body), request.binding.codec.read_reply, self._asked, whole)
             await self._look_again()
             (labelled,) = await self._label(Labeller(homeward=request.packet is None), reply)
         finally:
-            self._work.close()
+            self._work.close(broken=whole is None)
         return Arrival(labelled)
+
+    async def stream_headers(self, reached: Answer) -> Headers:
+        """Return those of a provider's headers that go back, such as its request id. They are checked as ids are."""
+        call, names = self._call, getattr(self._request.binding.codec, "reply_headers", ())
+        return {
+            name: value
+            for name, value in reached.headers.items()
+            if name.startswith(names)
+            and _SHORT_VALUE.fullmatch(value)
+            and await driver.run(call, check_ids(call.snapshot, [value], ())) is None
+        }
 
     async def events(self, reached: Answer) -> AsyncGenerator[Arrival, None]:
         """Yield the agent's events one by one. More is read only when the last has been taken."""
@@ -60,13 +76,14 @@ class Replies:
                     # The agent's keep-alive comments go no further, so this node sends its own.
                     yield Arrival(None)
                     heard = time.monotonic()
+            self._ended = True
             reader.close()
             for last in (*stream.end(), None):
                 for labelled in await self._label(labeller, last):
                     yield Arrival(labelled)
         finally:
             reached.close()
-            self._work.close()
+            self._work.close(broken=not self._ended)
 
     async def _look_again(self) -> None:
         """What has just come may derive from anything that the agent has read until now, at any worker."""
@@ -75,6 +92,7 @@ class Replies:
 
     async def _label(self, labeller: Labeller, reply: Message | None) -> list[Labelled]:
         call, tasks = self._call, self._request.tasks
+        self._ended |= reply is None or reply.final
         reply = reply and await self._own(reply)
         derived = await self._work.derivations(reply, self._inherited)
         return await driver.label(call, labeller, reply, tasks.history, self._work.context, derived)
@@ -83,6 +101,9 @@ class Replies:
         """Make new tasks the caller's, and keep everybody else's from it."""
         call, request, asked = self._call, self._request, self._asked
         if asked.id is not None and request.tasks.has_news(reply.creates):
+            if await self._work.joins_another(reply):
+                # The task may be somebody else's, whose context must not take on what this caller sent.
+                await request.tasks.save(reply.creates)
             # Side by side, so that the two share a commit.
             await asyncio.gather(request.tasks.save(reply.creates), self._work.answered(reply))
         elif (

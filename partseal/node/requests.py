@@ -89,8 +89,8 @@ async def take_plain(call: Call, binding: Binding, message: Message, url: str) -
     )
     tasks = _begin(call, call.leg, outline, message_id, purpose)
     if message.task and message.id and tasks.agent == node.name and message.purpose is None:
-        # A later message of a task keeps the purpose that was stated for it.
-        call.leg = await tasks.check_owner(message, call.leg)
+        # A later message of a task keeps the purpose that was stated for it. Its session is taken on delivery.
+        call.leg = await tasks.check_owner(message._replace(session=None), call.leg)
     call.leg = context.stamp(call.leg) if context else call.leg
     labeller = Labeller(releases=binding.codec.name == "a2a" or message.tool is not None)
     derived: dict[str | None, Derivation] = {None: context.summary.derivation} if context else {}

@@ -1,5 +1,6 @@
 """One call to an agent, as a piece of its work: what it reads there, and what its replies therefore carry."""
 
+import time
 from collections.abc import Mapping
 
 from partseal.core.derivation import Derivation
@@ -11,6 +12,8 @@ from partseal.node.call import Call
 from partseal.node.contexts import Change, Context, session_name
 from partseal.node.tasks import Tasks
 from partseal.policy.following import join
+
+_AFTER_A_BREAK = 3600  # for how many seconds an agent is taken to work on after its call broke off
 
 
 class Work:
@@ -32,13 +35,19 @@ class Work:
             return
         call, node = self._call, self._call.node
         self.context = await self._of_task(request.task)
+        wanted = call.incoming.headers.get("traceparent") if self._is_own else None
         if begins and not self._is_service:
-            wanted = call.incoming.headers.get("traceparent") if self._is_own else None
             self.traceparent = await contexts.new_traceparent(node.store, self._tasks.agent, wanted)
             self.name = str(contexts.work_of(self.traceparent))
             names = filter(None, [*self.context.names, session_name(None, request.session)])
             sessions = [name for name in dict.fromkeys(names) if name not in self._remembered]
-            self.context = await self._context(*sessions or [self.name]).refresh()
+            # No session is handed out after a loss, so one that has no context then has lost it.
+            needed = bool(sessions) and node.store.lost_at is not None
+            self.context = await self._context(*sessions or [self.name]).refresh(needed=needed)
+            self.context.renew()
+        elif self._is_own:
+            work = next(iter(self._last_work(request.task)), None)
+            self.traceparent = await contexts.traceparent_for_a_fetch(node.store, node.name, wanted, work)
         if call.leg.context is None and self.context.names:
             call.leg = self.context.stamp(call.leg)
 
@@ -49,7 +58,11 @@ class Work:
         more: list[Change] = []
         if self.name is not None:
             more += context.linking(self.name)
-            more += [(contexts.unfinished_key(context.agent), self.name.encode(), b"1")] if self._is_own else []
+            more += (
+                [(contexts.unfinished_key(context.agent), self.name.encode(), contexts.UNTIL_SETTLED)]
+                if self._is_own
+                else []
+            )
             self._unfinished = self._is_own
         await context.take(
             self._call.snapshot, self._call.leg, cleared, patient=patient, more=more if self.name else None
@@ -57,6 +70,11 @@ class Work:
         for task in request.uses:
             if task != request.task:
                 await context.add_reads_of(await self._of_task(task))
+
+    async def joins_another(self, reply: Message) -> bool:
+        """Say whether a reply names a session that exists already, and that its request did not name."""
+        sessions = filter(None, (session_name(*each) for each in reply.creates))
+        return self.context is not None and await self.context.finds_any(sessions)
 
     async def answered(self, reply: Message) -> None:
         """Link the work to the sessions that a reply names, and note whether its task has settled."""
@@ -67,10 +85,10 @@ class Work:
             turns = self._tasks.history.turns
             self._finish({self.name, *(turn.work for task, _ in reply.creates for turn in turns.get(task or "", ()))})
 
-    def close(self) -> None:
-        """The call is over. A task that has not settled is still being worked on."""
+    def close(self, *, broken: bool = False) -> None:
+        """The call is over. An agent still works on a task that has not settled, and may on a call that broke off."""
         if self._unfinished and not self._has_task:
-            self._finish({self.name})
+            self._finish({self.name}, b"%d" % (time.time() + _AFTER_A_BREAK) if broken else None)
 
     async def refresh(self) -> None:
         if self.context is not None:
@@ -83,13 +101,17 @@ class Work:
         call = self._call
         derivation = Derivation() if self.context is None else self.context.summary.derivation
         if self.context is not None and self.context.names and call.leg.sender.name == call.node.name:
-            call.leg = self.context.stamp(call.leg)._replace(purpose=call.leg.purpose or self.context.summary.purpose)
-        if reply is None or not (reply.listing and reply.creates):
+            _, _, purpose, patient = self.context.summary
+            digest = call.leg.patient_digest or (patient and call.node.audit.patient_digest(patient))
+            call.leg = self.context.stamp(call.leg)._replace(purpose=call.leg.purpose or purpose, patient_digest=digest)
+        if reply is None or self.context is None or not (reply.listing and reply.creates):
             return {None: contexts.derived_from_labels(call.snapshot, call.leg, inherited, derivation)}
-        listed: dict[str | None, Derivation] = {
-            task: (await self._of_task(task)).summary.derivation for task, _ in reply.creates if task
-        }
+        self.context.listed = {task: await self._of_task(task) for task, _ in reply.creates if task}
+        listed = {task: each.summary.derivation for task, each in self.context.listed.items()}
         taints = join(taint for each in listed.values() for taint in each.taints)
+        if call.leg.sender.name == call.node.name:
+            reads = {read for each in listed.values() for read in each.reads.values()}
+            call.leg = call.leg._replace(derives_from=tuple(sorted(reads)))
         return {None: Derivation(taints, from_elsewhere=True), **listed}
 
     async def follow(self, work: str | None, task: str | None) -> None:
@@ -98,18 +120,20 @@ class Work:
         self.name = work
 
     async def _of_task(self, task: str | None, *works: str | None) -> Context:
+        return await self._context(*filter(None, [*works, *self._last_work(task)])).refresh(needed=True)
+
+    def _last_work(self, task: str | None) -> list[str]:
+        """Each turn's work is linked to the sessions of the turn before. Turns from the first release name no work."""
         turns = self._tasks.history.turns.get(task, ()) if task else ()
-        # Each turn's work is linked to the sessions of the turn before. Turns from the first release name no work.
-        names = filter(None, [*works, *(turn.work for turn in turns[-1:])])
-        return await self._context(*names).refresh(needed=True)
+        return [turn.work for turn in reversed(turns) if turn.work][:1]
 
     def _context(self, *names: str) -> Context:
         return Context(self._call.node.store, self._tasks.agent, context_life(self._call), [*names, *self._remembered])
 
-    def _finish(self, names: set[str | None]) -> None:
+    def _finish(self, names: set[str | None], end: bytes | None = None) -> None:
         key = contexts.unfinished_key(self._tasks.agent)
         self._call.node.store.update_soon(
-            [(key, name.encode(), None) for name in names if name], context_life(self._call)
+            [(key, name.encode(), end) for name in names if name], context_life(self._call)
         )
         self._unfinished = False
 

@@ -22,7 +22,8 @@ principals:
   radiologist: {role: clinician, clearance: high, certified: hipaa}
   nurse: {role: clinician, clearance: high, certified: hipaa}
   diarist: {role: clinician, clearance: high, certified: hipaa, remembers: true}
-  porter: {role: porter, clearance: low, certified: hipaa, relays: true}
+  archive: {role: clinician, clearance: high, certified: hipaa}
+  porter: {role: porter, zone: inside, clearance: low, certified: hipaa, relays: true}
   desk: {role: desk, clearance: low}
   scheduler: {role: desk, clearance: low}
   vendor: {role: vendor, clearance: low}
@@ -34,6 +35,7 @@ principals:
   own-model: {role: clinician, clearance: high, certified: hipaa}
   public-model: {role: vendor}
   search: {role: vendor}
+  deidentifier: {role: transformer, clearance: high, certified: hipaa}
 modalities:
   text:
     match: {media: [text/*, application/json]}
@@ -43,6 +45,9 @@ modalities:
     match: {from: "id:ehr", tool: "get_*"}
     compliance: hipaa
     purposes: treatment
+    readers: role:clinician
+  letter:
+    match: {media: text/*, from: "id:archive"}
     readers: role:clinician
   referral:
     match: {media: text/*, category: referral}
@@ -63,7 +68,13 @@ passes-on:
     tools: {send: [to]}
     destinations:
       "*@mercy.example": {role: clinician, clearance: high, certified: hipaa}
+transformers:
+  deidentifier: {takes: [letter, text], may: deidentify, produces: text/plain}
 releases:
+  anonymous:
+    from: [letter]
+    transformer: deidentifier
+    becomes: {confidentiality: low}
   triage:
     from: [chart]
     by: role:clinician
@@ -78,7 +89,14 @@ releases:
 SUMMARY = "a broken wrist"
 FLAG = {"urgent": True, "slot": "am"}
 DONE, WORKING = "TASK_STATE_COMPLETED", "TASK_STATE_WORKING"
-SERVICES = {"ehr": "mcp", "mail": "mcp", "notes": "mcp", "search": "mcp", "own-model": "openai", "public-model": "openai"}
+SERVICES = {
+    "ehr": "mcp",
+    "mail": "mcp",
+    "notes": "mcp",
+    "search": "mcp",
+    "own-model": "openai",
+    "public-model": "openai",
+}
 MCP = {"accept": "application/json, text/event-stream", "mcp-protocol-version": "2025-11-25"}
 
 one_loop = pytest.mark.asyncio(loop_scope="module")
@@ -91,7 +109,11 @@ class Service(Agent):
         if "jsonrpc" in call:
             return {"content": [{"type": "text", "text": "fractured left radius"}]}
         if "input" in call:
-            return 200, {}, json.dumps({"id": f"resp_{uuid.uuid4().hex}", "object": "response", "output": [_SAID]}).encode()
+            return (
+                200,
+                {},
+                json.dumps({"id": f"resp_{uuid.uuid4().hex}", "object": "response", "output": [_SAID]}).encode(),
+            )
         choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "in short"}}
         return 200, {}, json.dumps({"id": "chatcmpl-1", "object": "chat.completion", "choices": [choice]}).encode()
 
@@ -132,7 +154,9 @@ class Calls:
         return await self.post(f"{name}/chat/completions", {"model": "m", "messages": said, **more})
 
     async def send(self, name, *parts, metadata=None, **fields):
-        return await self.post(f"{name}/", message(*parts or [text(SUMMARY)], metadata=metadata or {}, **fields), VERSION)
+        return await self.post(
+            f"{name}/", message(*parts or [text(SUMMARY)], metadata=metadata or {}, **fields), VERSION
+        )
 
     async def is_free(self):
         """Say whether the public model may have what the agent writes here."""
@@ -210,7 +234,9 @@ class Ward(Network):
         if (address := self.outbound[at or name]) not in self._clients:
             token = (self.home / "principals" / name / "agent.token").read_text()
             options = {"headers": {"authorization": f"Bearer {token}"}, "trust_env": False, "timeout": 60}
-            self._clients[address] = self._closing(httpx.AsyncClient(base_url=f"http://{address}", verify=False, **options))  # noqa: S501
+            self._clients[address] = self._closing(
+                httpx.AsyncClient(base_url=f"http://{address}", verify=False, **options)
+            )
         return Calls(self._clients[address])
 
     def client(self, name, at="doctor"):
@@ -221,7 +247,7 @@ class Ward(Network):
     async def turn(self, caller="desk", *parts, to="doctor", at=None, headers=None, **fields):
         """Send a message from a plain peer, or from another agent's `Calls`. Return once the agent has it."""
         sent = message(*parts or [text("how is the patient?")], **fields)
-        turn = Turn(self.agents[to], self.calls(to, at if at in self.outbound else None).client)
+        turn = Turn(self.agents[to], self.calls(to, at).client)
         turn.id = sent["params"]["message"]["messageId"]
         self.agents[to].waiting[turn.id] = turn
         if isinstance(caller, Calls):

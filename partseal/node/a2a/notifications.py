@@ -78,7 +78,11 @@ class Notifications:
             if task and (hook.task_id not in (None, task) or await tasks.owner(task) not in (None, owner)):
                 raise NotFound("task.not-found")
         work = Work(call, tasks)
-        await work.follow(hook.turn.work, call.leg.task_id)
+        # A lone message names no task, and a webhook that was set later names no work.
+        task = call.leg.task_id or hook.task_id
+        if task and await tasks.owner(task) not in (None, owner):
+            raise NotFound("task.not-found")
+        await work.follow(hook.turn.work, task)
         await tasks.save(message.creates, only_new=True)
         await work.answered(message)
 

@@ -1,6 +1,5 @@
 """What an agent sends to a model, a tool or another agent carries what it has read, and the next edge goes on."""
 
-import json
 import secrets
 import uuid
 
@@ -34,7 +33,11 @@ async def test_a_summary_goes_to_the_hospitals_model_and_to_no_public_model_tool
     read = await last_read(ward)
     assert "in short" in (await turn.model("own-model")).text
     before = [len(each.calls) for each in (*ward.services.values(), ward.agents["vendor"])]
-    for response in (await turn.model("public-model"), await turn.tool("search", "find", q=SUMMARY), await turn.send("vendor")):
+    for response in (
+        await turn.model("public-model"),
+        await turn.tool("search", "find", q=SUMMARY),
+        await turn.send("vendor"),
+    ):
         assert is_refused(response) and read["id"] in response.text, response.text
     assert before == [len(each.calls) for each in (*ward.services.values(), ward.agents["vendor"])]
     assert await other.is_free() and "fractured" in (await other.tool("search", "find", q="flu")).text
@@ -43,6 +46,7 @@ async def test_a_summary_goes_to_the_hospitals_model_and_to_no_public_model_tool
 
 async def test_the_next_edge_goes_on_with_the_label_the_purpose_and_the_patient(ward):
     turn = await ward.after_a_chart("nurse", metadata=ABOUT_A_PATIENT)
+    ward.seen["router"].clear()
     onward = await ward.turn(turn, text(SUMMARY), to="radiologist", metadata={})
     assert onward.sent["parts"] == [text(SUMMARY)] and SUMMARY.encode() not in b"".join(ward.seen["router"])
     (envelope,) = packets_at(ward, "router")[-1].envelopes[0]
@@ -55,12 +59,15 @@ async def test_the_next_edge_goes_on_with_the_label_the_purpose_and_the_patient(
     patient = await ward.turn("nurse", to="radiologist", metadata=ABOUT_A_PATIENT)
     *_, asked, _, direct = await ward.entries("radiologist")
     assert direct["message_id"] == patient.id and asked["recipient"] == "own-model"
-    assert (asked["purpose"], asked["patient_digest"]) == ("treatment", direct["patient_digest"])
+    assert (asked["purpose"], asked["patient"]) == ("treatment", direct["patient"])
 
 
 async def test_an_agent_cannot_state_another_purpose_for_what_it_has_read(ward):
     turn = await ward.after_a_chart("nurse")
-    assert refusal(await turn.send("radiologist", metadata={"purpose_of_use": "research"})) == (403, "purpose.not-allowed")
+    assert refusal(await turn.send("radiologist", metadata={"purpose_of_use": "research"})) == (
+        403,
+        "purpose.not-allowed",
+    )
 
 
 @pytest.mark.parametrize("method", ["SendMessage", "SendStreamingMessage", "GetTask"])
@@ -104,12 +111,14 @@ async def test_work_after_the_reply_keeps_what_it_read(ward):
 )
 async def test_a_senders_security_recipient_only_and_derived_follow_as_they_say(ward, part, readers):
     turn = await ward.turn("desk", part)
-    assert {name for name in ("radiologist", "scheduler", "vendor") if (await turn.send(name)).status_code == 200} == readers
+    assert {
+        name for name in ("radiologist", "scheduler", "vendor") if (await turn.send(name)).status_code == 200
+    } == readers
     assert answer_of(await turn.reply(text(SUMMARY))) == [text(SUMMARY)]
 
 
 async def test_a_part_that_is_held_sealed_or_withheld_leaves_no_mark(ward):
-    turn = await ward.turn("nurse", text("take this upstairs"), REFERRAL, to="porter")
+    turn = await ward.turn(await ward.turn("nurse"), text("take this upstairs"), REFERRAL, to="porter")
     assert turn.sent["parts"][1]["mediaType"] == SEALED and await turn.is_free()
     onward = await ward.turn(turn, turn.sent["parts"][1], to="radiologist")
     assert not await onward.is_free()
@@ -122,7 +131,12 @@ async def test_a_part_that_is_held_sealed_or_withheld_leaves_no_mark(ward):
 
 @pytest.mark.parametrize(
     ("to", "goes"),
-    [("lee@mercy.example", True), ("lee@other.example", False), (["lee@mercy.example", "x@other.example"], False), (None, False)],
+    [
+        ("lee@mercy.example", True),
+        ("lee@other.example", False),
+        (["lee@mercy.example", "x@other.example"], False),
+        (None, False),
+    ],
 )
 async def test_a_tool_that_passes_data_on_is_judged_by_its_destinations(ward, to, goes):
     response = await (await ward.after_a_chart()).tool("mail", "send", to=to, body=SUMMARY)
@@ -156,15 +170,6 @@ async def test_a_tool_that_remembers_gives_back_what_any_context_stored(ward):
     await (await ward.after_a_chart()).tool("notes", "save", note=SUMMARY)
     other = await ward.turn()
     assert "fractured" in (await other.tool("notes", "recall")).text and not await other.is_free()
-
-
-async def test_a_streams_request_id_and_rate_limits_reach_the_agent(ward, monkeypatch):
-    event = {"id": "chatcmpl-1", "choices": [{"index": 0, "delta": {"content": "hello"}, "finish_reason": "stop"}]}
-    headers = {"x-request-id": "req_1", "x-ratelimit-remaining-tokens": "9", "set-cookie": "a=b"}
-    body = b"data: %s\n\ndata: [DONE]\n\n" % json.dumps(event).encode()
-    monkeypatch.setattr(ward.services["own-model"], "script", lambda _: (200, headers | {"content-type": "text/event-stream"}, body))
-    response = await (await ward.turn()).model("own-model", stream=True)
-    assert "hello" in response.text and [*map(response.headers.get, headers)] == ["req_1", "9", None]
 
 
 async def test_a_release_frees_its_reader_and_is_spent_only_where_it_is_needed_and_enough(ward):
@@ -236,7 +241,11 @@ async def test_a_trace_follows_a_referral_forward_across_nodes_and_back(ward):
 
     with Logs([Source(place.node, place.path) for place in logs(ward.home)]) as opened:
         forward, back = lineage.forward(opened, turn.id), lineage.back(opened, asked["message_id"])
-    there = {("doctor", "radiologist", "allow"), ("radiologist", "own-model", "allow"), ("radiologist", "vendor", "deny")}
+    there = {
+        ("doctor", "radiologist", "allow"),
+        ("radiologist", "own-model", "allow"),
+        ("radiologist", "vendor", "deny"),
+    }
     home = {("own-model", "radiologist", "allow"), ("radiologist", "doctor", "allow"), ("doctor", "desk", "allow")}
     assert legs(forward) == there | home and not forward.cuts
     assert legs(back) == {("doctor", "radiologist", "allow"), ("desk", "doctor", "allow")}

@@ -60,7 +60,9 @@ async def test_a_refusal_names_the_read(ward):
     assert "traceparent" not in response.text
 
 
-@pytest.mark.parametrize("event", [lambda turn: status(turn, message=said(text(SUMMARY))), lambda turn: chunk(turn, text(SUMMARY), "b")])
+@pytest.mark.parametrize(
+    "event", [lambda turn: status(turn, message=said(text(SUMMARY))), lambda turn: chunk(turn, text(SUMMARY), "b")]
+)
 async def test_a_stream_is_free_until_the_read_and_not_after(ward, event):
     turn = await ward.turn(method="SendStreamingMessage")
     before = len(await ward.entries("doctor"))
@@ -103,7 +105,9 @@ async def test_a_list_withholds_only_the_tasks_that_derive_from_the_chart(ward):
 
 
 @pytest.mark.parametrize("set_later", [False, True])
-@pytest.mark.parametrize("event", [lambda turn: chunk(turn, text(SUMMARY)), lambda turn: {"message": said(text(SUMMARY))}])
+@pytest.mark.parametrize(
+    "event", [lambda turn: chunk(turn, text(SUMMARY)), lambda turn: {"message": said(text(SUMMARY))}]
+)
 async def test_a_push_notification_carries_what_was_read(ward, set_later, event):
     hook = {"url": ward.url("webhook", "http")}
     for reads, expected in ((False, 204), (True, 403)):
@@ -111,11 +115,13 @@ async def test_a_push_notification_carries_what_was_read(ward, set_later, event)
         task_of(await turn.reply(state=WORKING))
         if set_later:
             await ward.fetch("desk", "CreateTaskPushNotificationConfig", taskId=turn.task, **hook)
-        url = (ward.agents["doctor"].calls[-1]["params"] if set_later else turn.configuration["taskPushNotificationConfig"])["url"]
+        url = (
+            ward.agents["doctor"].calls[-1]["params"] if set_later else turn.configuration["taskPushNotificationConfig"]
+        )["url"]
         if reads:
             await turn.read_chart()
         ward.webhook.calls.clear()
-        async with httpx.AsyncClient(trust_env=False, verify=False) as client:  # noqa: S501
+        async with httpx.AsyncClient(trust_env=False, verify=False) as client:
             assert (await client.post(url, json=event(turn))).status_code == expected
         assert (SUMMARY in str(ward.webhook.calls)) is not reads
 
@@ -152,8 +158,8 @@ async def test_a_later_turn_keeps_the_purpose_and_the_patient(ward):
     later = await ward.turn("nurse", contextId=first.context, metadata={})
     assert answer_of(await later.reply(text(SUMMARY))) == [text(SUMMARY)]
     entries = await ward.entries("doctor")
-    asked = next(each for each in entries if each["message_id"] == first.id)
-    assert (entries[-1]["purpose"], entries[-1].get("patient_digest")) == ("treatment", asked["patient_digest"])
+    asked = next(each for each in entries if each.get("message_id") == first.id)
+    assert (entries[-1]["purpose"], entries[-1].get("patient")) == ("treatment", asked["patient"])
 
 
 async def test_an_origin_gets_what_derives_from_its_own_part_unless_it_also_drew_on_a_chart(ward):
