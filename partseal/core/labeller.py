@@ -137,8 +137,8 @@ class Labeller:
         echoed, purpose, release = history.labels_of(digest), leg.purpose or history.purpose(item.task), None
         claims = echoed if (echoed and earlier is None) or item.repeats is not None else (*echoed, *derivation.claims)
         if derivation.taints and not echoed and self._releases and snapshot.policy.releases:
-            turn = leg._replace(message_id=history.latest_id(item.task) or leg.message_id, purpose=purpose)
-            lifted = yield from released(snapshot, turn, message, item, derivation, self._released)
+            latest = leg._replace(message_id=history.latest_id(item.task) or leg.message_id, purpose=purpose)
+            lifted = yield from released(snapshot, latest, message, item, derivation, self._released)
             item, claims, release = lifted or (item, claims, None)
         try:
             found = yield from label_part(snapshot, position, item, leg.sender, purpose, claims, earlier)

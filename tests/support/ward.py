@@ -35,7 +35,7 @@ principals:
   own-model: {role: clinician, clearance: high, certified: hipaa}
   public-model: {role: vendor}
   search: {role: vendor}
-  deidentifier: {role: transformer, clearance: high, certified: hipaa}
+  deidentifier: {role: transformer, zone: inside, clearance: high, certified: hipaa}
 modalities:
   text:
     match: {media: [text/*, application/json]}

@@ -187,10 +187,12 @@ async def test_what_an_agent_sent_from_one_context_marks_another_that_fetches_it
 
 async def test_a_transformers_release_lifts_a_declaration_that_matches_by_origin(own_ward):
     ward = own_ward
-    links = Map(ward, [("archive", "deidentifier", 1), ("deidentifier", "vendor", 1)])
+    links = Map(
+        ward, [("archive", "deidentifier", 1), ("deidentifier", "vendor", 1)], accepts={"vendor": ["text/plain"]}
+    )
     (await ward.edge("deidentifier", **links("deidentifier"))).answer = lambda _: [text("somebody broke a wrist")]
     await ward.start("vendor")
-    letter = text("Ms Rivera broke her wrist")
+    letter = {"text": "Ms Rivera broke her wrist", "mediaType": "text/markdown"}
     async with ward.sealing("archive", "vendor") as client:
         assert refusal(await client.post("/", json=message(letter))) == DENIED
 
