@@ -244,8 +244,13 @@ class Ward(Network):
             self._clients[name, at] = self.plain(name, at)
         return self._clients[name, at]
 
-    async def turn(self, caller="desk", *parts, to="doctor", at=None, headers=None, **fields):
-        """Send a message from a plain peer, or from another agent's `Calls`. Return once the agent has it."""
+    async def turn(self, caller="desk", *parts, **options):
+        turn = await self.offer(caller, *parts, **options)
+        assert turn.arrived.is_set(), turn.response.result().text
+        return turn
+
+    async def offer(self, caller, *parts, to="doctor", at=None, headers=None, **fields):
+        """Send a message from a plain peer, or another agent's `Calls`. Return once it has arrived or is refused."""
         sent = message(*parts or [text("how is the patient?")], **fields)
         turn = Turn(self.agents[to], self.calls(to, at).client)
         turn.id = sent["params"]["message"]["messageId"]
@@ -258,7 +263,6 @@ class Ward(Network):
         arrival = asyncio.create_task(turn.arrived.wait())
         await asyncio.wait([arrival, turn.response], return_when=asyncio.FIRST_COMPLETED)
         arrival.cancel()
-        assert turn.arrived.is_set(), turn.response.result().text
         self._turns.append(turn)
         return turn
 
