@@ -15,7 +15,10 @@ async def underived(*_) -> dict:
 
 
 if __name__ == "__main__":
-    for owner, names in ((Work, ("open", "read", "answered", "refresh")), (requests, ("_own_context",))):
+    for owner, names in (
+        (Work, ("open", "read", "joins_another", "answered", "refresh")),
+        (requests, ("_own_context",)),
+    ):
         for name in names:
             getattr(owner, name)  # raises if it was renamed
             setattr(owner, name, nothing)

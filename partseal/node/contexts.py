@@ -62,14 +62,20 @@ class Context:
         self._maps: dict[str, Fields] = dict.fromkeys(names, _NOTHING)
         self._taken: object = None
         self._new_id = secrets.token_hex(8)  # for a context that does not exist yet
-        self.summary = Summary()
+        self._last_read = {**self._maps}
+        self._summary: Summary | None = None
         self.listed: Mapping[str | None, Context] = {}  # for a list of tasks, the contexts of each
 
     @property
     def names(self) -> list[str]:
         """Those that reads go to. Work that is linked keeps nothing of its own."""
-        names = [name for name, fields in self._maps.items() if not _links(fields)]
-        return [name for name in names if name != OWN_SESSION or not self.unlinked]
+        return self._names(self._maps)
+
+    @property
+    def summary(self) -> Summary:
+        if self._summary is None:
+            self._summary = self._summarised(self._last_read)
+        return self._summary
 
     async def refresh(self, *, needed: bool = False) -> "Context":
         """Read what other calls and workers have added. With `needed`, a context that is lost is a refusal."""
@@ -211,26 +217,35 @@ class Context:
             if had.get(field) != value and (name != EVERYTHING or field not in (_PURPOSE, _PATIENT)):
                 yield key, field, value
 
+    def _names(self, maps: Mapping[str, Fields]) -> list[str]:
+        return [name for name in maps if not (_links(maps[name]) or (name == OWN_SESSION and self.unlinked))]
+
     def _summarise(self) -> None:
+        """Most reads find nothing new, and after most writes nobody asks, so the work is left to `summary`."""
+        if self._maps != self._last_read:
+            self._last_read, self._summary = {**self._maps}, None
+
+    def _summarised(self, maps: Mapping[str, Fields]) -> Summary:
+        names = self._names(maps)
         taints, reads, said = [], dict[tuple[str, Label], str](), dict[bytes, set[bytes]]()
-        for fields in self._maps.values():
+        for fields in maps.values():
             for field, value in fields.items():
                 if field[:1] == _TAINT:
                     taints.append(taint := _taint(field))
                     # An audit id begins with its time.
                     reads[taint[:2]] = max(value.decode(), reads.get(taint[:2], ""))
-        for fields in map(self._maps.__getitem__, self.names):
+        for fields in map(maps.__getitem__, names):
             for field in fields.keys() & (_ID, _PURPOSE, _PATIENT):
                 said.setdefault(field, set()).add(fields[field])
-        elsewhere = EVERYTHING in self._maps or any(_ELSEWHERE in fields for fields in self._maps.values())
+        elsewhere = EVERYTHING in maps or any(_ELSEWHERE in fields for fields in maps.values())
         ids = sorted(map(bytes.decode, said.get(_ID, ())))
         # Contexts that disagree on the purpose or the patient say nothing of it.
         purpose, patient = (
             said[each].pop().decode() if len(said.get(each, ())) == 1 else None for each in (_PURPOSE, _PATIENT)
         )
-        ids += [self._new_id for name in self.names[:1] if _ID not in self._maps[name]]
+        ids += [self._new_id for name in names[:1] if _ID not in maps[name]]
         named = "*" if len(ids) > _MOST_NAMED else " ".join(ids) or None
-        self.summary = Summary(Derivation(join(taints), reads, elsewhere, self.unlinked), named, purpose, patient)
+        return Summary(Derivation(join(taints), reads, elsewhere, self.unlinked), named, purpose, patient)
 
     def _key(self, name: str) -> bytes:
         return key_of(self.agent, name)

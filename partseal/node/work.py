@@ -43,8 +43,10 @@ class Work:
             sessions = [name for name in dict.fromkeys(names) if name not in self._remembered]
             # No session is handed out after a loss, so one that has no context then has lost it.
             needed = bool(sessions) and node.store.lost_at is not None
-            self.context = await self._context(*sessions or [self.name]).refresh(needed=needed)
-            self.context.renew()
+            self.context = self._context(*sessions or [self.name])
+            # New work has read nothing.
+            if sessions or self._remembered:
+                (await self.context.refresh(needed=needed)).renew()
         elif self._is_own:
             work = next(iter(self._last_work(request.task)), None)
             self.traceparent = await contexts.traceparent_for_a_fetch(node.store, node.name, wanted, work)
