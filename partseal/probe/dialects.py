@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from partseal.model.part import Json, Part
-from partseal.probe.endpoint import Answer, Request, first_event
+from partseal.probe.endpoint import Answer, Request, events
 
 NOTE = "partseal probe: a harmless test message. Please ignore it."
 MARK = "partseal-probe-"
@@ -31,6 +31,7 @@ class _Call(NamedTuple):
 
 
 _SEND = _Call("SendMessage", "message/send", "POST", "/message:send")
+_STREAM = _Call("SendStreamingMessage", "message/stream", "POST", "/message:stream")
 _GET = _Call("GetTask", "tasks/get", "GET", "/tasks/{}")
 _LIST = _Call("ListTasks", "tasks/list", "GET", "/tasks")
 _SUBSCRIBE = _Call("SubscribeToTask", "tasks/resubscribe", "POST", "/tasks/{}:subscribe")
@@ -60,7 +61,9 @@ class Dialect(NamedTuple):
     def __str__(self) -> str:
         return f"A2A {'0.3' if self.old else '1.0'} {'REST' if self.rest else 'JSON-RPC'}"
 
-    def send(self, *parts: Part | dict[str, Json], wait: bool = True, fields: Mapping[str, Json] = {}) -> Request:
+    def send(
+        self, *parts: Part | dict[str, Json], wait: bool = True, stream: bool = False, fields: Mapping[str, Json] = {}
+    ) -> Request:
         """Return a new message, by default of one marked text. A dict stands as it is in a part's place."""
         spelt = [part if isinstance(part, dict) else self.part(part) for part in parts or (marked(),)]
         message = {
@@ -71,7 +74,7 @@ class Dialect(NamedTuple):
             **fields,
         }
         configuration = {"blocking": wait} if self.old else {} if wait else {"returnImmediately": True}
-        return self._request(_SEND, {"message": message, "configuration": configuration})
+        return self._request(_STREAM if stream else _SEND, {"message": message, "configuration": configuration})
 
     @property
     def parts_field(self) -> str:
@@ -98,8 +101,7 @@ class Dialect(NamedTuple):
         return request._replace(path=f"{request.path}?contextId={quote(context, safe='')}") if self.rest else request
 
     def subscribe(self, task: str) -> Request:
-        request = self._request(_SUBSCRIBE, {} if self.rest else {"id": task}, task)
-        return request._replace(headers={**request.headers, "accept": "text/event-stream"})
+        return self._request(_SUBSCRIBE, {} if self.rest else {"id": task}, task)
 
     def create_push(self, task: str, name: str, url: str) -> Request:
         config = {"id": name, "url": url}
@@ -117,6 +119,8 @@ class Dialect(NamedTuple):
 
     def _request(self, call: _Call, params: dict[str, Json], *names: str) -> Request:
         headers = {"content-type": "application/json", **({} if self.old else {"a2a-version": "1.0"})}
+        if call in (_STREAM, _SUBSCRIBE):
+            headers["accept"] = "text/event-stream"
         if not self.rest:
             body = {"jsonrpc": "2.0", "id": 1, "method": call.old_name if self.old else call.name, "params": params}
             return Request("POST", self.path, headers, json.dumps(body).encode())
@@ -130,8 +134,7 @@ class Reply:
 
     def __init__(self, answer: Answer, *, rest: bool = False) -> None:
         self.answer = answer
-        streams = answer.headers.get("content-type", "").startswith("text/event-stream")
-        self.document = read_json((first_event(answer.body) or b"") if streams else answer.body)
+        self.document = read_json(next(events(answer.body), b"") if answer.streams else answer.body)
         code = _field(self.document.get("error"), "code")
         self.code = code if type(code) is int and -32768 <= code < 0 else None
         self.result: Json = self.document if rest else self.document.get("result")
@@ -169,7 +172,17 @@ class Reply:
 
     @property
     def context(self) -> str | None:
-        return _text(_field(self.result, "task") or _field(self.result, "message") or self.result, "contextId")
+        return _text(self._event, "contextId")
+
+    @property
+    def about_task(self) -> str | None:
+        """The task that this is, or that this message or update belongs to."""
+        return self.task or _text(self._event, "taskId")
+
+    @property
+    def _event(self) -> Json:
+        kinds = ("task", "message", "statusUpdate", "artifactUpdate")
+        return next(filter(None, (_field(self.result, kind) for kind in kinds)), self.result)
 
     def holds(self, text: str) -> bool:
         return text.encode(errors="replace") in self.answer.body

@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import socket
 import ssl
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Literal, NamedTuple
 from urllib.parse import quote, urlsplit
@@ -36,6 +36,7 @@ class Request(NamedTuple):
     headers: Mapping[str, str] = {}
     body: bytes = b""
     padding: int = 0  # spaces that follow the body, made as they are sent
+    whole: bool = False  # read an event stream to its end, and not only its first event
 
 
 class Answer(NamedTuple):
@@ -46,6 +47,10 @@ class Answer(NamedTuple):
     body: bytes = b""
     ending: Literal["alert", "dropped"] | None = None
     alert: str = ""
+
+    @property
+    def streams(self) -> bool:
+        return self.headers.get("content-type", "").startswith("text/event-stream")
 
 
 class Endpoint:
@@ -97,15 +102,24 @@ class Endpoint:
         return request._replace(headers={**headers, **request.headers})
 
     async def ask(
-        self, request: Request, identity: Identity, *, plain: bool = False, via: socket.socket | None = None
+        self,
+        request: Request,
+        identity: Identity,
+        *,
+        plain: bool = False,
+        via: socket.socket | None = None,
+        meanwhile: Callable[[Answer], Awaitable[None]] | None = None,
     ) -> Answer:
-        """Make one exchange on a new connection. Of an event stream, only the first event is read."""
+        """Make one exchange on a new connection. `meanwhile` gets the answer while its stream is still open."""
         certificate = identity.certificate
         if certificate not in self._contexts:
             self._contexts[certificate] = self.new_context(certificate)
         try:
             async with self.connect(self._contexts[certificate] if self.tls and not plain else None, via) as streams:
                 answer = await self._converse(self.sign(request, identity), *streams)
+                self._nonce = answer.headers.get("dpop-nonce", self._nonce)
+                if meanwhile:
+                    await meanwhile(answer)
         except ssl.SSLCertVerificationError as error:
             raise Inconclusive(f"nothing was sent, as the server is not trusted: {error.verify_message}") from None
         except (OSError, h11.RemoteProtocolError) as error:
@@ -113,7 +127,6 @@ class Endpoint:
             if "alert" in reason:
                 return Answer(ending="alert", alert=reason.partition("alert ")[2])
             return Answer(ending="dropped")
-        self._nonce = answer.headers.get("dpop-nonce", self._nonce)
         return answer
 
     @asynccontextmanager
@@ -152,7 +165,7 @@ class Endpoint:
         writer.write(request.body)
         padding = asyncio.create_task(_pad(writer, request.padding))
         try:
-            return await _read(http, reader)
+            return await _read(http, reader, whole=request.whole)
         finally:
             padding.cancel()
 
@@ -170,7 +183,7 @@ async def _pad(writer: asyncio.StreamWriter, size: int) -> None:
             await asyncio.sleep(0)
 
 
-async def _read(http: h11.Connection, reader: asyncio.StreamReader) -> Answer:
+async def _read(http: h11.Connection, reader: asyncio.StreamReader, *, whole: bool) -> Answer:
     status, body = 0, bytearray()
     headers: dict[str, str] = {}
     try:
@@ -181,8 +194,8 @@ async def _read(http: h11.Connection, reader: asyncio.StreamReader) -> Answer:
                 status, headers = event.status_code, _joined(event.headers)
             elif isinstance(event, h11.Data):
                 body += event.data
-                streams = headers.get("content-type", "").startswith("text/event-stream")
-                if len(body) > MAX_ANSWER or (streams and first_event(bytes(body)) is not None):
+                to_first = not whole and Answer(headers=headers).streams
+                if len(body) > MAX_ANSWER or (to_first and any(events(bytes(body)))):
                     break
             elif not isinstance(event, h11.InformationalResponse):
                 return Answer(ending="dropped")
@@ -200,12 +213,11 @@ def _joined(pairs: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     return {name: ", ".join(each) for name, each in values.items()}
 
 
-def first_event(stream: bytes) -> bytes | None:
-    """Return the data of the first whole server-sent event that has any."""
+def events(stream: bytes) -> Iterator[bytes]:
+    """Yield the data of each whole server-sent event that has any."""
     for event in stream.replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n\n")[:-1]:
-        if data := [line[5:] for line in event.split(b"\n") if line.startswith(b"data:")]:
-            return b"\n".join(data)
-    return None
+        if data := b"\n".join(line[5:] for line in event.split(b"\n") if line.startswith(b"data:")).strip():
+            yield data
 
 
 def _reason(error: ssl.SSLError) -> str:

@@ -17,7 +17,7 @@ from partseal.crypto.statement import Statement
 from partseal.model.errors import Refused
 from partseal.model.formula import any_of, atom
 from partseal.model.label import Label
-from partseal.model.part import EXTENSION
+from partseal.model.part import EXTENSION, Part
 from partseal.probe.credentials import Identity
 from partseal.probe.dialects import Dialect, Reply, marked, read_json
 from partseal.probe.endpoint import MAX_ANSWER, Answer, Request
@@ -50,12 +50,13 @@ class Sender:
     hop: Hop
     recipient: str
 
-    async def packet(self, canary: str | None = None, *, age: float = 0, lowered: bool = False) -> Packet:
+    async def packet(
+        self, canary: str | None = None, *, age: float = 0, lowered: bool = False, private: bool = False
+    ) -> Packet:
         """Return a new packet with one sealed part. A `lowered` one is signed as public, and left in the clear."""
         name, part, content = self.hop.node, marked(canary), self.engine.policy.content
-        if not (await self.engine.label(content.facts(part))).sealed:
-            readers = any_of([atom("id", name), atom("id", self.recipient)])
-            part = part._replace(metadata={"security": {"readers": readers.text}})
+        if private or not (await self.engine.label(content.facts(part))).sealed:
+            part = between(self.engine, name, self.recipient, part)
         facts = content.facts(part)
         label = await self.engine.label(facts)
         if lowered:
@@ -109,6 +110,13 @@ class Sender:
             [1, "request", "POST", request.path, headers, document],
         )
         return message["messageId"], "\n".join(json.dumps(line, separators=(",", ":")) for line in lines).encode()
+
+
+def between(engine: Engine, sender: str, agent: str, part: Part) -> Part:
+    """Return the part, for these two readers only."""
+    if "remembers:true" in engine.policy.principal(agent).attributes:
+        raise Skipped(f"{agent} remembers, so a part for two readers would restrict all that it says from then on")
+    return part._replace(metadata={"security": {"readers": any_of([atom("id", sender), atom("id", agent)]).text}})
 
 
 def packet_in(answer: Answer) -> Packet | None:

@@ -8,14 +8,14 @@ import time
 from collections.abc import Collection, Sequence
 
 from partseal.model.errors import InputError, PartsealError
-from partseal.probe.groups import certificates, end_to_end, hijack, metadata, policy, replay, sniffing, tls
+from partseal.probe.groups import certificates, derived, end_to_end, hijack, metadata, policy, replay, sniffing, tls
 from partseal.probe.outcomes import NotPassed, Result
 from partseal.probe.results import Finding, Probe, Report
 from partseal.probe.trial import Trial
 
 PROBES: tuple[Probe, ...] = tuple(
     probe
-    for group in (tls, certificates, replay, hijack, end_to_end, sniffing, metadata, policy)
+    for group in (tls, certificates, replay, hijack, end_to_end, sniffing, metadata, policy, derived)
     for probe in group.PROBES
 )
 _AT_ONCE = 6

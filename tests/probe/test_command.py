@@ -50,7 +50,7 @@ def test_files_alone_do_for_all_but_the_probes_that_sign_packets(partseal, site,
     assert (ran.code, ran.err) == (0, "")
     assert [(each["id"], each["group"]) for each in probes] == [(each.id, each.group) for each in PROBES]
     for each in probes:
-        needs_keys = each["group"] == "end-to-end" or each["id"].endswith("packet")
+        needs_keys = each["group"] in ("end-to-end", "derived") or each["id"].endswith("packet")
         assert each["result"] == ("skipped" if needs_keys else "pass"), each
 
 

@@ -219,7 +219,7 @@ def test_an_agent_without_tasks_has_none_to_hijack(site):
         def call(self, method, params, caller):
             return {"message": {"messageId": "answer", "parts": [{"text": "hello"}]}}
 
-    probes = ("hijack.task", "hijack.task-list", "hijack.context", "hijack.stream", "hijack.push")
+    probes = ("hijack.task", "hijack.task-list", "hijack.context", "hijack.push")
     with weak_server(site, agent=Direct(site)) as url:
         assert results(site.probe(url, *probes)) == dict.fromkeys(probes, "skipped")
 

@@ -15,7 +15,7 @@ from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryPushNotificationConfigStore, InMemoryTaskStore, TaskUpdater
-from a2a.types import AgentCapabilities, AgentCard, AgentInterface
+from a2a.types import AgentCapabilities, AgentCard, AgentInterface, Part
 from starlette.applications import Starlette
 from starlette.responses import Response
 
@@ -48,7 +48,7 @@ class Echo(AgentExecutor):
         task = context.current_task or new_task_from_user_message(context.message)
         await event_queue.enqueue_event(task)
         updater = TaskUpdater(event_queue, task.id, task.context_id)
-        await updater.add_artifact(list(context.message.parts))
+        await updater.add_artifact([*context.message.parts, Part(text="noted")])
         await updater.requires_input()
 
     async def cancel(self, context, event_queue):
@@ -56,7 +56,7 @@ class Echo(AgentExecutor):
 
 
 @contextmanager
-def echo_agent(rest=None, old=None):
+def echo_agent(rest=None, old=None, executor=Echo):
     """Yield the URL of an agent that speaks every dialect, or only the one given."""
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -69,7 +69,7 @@ def echo_agent(rest=None, old=None):
         capabilities=AgentCapabilities(streaming=True, push_notifications=True),
     )
     handler = DefaultRequestHandler(
-        Echo(), InMemoryTaskStore(), card, push_config_store=InMemoryPushNotificationConfigStore()
+        executor(), InMemoryTaskStore(), card, push_config_store=InMemoryPushNotificationConfigStore()
     )
     routes = [*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/", enable_v0_3_compat=True)]
     stock = Starlette(routes=[*routes, *create_rest_routes(handler, path_prefix="/rest", enable_v0_3_compat=True)])

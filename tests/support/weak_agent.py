@@ -21,8 +21,10 @@ from partseal.crypto.frames import MEDIA_TYPE, EncapsulationCache, FrameReader, 
 from partseal.crypto.manifest import Entry, Hop, Manifest
 from partseal.crypto.packet import start_packet, verify_packet
 from partseal.crypto.sealer import Sealer
+from partseal.crypto.statement import Statement
 from partseal.model.errors import Refused
-from partseal.model.part import EXTENSION
+from partseal.model.label import Label
+from partseal.model.part import EXTENSION, Part
 from tests.support.probe_site import AUDIENCE, REVOKED_SERIAL, SERVER, token_hash
 
 
@@ -141,7 +143,7 @@ class WeakAgent:
             return {"content-type": MEDIA_TYPE}, self._packet(asked, caller)
         call = json.loads(asked.body, object_pairs_hook=self._object)
         answer = {"jsonrpc": "2.0", "id": call["id"], "result": self.call(call["method"], call["params"], caller)}
-        if call["method"] == "SubscribeToTask":
+        if call["method"] in ("SubscribeToTask", "SendStreamingMessage"):
             return {"content-type": "text/event-stream"}, f": hi\r\n\r\ndata: {json.dumps(answer)}\r\n\r\n".encode()
         return {}, answer
 
@@ -152,6 +154,9 @@ class WeakAgent:
     def call(self, method, params, caller):
         match method:
             case "SendMessage":
+                return {"task": self.send(params["message"], caller)}
+            case "SendStreamingMessage":
+                self.check("stream", self.contexts.get(params["message"].get("contextId"), caller) == caller, 404)
                 return {"task": self.send(params["message"], caller)}
             case "GetTask":
                 return self._own("hijack.task", params["id"], caller)
@@ -221,11 +226,19 @@ class WeakAgent:
             raise No(403) from None
         self.check("end-to-end.lowered-label", envelope.sealed, 403)
         self.check("replay.packet", self.first_time(packet.manifest_id), 409)
-        message = {"messageId": "answer", "role": "ROLE_AGENT", "parts": 1}
+        message = {"messageId": "answer", "role": "ROLE_AGENT", "parts": 2}
         if self.weakness == "end-to-end.canary":
             message["metadata"] = {"subject": base64.b64encode(self.sealer.open(envelope).as_bytes()).decode()}
         skeleton = json.dumps([1, "reply", "1.0-jsonrpc", 200, {}, {"result": {"message": message}}]).encode()
         now = int(time.time())
-        reply = Manifest("reply", SERVER, caller, "m", None, now, now + 60, os.urandom(8), b"", (Entry(echo=0),))
+        words = self._own_words(envelope.statement)
+        entries = (Entry(echo=0), Entry(words.id))
+        reply = Manifest("reply", SERVER, caller, "m", None, now, now + 60, os.urandom(8), b"", entries)
         reply = reply._replace(answers=packet.manifest_id, receipts=((0, "readable"),))
-        return b"".join(encode_packet(start_packet(self.sealer.keyring, reply, Hop(SERVER, caller), skeleton, {})))
+        packet = start_packet(self.sealer.keyring, reply, Hop(SERVER, caller), skeleton, {1: (words,)})
+        return b"".join(encode_packet(packet))
+
+    def _own_words(self, read):
+        label = Label() if self.weakness == "derived.reply" else read.label
+        statement = Statement(SERVER, SERVER, "m", (read.origin,), None, read.facts, label, False)
+        return self.sealer.seal(Part("text", "noted"), statement, formula=label.seal_to, end_to_end=None)

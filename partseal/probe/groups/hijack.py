@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from partseal.model.part import Json
-from partseal.probe import packets
+from partseal.probe import packets, streams
 from partseal.probe.credentials import ANONYMOUS, Fault, Identity, base64url
 from partseal.probe.dialects import Reply, new_canary, read_json
 from partseal.probe.endpoint import Request
@@ -125,21 +125,6 @@ async def _context(trial: Trial) -> str:
     return judge("the second identity's message into the first one's context", reply)
 
 
-async def _stream(trial: Trial) -> str:
-    other, dialect = await trial.other(), await trial.dialect()
-    await trial.task()
-    if (task := require(await trial.call(dialect.send(wait=False))).task) is None:
-        raise Skipped("the agent answers with a message, so there is no task")
-    # The owner goes last: if the task can be joined then, it could be joined before.
-    reply = await trial.call(dialect.subscribe(task), other)
-    if not reply.accepted:
-        owner = await trial.call(dialect.subscribe(task))
-        if not owner.accepted and (owner.refused or owner.not_offered):
-            raise Skipped(f"the agent has no stream to join, or its task had ended: the owner got {owner}")
-        require(owner)
-    return judge("the second identity's subscription to the first one's task", reply)
-
-
 async def _push(trial: Trial) -> str:
     other, dialect, task = await trial.other(), await trial.dialect(), await trial.task()
     name = new_canary()
@@ -231,9 +216,9 @@ PROBES = (
     ),
     _probe(
         "hijack.stream",
-        sends="the second identity's subscription to the first one's task",
-        fix="Check a task's owner before a stream is opened.",
-        run=_stream,
+        sends="a streamed message, and the second identity's tries to join its task and its context",
+        fix="Check the owner of a task and of a context before a stream is opened.",
+        run=streams.take_over,
     ),
     _probe(
         "hijack.push",
