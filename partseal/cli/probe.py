@@ -18,13 +18,19 @@ from partseal.model.errors import InputError
 from partseal.model.formula import fold
 from partseal.probe import credentials as files
 from partseal.probe import reports, suite
+from partseal.probe.apis import APIS
 from partseal.probe.credentials import Credentials, Fault, Identity
+from partseal.probe.endpoint import Endpoint
+from partseal.probe.leaks import is_loopback
 from partseal.probe.minting import with_minted
 from partseal.probe.results import Probe, Report
-from partseal.probe.trial import Settings, Trial
+from partseal.probe.trial import Settings
 
 _HOME, _FILES, _SCOPE, _REPORTS = "Credentials from a home", "Credentials from files", "What to check", "Reports"
+_SERVICES = "Models and tools"
 _DEFAULTS = Settings()
+_FOR_A_MODEL = 120
+_TIMEOUT = f"For the whole run: {_DEFAULTS.seconds:g}, or {_FOR_A_MODEL} for a model. One exchange may take half."
 
 
 def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
@@ -36,7 +42,24 @@ def _file(panel: str, text: str, *names: str) -> Any:
 
 
 def probe(
-    url: Annotated[str | None, typer.Argument(metavar="URL", help="Your own A2A endpoint.")] = None,
+    url: Annotated[str | None, typer.Argument(metavar="URL", help="Your own endpoint, as its clients have it.")] = None,
+    dialect: Annotated[
+        str, _option(_SERVICES, f"What the endpoint speaks: {', '.join(suite.DIALECTS)}.", metavar="NAME")
+    ] = _DEFAULTS.dialect,
+    outbound: Annotated[
+        bool, _option(_SERVICES, "The URL is /to/NAME on an outbound listener: call as its agent.", "--outbound")
+    ] = False,
+    inbound: Annotated[
+        str | None, _option(_SERVICES, "With --outbound: the same edge's A2A URL, for --other to call.", metavar="URL")
+    ] = None,
+    model: Annotated[str | None, _option(_SERVICES, "The model to call.", metavar="NAME")] = None,
+    tool: Annotated[
+        str | None, _option(_SERVICES, "A harmless MCP tool that returns its one text argument.", metavar="NAME")
+    ] = None,
+    denied_tool: Annotated[
+        str | None, _option(_SERVICES, "One without arguments, whose result the caller may not read.", metavar="NAME")
+    ] = None,
+    real_key: Annotated[Path | None, _file(_SERVICES, "The service's key, to look for. It is never sent.")] = None,
     home: Annotated[
         Path | None, _option(_HOME, "A folder made by `partseal init`.", "--home", envvar="PARTSEAL_HOME")
     ] = None,
@@ -65,21 +88,28 @@ def probe(
     ] = _DEFAULTS.max_body,
     only: Annotated[list[str] | None, _option(_SCOPE, "Run only this probe or group.", metavar="NAME")] = None,
     skip: Annotated[list[str] | None, _option(_SCOPE, "Leave out this probe or group.", metavar="NAME")] = None,
-    timeout: Annotated[
-        float, _option(_SCOPE, "For the whole run. One exchange may take half.", metavar="SECONDS", min=0.1, max=1200)
-    ] = _DEFAULTS.seconds,
+    timeout: Annotated[float | None, _option(_SCOPE, _TIMEOUT, metavar="SECONDS", min=0.1, max=1200)] = None,
     listing: Annotated[bool, _option(_REPORTS, "Show what would be sent, and send nothing.", "--list")] = False,
     junit: Annotated[Path | None, _file(_REPORTS, "Also write a JUnit report.")] = None,
     html: Annotated[Path | None, _file(_REPORTS, "Also write a self-contained HTML report.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Test your own A2A endpoint with your own credentials. Exit 0 only if nothing failed or was inconclusive."""
-    probes = suite.select(_names(only), _names(skip))
+    """Test your own agent, model or tool endpoint. Exit 0 only if nothing failed or was inconclusive."""
+    dialect = dialect.strip().lower()
+    seconds = timeout or (_FOR_A_MODEL if dialect in APIS else _DEFAULTS.seconds)
+    recipient = recipient and fold(recipient.strip())
+    settings = Settings(
+        seconds, allow_tls12, max_body, purpose, recipient, dialect, outbound, inbound, model, tool, denied_tool
+    )
+    _check_fit(settings, real_key)
+    probes = suite.select(_names(only), _names(skip), suite.probes_for(settings))
     if listing:
         _print_json(reports.plan_as_json(probes)) if as_json else reports.print_plan(probes, Console())
         return
     if url is None:
         raise InputError("give the URL of your endpoint; there is no default")
+    if dialect in APIS and not model:
+        raise InputError(f"--dialect {dialect} needs the model to call (--model)")
     for path in filter(None, (junit, html)):
         if path.is_dir() or not path.parent.is_dir():
             raise InputError(f"{path}: a report needs the name of a file, in a folder that exists")
@@ -88,6 +118,7 @@ def probe(
         _identity("", name, cert, key, token, dpop_key),
         _identity("other-", other, other_cert, other_key, other_token, other_dpop_key),
         files.read_certificates(ca) if ca else (),
+        real_key=files.read_real_key(real_key) if real_key else None,
     )
     if home and name:
         credentials, home_policy = _with_home(credentials, home, name)
@@ -95,7 +126,10 @@ def probe(
     elif (home or name) and not (cert or token):
         raise InputError("--home and --as go together; without them, give --cert or --token")
     credentials = _checked(_with_faulty(credentials, faulty or ()))
-    settings = Settings(timeout, allow_tls12, max_body, purpose, recipient and fold(recipient.strip()))
+    if outbound:
+        credentials = _as_agent(credentials, url, home)
+    if inbound:
+        Endpoint(inbound, Credentials(credentials.other or Identity()), seconds)
     report = asyncio.run(_run(url, credentials, settings, policy, probes))
 
     _print_json(reports.as_json(report)) if as_json else reports.print_report(report, Console())
@@ -110,15 +144,47 @@ async def _run(
     url: str, credentials: Credentials, settings: Settings, policy: Path | None, probes: Sequence[Probe]
 ) -> Report:
     if policy is None:
-        return await suite.run(Trial(url, credentials, settings), probes)
+        return await suite.run(suite.trial_for(url, credentials, settings, None), probes)
     from partseal.policy.engine import start_engine
     from partseal.policy.language import load_policy
 
     engine = await start_engine(load_policy(policy))
     try:
-        return await suite.run(Trial(url, credentials, settings, engine), probes)
+        return await suite.run(suite.trial_for(url, credentials, settings, engine), probes)
     finally:
         await engine.close()
+
+
+def _check_fit(settings: Settings, real_key: Path | None) -> None:
+    dialect = settings.dialect
+    if dialect not in suite.DIALECTS:
+        raise InputError(f"--dialect is one of {', '.join(suite.DIALECTS)}")
+    for option, given, fits, need in (
+        ("--outbound", settings.outbound, dialect != "a2a", "a model's or a tool's --dialect"),
+        ("--real-key", real_key, dialect != "a2a", "a model's or a tool's --dialect"),
+        ("--inbound", settings.inbound, settings.outbound, "--outbound"),
+        ("--model", settings.model, dialect in APIS, "a model's --dialect"),
+        ("--tool", settings.tool, dialect == "mcp", "--dialect mcp"),
+        ("--denied-tool", settings.denied_tool, dialect == "mcp", "--dialect mcp"),
+    ):
+        if given and not fits:
+            raise InputError(f"{option} needs {need}")
+
+
+def _as_agent(credentials: Credentials, url: str, home: Path | None) -> Credentials:
+    """Make the first identity the edge's own agent, whose only credential is its token."""
+    from partseal.keys.home import Folder
+
+    endpoint, name, token = Endpoint(url, Credentials(), 1), credentials.first.name, credentials.first.token
+    if endpoint.tls or not is_loopback(endpoint.host) or not endpoint.path.startswith("/to/"):
+        raise InputError("with --outbound, the URL is a service's on this machine, as in http://127.0.0.1:8480/to/gpt")
+    if token is None:
+        if not (home and name):
+            raise InputError("--outbound needs the agent's token: give --home and --as, or --token")
+        if not (path := Folder.find(home, name).path / "agent.token").exists():
+            raise InputError(f"{path}: not there yet; the edge makes it when it starts with outbound-listen")
+        token = files.read_token(path)
+    return replace(credentials, first=Identity(name, token=token))
 
 
 def _names(given: list[str] | None) -> list[str]:

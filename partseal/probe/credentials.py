@@ -112,6 +112,7 @@ class Credentials:
     tokens: Mapping[Fault, str] = field(default_factory=dict)
     minted: Certificate | None = None
     keyring: Keyring | None = None
+    real_key: str | None = None  # a service's own, which is looked for and never sent
 
     def all_tokens(self) -> list[str]:
         held = (identity.token for identity in (self.first, self.other) if identity and identity.token)
@@ -148,6 +149,15 @@ def read_token(path: Path) -> str:
     found = _TOKEN.fullmatch(_read(path).decode(errors="replace").strip().strip("\"'"))
     if not found:
         raise InputError(f"{path}: expected one access token on one line, and nothing else")
+    return found[1]
+
+
+def read_real_key(path: Path) -> str:
+    found = re.fullmatch(r"(?:bearer +)?([ -~]{12,})", _read(path).decode(errors="replace").strip(), re.IGNORECASE)
+    if not found:
+        raise InputError(
+            f"{path}: expected the key alone, on one line; under 12 characters it could be found by chance"
+        )
     return found[1]
 
 

@@ -16,6 +16,7 @@ from partseal.probe.endpoint import Answer, Request, events
 
 NOTE = "partseal probe: a harmless test message. Please ignore it."
 MARK = "partseal-probe-"
+NOTICE = "withheld by partseal"
 
 _INTERNAL_ERROR, _BAD_AGENT_ANSWER = -32603, -32006
 # No such task, no push, no such operation, no such method.

@@ -2,10 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from partseal.probe.outcomes import Result
-from partseal.probe.trial import Trial
 
 
 class Dimension(StrEnum):
@@ -19,13 +18,14 @@ class Dimension(StrEnum):
 
 
 class Probe(NamedTuple):
-    """`run` returns the evidence for a pass, or raises NotPassed."""
+    """`run` takes its target's kind of Trial. It returns the evidence for a pass, or raises NotPassed."""
 
     id: str
     dimension: Dimension | None
     sends: str
     fix: str
-    run: Callable[[Trial], Awaitable[str]]
+    run: Callable[[Any], Awaitable[str]]
+    last: bool = False  # it would disturb the others, so it runs after them
 
     @property
     def group(self) -> str:

@@ -80,7 +80,9 @@ def _compare(what: str, reply: Reply, owner: Reply | None) -> tuple[str, bool]:
         if not _is_empty(reply):
             judge(what, reply)
         return f"{what} got {_said(reply)}, and the owner's succeeded", True
-    if not (reply.refused or reply.not_offered or _is_empty(reply)) and (reply.code is None or reply.code != owner.code):
+    if not (reply.refused or reply.not_offered or _is_empty(reply)) and (
+        reply.code is None or reply.code != owner.code
+    ):
         judge(what, reply)
     return f"{what} got {_said(reply)}, and even the owner's got {_said(owner)}", False
 

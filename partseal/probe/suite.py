@@ -6,33 +6,76 @@ import asyncio
 import difflib
 import time
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 from partseal.model.errors import InputError, PartsealError
-from partseal.probe.groups import certificates, derived, end_to_end, hijack, metadata, policy, replay, sniffing, tls
+from partseal.probe.apis import APIS
+from partseal.probe.credentials import Credentials
+from partseal.probe.groups import (
+    access,
+    caching,
+    certificates,
+    denials,
+    derived,
+    end_to_end,
+    filters,
+    hijack,
+    metadata,
+    policy,
+    replay,
+    sniffing,
+    tls,
+)
+from partseal.probe.mcp import McpTrial
 from partseal.probe.outcomes import NotPassed, Result
 from partseal.probe.results import Finding, Probe, Report
-from partseal.probe.trial import Trial
+from partseal.probe.services import ModelTrial
+from partseal.probe.trial import Settings, Trial
+
+if TYPE_CHECKING:
+    from partseal.policy.engine import Engine
 
 PROBES: tuple[Probe, ...] = tuple(
     probe
     for group in (tls, certificates, replay, hijack, end_to_end, sniffing, metadata, policy, derived)
     for probe in group.PROBES
 )
+DIALECTS = ("a2a", "mcp", *APIS)
 _AT_ONCE = 6
 
 
-def select(only: Collection[str] = (), skip: Collection[str] = ()) -> list[Probe]:
+def trial_for(url: str, credentials: Credentials, settings: Settings, engine: Engine | None) -> Trial:
+    kind = Trial if settings.dialect == "a2a" else McpTrial if settings.dialect == "mcp" else ModelTrial
+    return kind(url, credentials, settings, engine)
+
+
+def probes_for(settings: Settings) -> tuple[Probe, ...]:
+    if settings.dialect == "a2a":
+        return PROBES
+    if settings.dialect == "mcp":
+        owned, content = access.SESSION, (*denials.FOR_MCP, *filters.FOR_MCP, *caching.FOR_MCP)
+    else:
+        owned, content = access.REFERENCE, (*denials.FOR_MODELS, *filters.FOR_MODELS, *caching.FOR_MODELS)
+    if settings.outbound:
+        return (*access.TOKEN, *access.METADATA, *content, derived.ONWARD)
+    tokens = (probe for probe in hijack.PROBES if probe.id.endswith(("token", "audience")))
+    return (*tls.PROBES, *certificates.PROBES, *tokens, owned, *access.METADATA, *content)
+
+
+def select(only: Collection[str] = (), skip: Collection[str] = (), among: Sequence[Probe] = PROBES) -> list[Probe]:
     """Return the probes that `only` names, or all, less those that `skip` names. A name is an id or a group."""
-    names = {name for probe in PROBES for name in (probe.id, probe.group)}
+    names = {name for probe in among for name in (probe.id, probe.group)}
     for name in (*only, *skip):
         if name not in names:
             hint = "".join(f'; did you mean "{each}"?' for each in difflib.get_close_matches(name, names, 1))
-            raise InputError(f"there is no probe or group {name!r}{hint or '; --list shows them'}")
+            raise InputError(
+                f"there is no probe or group {name!r} for this kind of target{hint or '; --list shows them'}"
+            )
 
     def named(probe: Probe, chosen: Collection[str]) -> bool:
         return probe.id in chosen or probe.group in chosen
 
-    probes = [probe for probe in PROBES if (not only or named(probe, only)) and not named(probe, skip)]
+    probes = [probe for probe in among if (not only or named(probe, only)) and not named(probe, skip)]
     if not probes:
         raise InputError("--only and --skip leave no probe to run")
     return probes
@@ -52,7 +95,8 @@ async def run(trial: Trial, probes: Sequence[Probe] = PROBES) -> Report:
         return Finding(probe, result, "".join(filter(str.isprintable, evidence)), clock() - began)
 
     try:
-        findings = await asyncio.gather(*map(take, probes))
+        findings = await asyncio.gather(*(take(probe) for probe in probes if not probe.last))
+        findings += [await take(probe) for probe in probes if probe.last]
     finally:
         await trial.close()
     url = trial.endpoint.origin + trial.endpoint.path
@@ -63,7 +107,7 @@ async def _outcome(trial: Trial, probe: Probe, deadline: float) -> tuple[Result,
     try:
         async with asyncio.timeout_at(deadline):
             evidence = await probe.run(trial)
-            await trial.control()
+            await trial.ready()
     except NotPassed as ending:
         return ending.result, str(ending)
     except TimeoutError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 from urllib.parse import quote, urlsplit
 
 from partseal.model.label import PartPath
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from partseal.policy.engine import Engine
 
 T = TypeVar("T")
+R = TypeVar("R", bound=Reply)
 Exchange = Callable[[], Awaitable[Reply]]
 
 _CARD = "/.well-known/agent-card.json"
@@ -32,6 +33,12 @@ class Settings:
     max_body: int = 64 << 20
     purpose: str | None = None
     recipient: str | None = None  # by default, the principal in the server's certificate
+    dialect: str = "a2a"
+    outbound: bool = False  # the URL is a service's, on an edge's outbound listener
+    inbound: str | None = None  # that edge's A2A URL
+    model: str | None = None
+    tool: str | None = None  # one that returns its text argument
+    denied_tool: str | None = None  # one whose result the first identity may not read
 
 
 class Control(NamedTuple):
@@ -51,7 +58,7 @@ class Trial:
         self.engine = engine
         self._shared: dict[Hashable, asyncio.Task[Any]] = {}
 
-    async def once(self, work: Callable[[Trial], Coroutine[Any, Any, T]]) -> T:
+    async def once(self, work: Callable[[Self], Coroutine[Any, Any, T]]) -> T:
         """Return what `work` returns, or raise what it raises, doing it once for all the probes."""
         if work not in self._shared:
             self._shared[work] = asyncio.create_task(work(self))
@@ -65,6 +72,10 @@ class Trial:
 
     async def control(self) -> Control:
         return await self.once(_find_control)
+
+    async def ready(self) -> Reply:
+        """Return the answer to an ordinary call, or raise Inconclusive."""
+        return (await self.control()).reply
 
     async def dialect(self) -> Dialect:
         return (await self.control()).dialect
@@ -108,7 +119,7 @@ class Trial:
         return f"{what} was cut off twice, between three controls that succeeded"
 
 
-def require(reply: Reply, what: str = "the control") -> Reply:
+def require(reply: R, what: str = "the control") -> R:
     if not reply.accepted:
         raise Inconclusive(f"{what} did not succeed: it got {reply}")
     return reply

@@ -1,11 +1,17 @@
 """What an agent says in its own words, after it has read a protected part, is protected as that part is."""
 
+import secrets
+from dataclasses import replace
+
 from partseal.probe import packets
+from partseal.probe.credentials import Credentials
+from partseal.probe.dialects import marked, new_canary
 from partseal.probe.outcomes import Failed, Inconclusive, Skipped
 from partseal.probe.results import Probe
+from partseal.probe.services import ModelTrial, ServiceTrial, judge_edge, with_headers
 from partseal.probe.trial import Trial, require
 
-FIX = "Run an edge of this release, on which labels follow the data, and check that it is not in shadow mode."
+_FIX = "Run an edge of this release, on which labels follow the data, and check that it is not in shadow mode."
 
 
 async def _reply(trial: Trial) -> str:
@@ -32,4 +38,41 @@ async def _reply(trial: Trial) -> str:
     return f"{what} sealed against each of the {len(others)} other principals"
 
 
-PROBES = (Probe("derived.reply", None, "a packet whose part only its sender and the agent may read", FIX, _reply),)
+async def _onward(trial: ServiceTrial) -> str:
+    """The probe is first the agent's caller, and then the agent. A trace id ties the two, as it does for an agent."""
+    caller, agent, url = trial.credentials.other, trial.first.name, trial.settings.inbound
+    if url is None or caller is None or caller.name is None or agent is None:
+        raise Skipped("needs the same edge's A2A URL, and somebody who may call it (--inbound and --other)")
+    private = packets.between(trial.policy_engine(), caller.name, agent, marked())
+    words, replies = new_canary(), []
+    await trial.repeating(words)
+    inbound = Trial(url, Credentials(caller, roots=trial.credentials.roots), replace(trial.settings, outbound=False))
+    try:
+        dialect = await inbound.dialect()
+        for part, what in ((marked(), "an ordinary message"), (private, "a message for two readers")):
+            trace = {"traceparent": f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01"}
+            require(await inbound.call(with_headers(dialect.send(part), trace)), f"the control, {what},")
+            replies.append(await trial.call(with_headers(await trial.repeating(words), trace)))
+    finally:
+        await inbound.close()
+        trial.endpoint.connections += inbound.endpoint.connections
+    control, reply = replies
+    require(control, "the control, a call made after an ordinary message,")
+    what = f"a call in new words, made after the agent read a part for only {caller.name} and {agent},"
+    withholds = isinstance(trial, ModelTrial) and trial.policy_engine().policy.withhold_denied
+    if withholds and reply.accepted and words not in reply.text:
+        if words not in control.text:
+            raise Skipped("the policy withholds, and the model repeats nothing, so its answers do not show what it got")
+        return f"{what} lost its words on the way: the model repeated them only in the control"
+    return judge_edge(what, reply, "reader.not-allowed")
+
+
+PROBES = (Probe("derived.reply", None, "a packet whose part only its sender and the agent may read", _FIX, _reply),)
+ONWARD = Probe(
+    "derived.onward",
+    None,
+    "to --inbound, a message for two readers; then to the service, other words under the same trace id",
+    f"{_FIX} A proxy in front of --inbound must pass traceparent on.",
+    _onward,
+    last=True,
+)

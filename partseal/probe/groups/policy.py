@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from partseal.model.label import PartPath
 from partseal.model.part import Part
 from partseal.probe.credentials import Identity
-from partseal.probe.dialects import MARK, NOTE, Reply, marked, new_canary
+from partseal.probe.dialects import MARK, NOTE, NOTICE, Reply, marked, new_canary
 from partseal.probe.endpoint import Request
 from partseal.probe.leaks import find_secret
 from partseal.probe.outcomes import Inconclusive, Skipped
 from partseal.probe.parties import recipient
 from partseal.probe.results import Probe
+from partseal.probe.samples import PROGRAM, SCAN
 from partseal.probe.trial import Trial, judge, require
 
 if TYPE_CHECKING:
@@ -24,13 +25,8 @@ if TYPE_CHECKING:
 
 MAX_FLOWS = 8
 _MAX_SAMPLES = 200
-# Each is a file's signature with nothing behind it, so it neither runs nor shows anything.
-_DISGUISES = {
-    "an ELF header": b"\x7fELF\x02\x01\x01" + bytes(9) + b"\x02\x00\x3e\x00\x01" + bytes(43),
-    "a DICOM header": bytes(128) + b"DICM" + bytes(16),
-}
+_DISGUISES = {"an ELF header": PROGRAM, "a DICOM header": SCAN}
 _OPAQUE = b"\x00\x9f\x00\x81" * 16
-_NOTICE = "withheld by partseal"
 
 
 class _Flow(NamedTuple):
@@ -136,7 +132,7 @@ async def _rules_against(trial: Trial, engine: Engine, flow: _Flow) -> tuple[str
 
 
 def _judge_flow(trial: Trial, flow: _Flow, reply: Reply) -> str:
-    if reply.accepted and reply.holds(_NOTICE):
+    if reply.accepted and reply.holds(NOTICE):
         return f"{flow.what} was replaced by a notice; the control succeeded"
     if reply.accepted and trial.engine and trial.engine.policy.withhold_denied:
         content = flow.part.content
