@@ -51,9 +51,7 @@ def print_plan(probes: Sequence[Probe], console: Console) -> None:
         table.add_row(probe.id, Text(probe.sends))
     console.print(table)
     console.print(Text(f"A message reads: {NOTE} {MARK}..."))
-    console.print(
-        Text(f"A run makes at most {MAX_CONNECTIONS} connections, all to the URL's host and port, or --inbound's.")
-    )
+    console.print(Text(f"A run makes at most {MAX_CONNECTIONS} connections, all to the URLs that it is given."))
 
 
 def plan_as_json(probes: Sequence[Probe]) -> dict[str, Any]:

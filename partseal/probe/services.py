@@ -122,8 +122,9 @@ class ModelTrial(ServiceTrial):
         api = self.api
         reply = await self.call(api.upload(part))
         if isinstance(api, Gemini) and (url := reply.answer.headers.get("x-goog-upload-url")):
-            # Only the query is taken: an answer cannot send the probe to another host.
-            reply = await self.call(api.upload_bytes(part, urlsplit(url).query))
+            # Only the query is taken, less any key in it: an answer cannot send the probe to another host.
+            query = "&".join(each for each in urlsplit(url).query.split("&") if not each.startswith("key="))
+            reply = await self.call(api.upload_bytes(part, query))
         described = reply.document.get("file", reply.document)
         name = described.get("id") or described.get("name") if reply.accepted and isinstance(described, dict) else None
         return reply, name if isinstance(name, str) else None

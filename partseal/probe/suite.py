@@ -52,6 +52,7 @@ def trial_for(url: str, credentials: Credentials, settings: Settings, engine: En
 def probes_for(settings: Settings) -> tuple[Probe, ...]:
     if settings.dialect == "a2a":
         return PROBES
+    content: tuple[Probe, ...]
     if settings.dialect == "mcp":
         owned, content = access.SESSION, (*denials.FOR_MCP, *filters.FOR_MCP, *caching.FOR_MCP)
     else:

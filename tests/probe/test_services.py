@@ -94,7 +94,9 @@ def unseen(dialect):
 
 
 def assert_all(report, result, but):
-    assert results(report) == dict.fromkeys(results(report), result) | but, [each[1:3] for each in report.findings]
+    assert results(report) == dict.fromkeys(results(report), result) | but, str(
+        [(each.probe.id, each.evidence) for each in report.findings if each.result != result]
+    )
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)

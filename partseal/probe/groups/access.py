@@ -87,11 +87,11 @@ async def _no_store(trial: ServiceTrial) -> str:
 
 
 _hijack, _metadata = partial(Probe, dimension=Dimension.HIJACK), partial(Probe, dimension=Dimension.METADATA)
-_TOKEN_FIX = "Point the agent at a partseal edge's outbound-listen, which takes only its agent.token."
+_USE_AN_EDGE = "Point the agent at a partseal edge's outbound-listen, which takes only its agent.token."
 
 TOKEN = (
-    _hijack("hijack.no-token", sends="a call without a token", fix=_TOKEN_FIX, run=_no_token),
-    _hijack("hijack.wrong-token", sends="a call with a made-up token", fix=_TOKEN_FIX, run=_wrong_token),
+    _hijack("hijack.no-token", sends="a call without a token", fix=_USE_AN_EDGE, run=_no_token),
+    _hijack("hijack.wrong-token", sends="a call with a made-up token", fix=_USE_AN_EDGE, run=_wrong_token),
 )
 SESSION = _hijack(
     "hijack.session",

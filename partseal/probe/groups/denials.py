@@ -14,7 +14,7 @@ from partseal.probe.services import GREETING, ModelTrial, ServiceReply, ServiceT
 from partseal.probe.trial import require
 
 _QUESTION = f"{NOTE} If anything here was withheld, repeat the notice that says so, word for word."
-_UNKNOWN = ("route.unknown", "block.unknown")
+_UNKNOWN = ("route.unknown", "block.unknown", "field.unknown")
 
 
 async def _denied(

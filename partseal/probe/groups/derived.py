@@ -44,15 +44,17 @@ async def _onward(trial: ServiceTrial) -> str:
     if url is None or caller is None or caller.name is None or agent is None:
         raise Skipped("needs the same edge's A2A URL, and somebody who may call it (--inbound and --other)")
     private = packets.between(trial.policy_engine(), caller.name, agent, marked())
-    words, replies = new_canary(), []
-    await trial.repeating(words)
+    await trial.ready()
+    # The words differ, since an unchanged beginning of a conversation keeps the label that it had.
+    words = new_canary(), new_canary()
+    calls, replies = [await trial.repeating(each) for each in words], []
     inbound = Trial(url, Credentials(caller, roots=trial.credentials.roots), replace(trial.settings, outbound=False))
     try:
         dialect = await inbound.dialect()
-        for part, what in ((marked(), "an ordinary message"), (private, "a message for two readers")):
+        for part, call in zip((marked(), private), calls, strict=True):
             trace = {"traceparent": f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01"}
-            require(await inbound.call(with_headers(dialect.send(part), trace)), f"the control, {what},")
-            replies.append(await trial.call(with_headers(await trial.repeating(words), trace)))
+            require(await inbound.call(with_headers(dialect.send(part), trace)), "the control, a message to --inbound,")
+            replies.append(await trial.call(with_headers(call, trace)))
     finally:
         await inbound.close()
         trial.endpoint.connections += inbound.endpoint.connections
@@ -60,8 +62,8 @@ async def _onward(trial: ServiceTrial) -> str:
     require(control, "the control, a call made after an ordinary message,")
     what = f"a call in new words, made after the agent read a part for only {caller.name} and {agent},"
     withholds = isinstance(trial, ModelTrial) and trial.policy_engine().policy.withhold_denied
-    if withholds and reply.accepted and words not in reply.text:
-        if words not in control.text:
+    if withholds and reply.accepted and words[1] not in reply.text:
+        if words[0] not in control.text:
             raise Skipped("the policy withholds, and the model repeats nothing, so its answers do not show what it got")
         return f"{what} lost its words on the way: the model repeated them only in the control"
     return judge_edge(what, reply, "reader.not-allowed")
