@@ -35,6 +35,7 @@ principals:
   own-model: {role: clinician, clearance: high, certified: hipaa}
   public-model: {role: vendor}
   search: {role: vendor}
+  rota-tool: {role: desk, clearance: low}
   deidentifier: {role: transformer, zone: inside, clearance: high, certified: hipaa}
 modalities:
   text:
@@ -94,6 +95,7 @@ SERVICES = {
     "mail": "mcp",
     "notes": "mcp",
     "search": "mcp",
+    "rota-tool": "mcp",
     "own-model": "openai",
     "public-model": "openai",
 }
