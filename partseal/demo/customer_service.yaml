@@ -9,11 +9,14 @@ principals:
   thumbnailer: {org: vendor, clearance: low}
   transcriber: {org: vendor, clearance: moderate}
 
+# The app reads the desk's answers, which derive from all that it sent. If labels followed, its next photo would derive
+# from a voice note, which the thumbnailer may not take. This shop trusts its own readers not to copy: `derived: none`.
 modalities:
   text:
     match: {media: text/*}
     confidentiality: low
     filter: {detectors: credit-card, action: redact}
+    derived: none
 
   # All staff see the picture. Only those who check identities see the face in it.
   photo:
@@ -21,12 +24,14 @@ modalities:
     confidentiality: low
     readers: org:shop
     regions: {face: org:shop AND role:identity-check}
+    derived: none
 
   voice:
     match: {media: audio/*}
     confidentiality: moderate
     cache: no-cache
     readers: org:shop AND role:staff
+    derived: none
 
 transformers:
   thumbnailer: {takes: photo, may: resize, retain: none}

@@ -82,7 +82,8 @@ async def _story(stage: Stage) -> tuple[Services, str, Check]:
     transport = partseal.PartsealTransport(home=stage.home, name="ward-console", peers=stage.urls("physician"))
 
     async def ask(question: str, metadata: dict[str, str]) -> str:
-        return (await send(http, "partseal://physician", [Part(text=question)], metadata)).artifacts[0].parts[0].text
+        task = await send(http, "partseal://physician", [Part(text=question)], metadata)
+        return str(task.artifacts[0].parts[0].text)
 
     try:
         async with httpx.AsyncClient(transport=transport, timeout=120) as http:

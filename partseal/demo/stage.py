@@ -86,11 +86,11 @@ class Stage:
             name, "partseal.demo.agents", name, self.folder, "--config", self.settings(name, **settings), *arguments
         )
 
-    def start(self, name: str, module: str, *arguments: object) -> None:
+    def start(self, name: str, module: str, *arguments: object, python: str = sys.executable) -> None:
         """Start `python -m module`. It is expected to listen on `port(name)`."""
         environment = {key: value for key, value in os.environ.items() if not key.startswith("PARTSEAL_")}
         with (self.folder / "logs" / f"{name}.log").open("ab") as log:
-            command = [sys.executable, "-m", module, *map(str, arguments)]
+            command = [python, "-m", module, *map(str, arguments)]
             self._processes[name] = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
             )
