@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test quick lint bench fuzz speech frameworks tools lock
+.PHONY: demo test quick lint bench fuzz speech frameworks agentdojo tools lock
 
 demo: .venv/demo.installed
 	@$(BIN)/partseal demo
@@ -25,7 +25,7 @@ lint: .venv/dev.installed tools
 	$(BIN)/lint-imports
 	opa test rego
 
-bench: .venv/dev.installed .venv/bench.installed .venv-litellm/installed .venv-contextforge/installed tools
+bench: .venv/dev.installed .venv/bench.installed .venv-litellm/installed .venv-contextforge/installed agentdojo tools
 	$(BIN)/python -m benchmarks
 
 fuzz: .venv/dev.installed
@@ -38,6 +38,9 @@ speech: .venv/dev.installed
 
 # Google's ADK, Strands, LangGraph and OpenAI's Agents SDK, for tests/integration/frameworks. partseal is not installed there.
 frameworks: .venv-frameworks/installed
+
+# AgentDojo, whose tasks and attacks one benchmark replays.
+agentdojo: .venv-agentdojo/installed
 
 # An environment of its own: for those frameworks, or for a gateway that `make bench` compares partseal with.
 .venv-%/installed: requirements/%.txt
@@ -74,3 +77,4 @@ lock:
 	$(LOCK) --group bench -c requirements/dev.txt -o requirements/bench.txt
 	$(LOCK) --group frameworks -o requirements/frameworks.txt
 	for name in litellm contextforge; do $(LOCK) --group $$name -o requirements/$$name.txt || exit 1; done
+	echo agentdojo==0.1.35 | $(LOCK) - -o requirements/agentdojo.txt

@@ -3,7 +3,19 @@
 import subprocess
 import sys
 
-NAMES = ("gateway", "outbound", "following", "sealing", "policy", "content", "planner", "state", "audit", "faults")
+NAMES = (
+    "gateway",
+    "outbound",
+    "following",
+    "sealing",
+    "policy",
+    "content",
+    "planner",
+    "state",
+    "audit",
+    "faults",
+    "agentdojo",
+)
 
 failed = []
 for name in sys.argv[1:] or NAMES:
