@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from partseal.content import budget
+from partseal.content import budget, fields
 
 # Country and length, from the ISO 13616 registry.
 _IBAN_REGISTRY = (
@@ -18,8 +18,11 @@ _CARD_ISSUERS = re.compile(
     r"4\d{12}(?:\d{3}){0,2}|(?:5\d|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}(?:\d\d)?|(?:35|6\d)\d{14,17}"
 )
 _IDENTIFIER = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=\d*[a-f])[0-9a-f]{32,}")
-_SSN_WORDS = re.compile(r"(?:ssn|ss#|social[ _-]?security)[^0-9]{0,24}\Z")
-_PHONE_WORDS = re.compile(r"(?:phone|\btel\b|mobile|\bcell\b|\bfax\b)[^0-9]{0,24}\Z")
+_SAID = {kind: re.compile(rf"(?:{words})[^0-9]{{0,24}}\Z") for kind, words in fields.WORDS.items()}
+_UNIT = re.compile(r" ?(?:mg|mcg|ug|\u03bcg|ml|iu|units|meq|mmol)\b")
+_MEASURES = re.compile(r"\b(?:labs?|doses?|dosage|dosing|vitals|levels|values|readings|counts|cbc|bmp|cmp)\W{1,3}\Z")
+_DRAWING = re.compile(r"\s(?:d|points|viewbox)=\\?\Z")
+_LONGEST_DRAWING = 1 << 16
 _GAP = r"[\s_+-]"
 CONTEXT = 64  # how far a detector looks to the left of what it finds
 
@@ -30,25 +33,50 @@ class Detector(NamedTuple):
     after: str  # a look-ahead of at most two characters
     confirm: Callable[[re.Match[str]], int]  # the true end of the match, or 0 for none
     hint: bytes  # what the text's outline must hold; see `matching.outline`
+    kind: str | None = None  # bare digits are too common to count, unless words or a field say that they are this
 
     def find(self, text: str) -> Iterator[tuple[int, int]]:
         search, at = re.compile(f"{self.before}(?:{self.body}){self.after}", re.ASCII).search, 0
+        named: dict[str, bool] | None = None
         while match := search(text, at):
             budget.check()
-            if end := self.confirm(match):
+            end = self.confirm(match)
+            if end and self.kind and match[0].isdigit():
+                named = fields.numbers_of(self.kind, text) if named is None else named
+                end = end if named.get(match[0], _follows(_SAID[self.kind], match)) else 0
+            if end:
                 yield match.start(), end
             at = end or match.start() + 1
 
 
-def _number(words: re.Pattern[str]) -> Callable[[re.Match[str]], int]:
-    """Bare digits are too common to count, unless the words before them say what they are."""
+def _follows(words: re.Pattern[str], match: re.Match[str]) -> bool:
+    return bool(words.search(match.string[max(0, match.start() - CONTEXT) : match.start()]))
 
-    def confirm(match: re.Match[str]) -> int:
-        if match[0].isdigit() and not words.search(match.string[max(0, match.start() - CONTEXT) : match.start()]):
-            return 0
-        return 0 if _in_identifier(match) else match.end()
 
-    return confirm
+def _number(match: re.Match[str]) -> int:
+    return 0 if _in_identifier(match) else match.end()
+
+
+def _ssn(match: re.Match[str]) -> int:
+    """Redacting a dose, lab values, a table's cells or a drawing would change the data, so those need the words."""
+    spelt, text, start = match[0], match.string, match.start()
+    if spelt.isdigit() or _follows(_SAID[fields.SSN], match):
+        return _number(match)
+    quote = max(text.rfind(mark, max(0, start - _LONGEST_DRAWING), start) for mark in "\"'")
+    is_something_else = (
+        len(spelt) == 10  # with one gap it is as likely a ZIP+4 code
+        or "\t" in spelt
+        or _UNIT.match(text, match.end())
+        or (spelt.count(" ") == 2 and _follows(_MEASURES, match))
+        or (quote > 0 and _DRAWING.search(text[max(0, quote - 12) : quote]))
+    )
+    return 0 if is_something_else else _number(match)
+
+
+def _address(match: re.Match[str]) -> int:
+    # In b'ada@example.org' the apostrophe opens a string.
+    quoted = match.string.startswith("'", match.end()) and not match.string.endswith("'", 0, match.start())
+    return 0 if quoted and "'" in match[0] else match.end()
 
 
 def _card(match: re.Match[str]) -> int:
@@ -84,10 +112,12 @@ def _key(match: re.Match[str]) -> int:
 BUILT_IN = {
     "us-ssn": Detector(
         r"(?<!\d)",
-        rf"\d{{3}}{_GAP}\d\d{_GAP}\d{{4}}|\d{{3}} - \d\d - \d{{4}}|(?<!\d\.)(?:\d{{3}}\.\d\d\.\d{{4}}(?!\.\d)|\d{{9}})",
+        rf"\d{{3}}{_GAP}\d\d{_GAP}?\d{{4}}|\d{{5}}[ -]\d{{4}}|\d{{3}} - \d\d - \d{{4}}"
+        r"|(?<!\d\.)(?:\d{3}\.\d\d\.\d{4}(?!\.\d)|\d{9})",
         r"(?!\d)",
-        _number(_SSN_WORDS),
+        _ssn,
         b"0" * 9,
+        fields.SSN,
     ),
     "credit-card": Detector(
         r"(?<!\d)",
@@ -100,18 +130,20 @@ BUILT_IN = {
     "iban": Detector(r"(?<![a-z0-9])", r"[a-z]{2}\d\d(?:[ -]?[a-z0-9]){11,31}", "", _iban, b"000"),
     "email": Detector(
         r"(?<![a-z0-9._%+-])",
-        r"[a-z0-9._%+-]{1,256}@(?:[^\0-,./:-@\[-`{-\x7f]{1,63}\.){1,8}(?:[a-z]{2,24}|[\u0430-\u044f]{2,8})",
+        r"[a-z0-9._%+-]{1,256}(?:'[a-z0-9._%+-]{1,64}){0,2}"
+        r"@(?:[^\0-,./:-@\[-`{-\x7f]{1,63}\.){1,8}(?:[a-z]{2,24}|[\u0430-\u044f]{2,8})",
         "",
-        re.Match.end,
+        _address,
         b"@",
     ),
     "phone": Detector(
         r"(?<![0-9])(?<!\d[.-])",
         r"\+[1-9](?:[ .-]?\d){7,14}|\+[1-9]\d{0,2} ?\(\d{1,4}\)(?:[ .-]?\d){6,10}"
-        r"|(?:1[ .-]?)?(?:\([2-9]\d\d\)[ -]?|[2-9]\d\d[ .-])\d{3}[ .-]\d{4}|\d{10,11}",
+        r"|(?:1[ .-]?)?(?:\([2-9]\d\d\)[ -]?\d{3}[ .-]?|[2-9]\d\d[ .-]\d{3}[ .-])\d{4}|\d{10,11}",
         r"(?!\d|[.-]\d)",
-        _number(_PHONE_WORDS),
+        _number,
         b"0" * 8,
+        fields.PHONE,
     ),
     "api-key": Detector(
         r"(?<![a-z0-9])",

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import ahocorasick
 import pybase64
 
-from partseal.content import budget, embedded
+from partseal.content import budget, embedded, json_text
 from partseal.content.detectors import BUILT_IN
 from partseal.content.patterns import Pattern
 from partseal.content.views import foldings, spellings
@@ -33,11 +33,11 @@ _BASE64 = string.ascii_letters + string.digits + "+/_-"
 _CONTROLS = "".join(map(chr, (*range(9), *range(14, 32), 127)))
 _OUTLINE = _table((string.digits, "0")).lower()
 _NOT_IN_OUTLINE = (SEPARATORS + ".()").encode()
-_RUNS = _table((_BASE64, "x"), (_CONTROLS, "!"), ("%\\&", "%"), rest=" ")
+_RUNS = _table((_BASE64, "x"), (_CONTROLS, "!"), ("%\\&=", "%"), rest=" ")
 _CASES = _table((_BASE64 + "\r\n", "x"), (string.ascii_uppercase, "X"), rest=" ")
 _LONG_RUN = b"x" * embedded.MIN_RUN
 _KEY_RUN = b"x" * 20
-_ESCAPE = re.compile(rb"%[0-9A-Fa-f]{2}|%PDF|\\|&#?\w+;")
+_ESCAPE = re.compile(rb"%[0-9A-Fa-f]{2}|%PDF|\\|&#?\w+;|=\r?\n")
 
 
 class FilterRule(NamedTuple):
@@ -152,6 +152,9 @@ def search(text: str, matchers: Sequence[Matcher], types: set[str] | None = None
         for marker in _MARKER.finditer(text):
             marked[marker.start() : marker.end()] = b"\1" * len(marker[0])
         hits = [hit for hit in hits if marked.find(0, hit.start, hit.end) >= 0]
+    if hits and json_text.documents(text):
+        tokens = json_text.Tokens(text)
+        hits = [each for hit in hits for each in _in_json(hit, tokens)]
     return sorted(hits, key=lambda hit: (hit.start, -hit.end))
 
 
@@ -166,6 +169,14 @@ def redact(text: str, hits: Iterable[Hit], marker: str = REDACTED) -> tuple[str,
             pieces[-1] = marker
         done, last = max(done, hit.end), hit
     return ("".join((*pieces, text[done:])), len(pieces) // 2) if pieces else (text, 0)
+
+
+def _in_json(hit: Hit, tokens: json_text.Tokens) -> Iterator[Hit]:
+    """A match of punctuation alone cannot be redacted and leave JSON, so it stays as it was found."""
+    for start, end, is_value in [*tokens.spans(hit.start, hit.end)] or [(hit.start, hit.end, False)]:
+        budget.check(start)
+        same = hit.replacement if (start, end) == hit[:2] else None
+        yield hit._replace(start=start, end=end, replacement=f'"{REDACTED}"' if is_value else same)
 
 
 def _search_payloads(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import orjson
 
-from partseal.content import budget, charsets, embedded
+from partseal.content import budget, charsets, embedded, fields
 from partseal.content.claims import read_categories, read_claim
 from partseal.content.detectors import BUILT_IN
 from partseal.content.matching import REDACTED, FilterRule, Matcher, Screen, redact, search
@@ -215,9 +215,8 @@ class _Walk:
             return self._scalar(value, str(int(value) if value % 1 == 0 else value), key)
         if depth > MAX_DEPTH:
             raise TooLarge("part.too-deep", f"a value may nest at most {MAX_DEPTH} deep")
-        if isinstance(value, dict):
-            return self._object((self.text(key), self.value(each, key, depth + 1)) for key, each in value.items())
-        return [self.value(each, key, depth + 1) for each in value]
+        within = [self.value(each, name, depth + 1) for name, each in fields.members(value, key)]
+        return self._object(zip(map(self.text, value), within, strict=True)) if isinstance(value, dict) else within
 
     def _search(self, text: str, marker: str = REDACTED) -> str:
         hits = search(text, self._matchers, self.types)
@@ -232,7 +231,7 @@ class _Walk:
             return redacted
         # In {"ssn": 123456789} it is the key that says what the digits are.
         if 9 <= len(text) <= 11 and text.isdecimal() and key:
-            context = f"{key[-32:]}: "
+            context = f"{fields.kind_of(key) or key[-32:]}: "
             if any(hit.end > len(context) for hit in search(context + text, self._matchers)):
                 self._search(context + text)
                 return REDACTED

@@ -19,12 +19,12 @@ _CONTINUATION = "%[89ab][0-9a-f]"
 _ESCAPE = re.compile(
     rf"%(?:[cd][0-9a-f]{_CONTINUATION}|e[0-9a-f](?:{_CONTINUATION}){{2}}|f[0-4](?:{_CONTINUATION}){{3}}|[0-9a-f]{{2}})"
     r"|(?-i:\\u)(?:d[89ab][0-9a-f]{2}(?-i:\\u)d[c-f][0-9a-f]{2}|(?!d[89a-f])[0-9a-f]{4})|(?-i:\\[nrt/\\])"
-    r"|&(?:#[0-9]{1,7}|#x[0-9a-f]{1,6}|[a-z]{2,16});|\x1b\[[0-9;]{0,24}[a-z]",
+    r"|&(?:#[0-9]{1,7}|#x[0-9a-f]{1,6}|[a-z]{2,16});|\x1b\[[0-9;]{0,24}[a-z]|(?<=[^=\s])=\r?\n",
     re.IGNORECASE | re.ASCII,
 )
 UNFINISHED_ESCAPE = re.compile(
     rf"(?:%[c-f][0-9a-f](?:{_CONTINUATION}){{0,2}}|\\ud[89ab][0-9a-f]{{2}})?"
-    r"(?:%[0-9a-f]?|\\(?:u[0-9a-f]{0,3})?|&#?[0-9a-z]{0,16}|\x1b(?:\[[0-9;]{0,24})?)?\Z",
+    r"(?:%[0-9a-f]?|\\(?:u[0-9a-f]{0,3})?|&#?[0-9a-z]{0,16}|\x1b(?:\[[0-9;]{0,24})?|=\r?)?\Z",
     re.IGNORECASE | re.ASCII,
 )
 _ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
@@ -76,10 +76,10 @@ class View(NamedTuple):
 
 
 def spellings(text: str) -> list[View]:
-    """Return the text as it is and, if that differs, with percent, backslash, HTML and terminal escapes undone."""
+    """Return the text as it is and, if that differs, without percent, backslash, HTML, terminal and e-mail escapes."""
     original = view = View(text)
     for _ in range(_MAX_ESCAPINGS):
-        if any(mark in view.text for mark in "%\\&\x1b"):
+        if any(mark in view.text for mark in "%\\&\x1b="):
             view, before = view.sub(_ESCAPE, _unescape), view
             if view is before:
                 break
@@ -152,7 +152,7 @@ def _clusters() -> re.Pattern[str]:
 
 
 def _unescape(escape: str) -> str:
-    if escape[0] == "\x1b":
+    if escape[0] in "\x1b=":
         return ""
     if escape[0] == "&":
         return html.unescape(escape)

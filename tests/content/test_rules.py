@@ -112,7 +112,7 @@ def ordinary_texts():
 def test_ordinary_text_is_untouched_and_has_no_other_type():
     for text in ordinary_texts():
         for part in (Part("text", text), Part("data", {"a": [text]}), Part("raw", text.encode(), "application/json")):
-            assert RULES.facts(part)[1:] == ((), (), (), ()), text
+            assert RULES.facts(part)[1:] == ((),) * 6, text
             assert filtered(part) is part, text
 
 
