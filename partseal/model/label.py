@@ -62,6 +62,12 @@ class Label(NamedTuple):
         """The declarations of the parts that this one derives from."""
         return tuple(sorted({Taint.parse(text).declaration for text in self.taints} - {""}))
 
+    @property
+    def inherited_restricted(self) -> tuple[str, ...]:
+        """Those of them that ask more of a reader than its clearance."""
+        taints = map(Taint.parse, self.taints)
+        return tuple(sorted({name for name, needs, _ in taints if name and (needs.readers or needs.compliance)}))
+
     def as_dict(self) -> dict[str, Any]:
         """Return the fields that differ from the default, as JSON values."""
         return {name: _plain(value) for name, value in self._asdict().items() if value != self._field_defaults[name]}

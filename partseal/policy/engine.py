@@ -160,7 +160,7 @@ def path_input(label: Label, path: PartPath, oversize: bool, blocked: bool, took
     del needs["max_size"], needs["emergency"], needs["seal_to"], needs["taints"], needs["security"]
     needs |= {
         "derived": bool(label.taints),
-        "inherited": label.inherited,
+        "inherited": label.inherited_restricted,
         "inherited_readers": readers_of(label.taints),
         "inherited_own_readers": any(Taint.parse(text).needs.own_readers for text in label.taints),
     }

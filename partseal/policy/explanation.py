@@ -281,7 +281,8 @@ def _why_no_transform(policy: Policy, label: Label, path: PartPath) -> str:
         return f"{name} is a transformer, and no operation was asked for"
     if job.operation not in transformer.may:
         return f"{name} may only {', '.join(transformer.may)}"
-    if untaken := [each for each in (*label.declarations, *label.inherited) if each not in transformer.takes]:
+    needed = (*label.declarations, *label.inherited_restricted)
+    if untaken := [each for each in needed if each not in transformer.takes]:
         return f"{name} does not take {', '.join(untaken)}"
     if label.end_to_end or label.own_readers or any(Taint.parse(each).needs.own_readers for each in label.taints):
         return "the part is end to end, or its sender named its readers"

@@ -55,10 +55,15 @@ async def test_each_part_takes_the_cheapest_path_that_is_compliant_for_it(net):
     await net.edge("radiologist")
     await hospital.start("core-gateway", "public-edge")
     client = net.sealing("intake", "radiologist", **hospital("intake"))
-    for part, node in ((text("hello"), "public-edge"), (scan(), "core-gateway"), (text("again"), "public-edge")):
+    for part, node in ((text("hello"), "public-edge"), (text("again"), "public-edge"), (scan(), "core-gateway")):
         task_of(await client.post("/", json=message(part)))
         assert last_path(net, "radiologist") == ["intake", node]
-    assert refusal(await client.post("/", json=message(scan(), metadata={}))) == (403, "purpose.not-allowed")
+    task_of(await client.post("/", json=message(text("about the reply to that scan"))))
+    assert last_path(net, "radiologist") == ["intake", "core-gateway"]
+    assert refusal(await client.post("/", json=message(scan(), metadata={"purpose_of_use": "marketing"}))) == (
+        403,
+        "purpose.not-allowed",
+    )
 
 
 async def test_edges_register_their_agents_real_cards(net):
