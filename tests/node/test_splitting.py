@@ -111,8 +111,10 @@ async def test_parts_that_have_no_path_in_common_still_arrive(net):
     agent = await net.edge("radiologist")
     await network.start("card-gateway", "core-gateway")
     parts = [text("paid", security={"nodes": "id:card-gateway"}), scan()]
-    task_of(await net.sealing("intake", "radiologist", **network("intake")).post("/", json=message(*parts)))
+    response = await net.sealing("intake", "radiologist", **network("intake")).post("/", json=message(*parts))
     assert agent.parts == parts and packets_at(net, "core-gateway")[0].hops[0].lead
+    # The answer derives from both, so no path may carry it.
+    assert refusal(response) == (403, "node.not-allowed") and "the agent did run" in response.text
 
 
 async def test_each_piece_fails_over_by_itself(net):
