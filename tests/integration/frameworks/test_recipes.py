@@ -116,6 +116,7 @@ async def test_the_recipe_is_guarded_and_says_when_its_calls_are_unlinked(framew
 
 async def test_one_line_keeps_contexts_apart_and_spans_hold_no_content(framework, tmp_path):
     exporting = {"OTEL_TRACES_EXPORTER": "console", "OTEL_BSP_SCHEDULE_DELAY": "1"}
+    exporting["ADK_TELEMETRY_SCHEMA_VERSION_OPT_IN"] = "1"  # the schema whose spans hold content by default
     async with running(framework, INSTRUMENTED, tmp_path, **exporting) as site:
         # Later calls may share this one's MCP connection. And after so large a body, uvicorn runs the next request on
         # the same connection with this one's context variables.
