@@ -70,7 +70,7 @@ def clear(recorded: Recorded) -> Steps[Cleared]:
         sent.append(Sent(item, part, echo, each.digest if part is item.part else None))
         # What the recipient itself once sent is no news to it, unless it made that in another of its contexts.
         is_news = not item.homeward or item.label.taints
-        if each.fate == "plain" and item.notice is None and is_news and item.facts[:2] != (ASIDE, ()):
+        if each.fate in ("plain", "job") and item.notice is None and is_news and item.facts[:2] != (ASIDE, ()):
             read[item.label, item.origin] = None
     message, bundles = decided.labelled.message, decided.labelled.bundles
     if bundles:

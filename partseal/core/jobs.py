@@ -6,6 +6,7 @@ from dataclasses import replace
 from partseal.content.sniffing import canonical, sniff
 from partseal.core.asides import is_ordinary
 from partseal.core.clearing import NOT_PERMITTED, check_output
+from partseal.core.derivation import Derivation
 from partseal.core.labelling import filtered, label_part
 from partseal.core.message import Item, Message
 from partseal.core.recording import record_releases, records_of
@@ -46,8 +47,13 @@ def with_items(labelled: Labelled, items: Sequence[LabelledItem], message: Messa
     return replace(labelled, items=items) if message is None else Labelled(message, items, labelled.objection)
 
 
-def label_outputs(decided: Decided, given: Cleared, made: Sequence[Part]) -> Steps[list[LabelledItem]]:
-    """Label, seal and record a job's outputs, or raise Denied unless they are what the permit allows."""
+def label_outputs(
+    decided: Decided, given: Cleared, made: Sequence[Part], read: Derivation
+) -> Steps[list[LabelledItem]]:
+    """Label, seal and record a job's outputs, or raise Denied unless they are what the permit allows.
+
+    They carry all that the transformer has `read` besides their input, which no release lifts.
+    """
     snapshot, source = decided.snapshot, given.sent[0].item
     permit, envelope = source.permit, source.envelope
     assert permit is not None and envelope is not None
@@ -56,11 +62,12 @@ def label_outputs(decided: Decided, given: Cleared, made: Sequence[Part]) -> Ste
     claim, release = output_claim(snapshot.policy, source.label, snapshot.node)
     # A released output is the transformer's own, or `match.from` would label it as its input again.
     maker = snapshot.principal(snapshot.node) if release else None
+    besides = read._replace(taints=tuple(each for each in read.taints if read.reads[each[:2]] != given.audit_id))
     for part in made:
         # A type's parameters would pass no filter, and count towards no size.
         bare = Item(Part(part.kind, part.content, canonical(part.media_type or "") or None))
         item = yield from label_part(
-            snapshot, source.position, bare, source.origin, source.purpose, (claim,), maker=maker
+            snapshot, source.position, bare, source.origin, source.purpose, (claim, *besides.claims), maker=maker
         )
         if part.kind == "url" or item.part is None or (part.kind == "raw" and not sniff(part.content)):
             raise Denied(NOT_PERMITTED, "an output must be content of a type that can be told from its bytes")

@@ -22,6 +22,7 @@ principals:
   radiologist: {role: clinician, clearance: high, certified: hipaa}
   nurse: {role: clinician, clearance: high, certified: hipaa}
   diarist: {role: clinician, clearance: high, certified: hipaa, remembers: true}
+  scribe: {role: transformer, zone: inside, clearance: high, remembers: true}
   archive: {role: clinician, clearance: high, certified: hipaa}
   porter: {role: porter, zone: inside, clearance: low, certified: hipaa, relays: true}
   desk: {role: desk, clearance: low}
@@ -71,6 +72,7 @@ passes-on:
       "*@mercy.example": {role: clinician, clearance: high, certified: hipaa}
 transformers:
   deidentifier: {takes: [letter, text], may: deidentify, produces: text/plain}
+  scribe: {takes: [referral, text], may: rewrite, produces: text/plain}
 releases:
   anonymous:
     from: [letter]

@@ -4,7 +4,7 @@ from partseal.core.clearing import NOT_PERMITTED
 from partseal.core.deciding import Destination
 from partseal.core.jobs import job_asked_for, label_outputs, with_items
 from partseal.core.message import Message
-from partseal.core.stages import Course, Decided, Job, LabelledItem
+from partseal.core.stages import Cleared, Course, Decided, Job, LabelledItem
 from partseal.crypto.permits import Permit
 from partseal.model.errors import BadUpstream, Denied, Malformed, Refused, TooFast, TooLarge, Unavailable
 from partseal.model.label import Transform
@@ -18,8 +18,11 @@ from partseal.node.packets import Arrival
 from partseal.node.paths import NO_ROUTE
 from partseal.node.replay import claim_message, claim_permit
 from partseal.node.requests import Request, restored
+from partseal.node.tasks import Tasks
+from partseal.node.work import Work
 from partseal.protocols.a2a.codec import reply_of
 from partseal.protocols.a2a.document import Operation
+from partseal.protocols.messages import HttpRequest
 
 # The rules that a transformer's error may begin with, as the bundled ones' do.
 _FAILURES: dict[str, tuple[type[Refused], str]] = {
@@ -130,13 +133,14 @@ async def _decide(call: Call, request: Request, item: LabelledItem, job: Job | N
 async def _run(call: Call, request: Request, decided: Decided, recipient: str) -> tuple[Message, list[LabelledItem]]:
     item, agent, codec = decided.items[0].item, request.agent, call.node.a2a
     assert item.permit is not None
+    work, whole = Work(call, Tasks(call.node, call.node.name, call.leg.sender.name)), None
     try:
         if agent is None:
             raise Denied(NOT_PERMITTED, "this node has no transformer behind it")
         _check_permit(call, request, item, item.permit, recipient)
         await claim_permit(call, item.permit, request.packet)
         cleared = await driver.release(call, decided)
-        writing = request.binding.write_request(call, cleared, agent, request.tasks)
+        writing = _write(call, request, cleared, agent, work)
         reached = await ask_agent(call, agent, writing, cleared.audit_id, urgent=decided.urgent)
         try:
             whole = await read_answer(call, reached)
@@ -147,10 +151,26 @@ async def _run(call: Call, request: Request, decided: Decided, recipient: str) -
         made = [slot.part for slot in reply_of(reply).slots if slot.place in ("artifact", "message")]
         if not made:
             raise _failure(reply)
-        return reply, await driver.run(call, label_outputs(decided, cleared, made), in_thread=True)
+        await work.refresh()
+        assert work.context is not None
+        labelling = label_outputs(decided, cleared, made, work.context.summary.derivation)
+        return reply, await driver.run(call, labelling, in_thread=True)
     except Refused as error:
         error.part = item.position
         raise
+    finally:
+        work.close(broken=whole is None)
+
+
+async def _write(call: Call, request: Request, cleared: Cleared, agent: Agent, work: Work) -> HttpRequest:
+    """Each job is a context of its own, so that what the transformer asks of a model or a tool carries its input."""
+    leg, alone = call.leg, Message(None)
+    await work.open(alone, begins=True)
+    call.leg = leg
+    await work.read(alone, cleared, request.outline.patient)
+    written = await request.binding.write_request(call, cleared, agent, request.tasks)
+    written.headers["traceparent"] = str(work.traceparent)
+    return written
 
 
 def _check_permit(call: Call, request: Request, item: LabelledItem, permit: Permit, recipient: str) -> None:

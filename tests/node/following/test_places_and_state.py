@@ -156,6 +156,7 @@ async def test_an_agent_that_remembers_has_one_context(own_ward):
     assert not await later.is_free()
     assert refusal(await earlier.reply(text(SUMMARY))) == refusal(await later.reply(text(SUMMARY))) == DENIED
     assert not await ward.calls("diarist").is_free()
+    assert (await ward.client("desk", "diarist").get("/.well-known/agent-card.json")).json()["name"] == "agent"
 
 
 async def test_a_tool_server_behind_an_edge_cannot_tell_in_a_notification_what_it_read(own_ward):
@@ -205,3 +206,23 @@ async def test_a_transformers_release_lifts_a_declaration_that_matches_by_origin
 
     client = ward.sealing("archive", "deidentifier")
     assert answer_of(await client.post("/", json=job("deidentify", letter))) == [text("somebody broke a wrist")]
+
+
+async def test_a_transformers_calls_carry_its_input_and_so_do_its_later_outputs_if_it_remembers(own_ward):
+    ward, transformer = own_ward, Agent()
+
+    async def ask_a_model(call):
+        for headers in ({"traceparent": transformer.headers[-1]["traceparent"]}, {}):
+            await Calls(ward.calls("scribe").client, headers).model("public-model")
+        return transformer.usual(call)
+
+    async def rewrite(caller, part):
+        return await ward.sealing(caller, "scribe").post("/", json=job("rewrite", part))
+
+    transformer.script = ask_a_model
+    await ward.edge("scribe", transformer, **await ward.calling_out("scribe"))
+    task_of(await rewrite("desk", text("hello")))
+    assert len(ward.services["public-model"].calls) == 2
+    assert answer_of(await rewrite("nurse", REFERRAL)) == [text("noted")]
+    assert len(ward.services["public-model"].calls) == 2
+    assert refusal(await rewrite("desk", text("hello"))) == DENIED

@@ -6,7 +6,7 @@ import uuid
 import httpx
 import pytest
 
-from tests.support.network import answer_of, events_of, refusal, task_of, text, withheld
+from tests.support.network import answer_of, events_of, raw, refusal, task_of, text, withheld
 from tests.support.ward import DONE, FLAG, SUMMARY, WORKING, one_loop
 
 pytestmark = one_loop
@@ -182,6 +182,10 @@ async def test_a_caller_cannot_offer_yes_and_no_and_get_one_back(ward):
 
     turn = await ward.after_a_chart("desk", *offered)
     assert task_of(await turn.reply())["history"][0]["parts"] == [*offered]
+    mixed = [*offered, {"data": {"ward": 3}}, raw(b"GIF89a" + bytes(32), "image/gif"), text("thanks")]
+    later = await ward.turn("desk", *mixed, taskId=turn.task)
+    for response in (await later.reply(), await ward.fetch("desk", "GetTask", id=turn.task)):
+        assert [each["parts"] for each in task_of(response)["history"]] == [[*offered], mixed]
 
 
 async def test_a_flag_is_released_on_the_record_and_a_fetch_spends_nothing_more(ward):
