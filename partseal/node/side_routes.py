@@ -7,6 +7,7 @@ from partseal.model.errors import Denied, Malformed
 from partseal.model.principal import Principal
 from partseal.node.asking import ask_agent, read_answer
 from partseal.node.call import Call
+from partseal.node.contexts import traceparent_for_a_fetch
 from partseal.node.directory import MAX_CARD, REGISTRY_PATH
 from partseal.node.exchange import Agent, Outgoing, caller_too_slow, read_whole
 from partseal.protocols.messages import HttpRequest
@@ -56,6 +57,8 @@ async def _pass_uninspected(call: Call, agent: Agent) -> Outgoing:
     audit_id = await node.audit.record(call.leg.entry(call.snapshot, "decision", detail={"uninspected": route}))
     headers = {name: incoming.headers[name] for name in _ABOUT_THE_BODY if name in incoming.headers}
     headers |= node.passed_headers(incoming.headers)
+    if traceparent := await traceparent_for_a_fetch(node.store, node.name, headers.pop("traceparent", None), None):
+        headers["traceparent"] = traceparent
     reached = await ask_agent(call, agent, HttpRequest(incoming.method, incoming.target, headers, body), audit_id)
     status, headers, body = await read_answer(call, reached)
     return Outgoing(status, {name: headers[name] for name in _ABOUT_THE_BODY if name in headers}, body)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from partseal.model.errors import InputError
 from partseal.model.formula import all_of
-from partseal.model.label import STRAY_CATEGORY, Decision, Facts, Label, PartPath, Taint
+from partseal.model.label import ASIDE, STRAY_CATEGORY, Decision, Facts, Label, PartPath, Taint
 from partseal.model.part import Part
 from partseal.model.principal import Principal
 from partseal.policy.compiler import says
@@ -107,13 +107,17 @@ async def explain(
     """
     policy, release = engine.policy, None
     value = part.content if part and part.kind == "data" else None
+    reached = policy.destinations(path.recipient, calls, value) if calls else None
     if part and part.kind == "data" and (released := release_for(policy, taints, path.sender, value)):
-        release, taints = released[0].name, released[1]
+        # As at an edge, a release is used only where it is needed and enough.
+        paths = [path._replace(recipient=each) for each in (path.recipient, *(reached or ()))]
+        before, after = [await _outcomes(engine, each, paths) for each in (taints, released[1])]
+        if before != {"readable"} and "denied" not in after:
+            release, taints = released[0].name, released[1]
     facts = policy.with_origin(facts, path.sender, tool)
     label = await engine.label(facts._replace(claims=(*facts.claims, claim_of(taints))) if taints else facts)
     filtered, blocked, redactions = policy.content.filter(part, label.filters) if part else (None, False, 0)
     decision = await engine.decide(label, path, size, blocked, took=facts.types)
-    reached = policy.destinations(path.recipient, calls, value) if calls else None
     for onward in [path._replace(recipient=each, forwarded=True) for each in reached or ()]:
         if not decision.rules and (there := await engine.decide(label, onward, size)).rules:
             path, decision = onward, there
@@ -124,6 +128,11 @@ async def explain(
     ]
     names = None if reached is None else tuple(each.name for each in reached)
     return Explanation(facts, size, label, lines, decision, tuple(reasons), redactions, filtered, release, names)
+
+
+async def _outcomes(engine: Engine, taints: Sequence[Taint], paths: Sequence[PartPath]) -> set[str]:
+    label = await engine.label(Facts(ASIDE, claims=(claim_of(taints),)))
+    return {(await engine.decide(label, path, 0)).outcome for path in paths}
 
 
 async def taints_after(engine: Engine, agent: Principal, reads: Sequence[Read]) -> tuple[Taint, ...]:

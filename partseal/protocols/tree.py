@@ -226,7 +226,8 @@ class Tree:
         for place, sent in zip(self._places, cleared.sent, strict=True):
             part, rule = sent.delivered, sent.item.notice
             assert part is not None
-            if rule is None and part is not place.item.part and part != place.item.part:
+            # A released value equals the one that was given, whose order of keys could say more than its schema does.
+            if rule is None and (sent.item.release or (part is not place.item.part and part != place.item.part)):
                 if part.kind != place.item.part.kind:
                     raise Denied(
                         "reader.not-allowed", "a sealed part has no form in this protocol", part=sent.item.position

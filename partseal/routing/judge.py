@@ -135,6 +135,11 @@ class Judge:
         refused -= {each.rule for each in placed}
         return [*dict.fromkeys((*(each for each in whole if each.rule in refused), *placed, *reasons))]
 
+    def may_be_released(self) -> bool:
+        policy = self._engine.policy
+        linked = policy.transformers.keys() & self.network.neighbours.keys()
+        return any(output_claim(policy, part.label, name)[1] for part in self.parts for name in linked)
+
     async def transformed_ways(self) -> list[Way]:
         """Return a way for each type that the recipient takes and that a linked transformer may make of the part."""
         (part,) = self.parts

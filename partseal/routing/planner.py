@@ -122,9 +122,13 @@ async def _plan(judge: Judge, transform: bool) -> Plan:
 
 
 async def _ways(judge: Judge) -> list[Way]:
-    """Return the parts as they are, and what transformers could make of a part that the recipient does not take."""
+    """Return the parts as they are, and what transformers could make of one that the recipient does not take.
+
+    A part that the recipient may not read can go by way of a transformer too, if the policy releases its output.
+    """
     as_they_are = Way(judge.parts)
-    unwelcome = any(reason.at for reason in await judge.against_any_walk(as_they_are))
+    reasons = await judge.against_any_walk(as_they_are)
+    unwelcome = any(each.at or (each.rule == "reader.not-allowed" and judge.may_be_released()) for each in reasons)
     if unwelcome and len(judge.parts) == 1 and judge.parts[0].job is None:
         return [as_they_are, *await judge.transformed_ways()]
     return [as_they_are]

@@ -25,6 +25,7 @@ _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate
 class Codec(ServiceCodec):
     name = "openai"
     operations = endpoints.OPERATIONS
+    reply_headers = _HEADERS
 
     def read_request(self, request: HttpRequest, seen: Seen | None = None) -> Message:
         route = endpoints.route(request.method, request.target.partition("?")[0])
