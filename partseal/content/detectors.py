@@ -33,12 +33,15 @@ class Detector(NamedTuple):
     after: str  # a look-ahead of at most two characters
     confirm: Callable[[re.Match[str]], int]  # the true end of the match, or 0 for none
     hint: bytes  # what the text's outline must hold; see `matching.outline`
+    first: str = ""  # a class that holds every match's first character, if prose has few such
     kind: str | None = None  # bare digits are too common to count, unless words or a field say that they are this
 
     def find(self, text: str) -> Iterator[tuple[int, int]]:
-        search, at = re.compile(f"{self.before}(?:{self.body}){self.after}", re.ASCII).search, 0
+        whole, at = re.compile(f"{self.before}(?:{self.body}){self.after}", re.ASCII), 0
+        # `re` skips ahead quickly only for a pattern that begins with a class of characters.
+        search = (re.compile(f"{self.first}(?<=(?={whole.pattern}).)", re.ASCII) if self.first else whole).search
         named: dict[str, bool] | None = None
-        while match := search(text, at):
+        while (found := search(text, at)) and (match := whole.match(text, found.start())):
             budget.check()
             end = self.confirm(match)
             if end and self.kind and match[0].isdigit():
@@ -117,6 +120,7 @@ BUILT_IN = {
         r"(?!\d)",
         _ssn,
         b"0" * 9,
+        "[0-9]",
         fields.SSN,
     ),
     "credit-card": Detector(
@@ -126,6 +130,7 @@ BUILT_IN = {
         r"(?!\d)",
         _card,
         b"0" * 13,
+        "[2-6]",
     ),
     "iban": Detector(r"(?<![a-z0-9])", r"[a-z]{2}\d\d(?:[ -]?[a-z0-9]){11,31}", "", _iban, b"000"),
     "email": Detector(
@@ -143,6 +148,7 @@ BUILT_IN = {
         r"(?!\d|[.-]\d)",
         _number,
         b"0" * 8,
+        "[0-9+(]",
         fields.PHONE,
     ),
     "api-key": Detector(

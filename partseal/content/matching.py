@@ -142,6 +142,8 @@ def search(text: str, matchers: Sequence[Matcher], types: set[str] | None = None
         if depth < _MAX_ENCODINGS:
             if types is not None and ":" in spelling.text:
                 types.update(embedded.data_url_types(spelling.text, unescaped=bool(spelling.steps)))
+            if spelling.text.isascii() and not _may_be_base64(spelling.text.encode()):
+                continue
             payloads = embedded.payloads(spelling.text, escaped=spelling is not every_spelling[-1])
             inner = [*_search_payloads(spelling.text, payloads, matchers, types, depth)]
             spans = spelling.locate([(hit.start, hit.end) for hit in inner])
