@@ -30,13 +30,18 @@ class Agent(asyncio.Protocol):
     def data_received(self, data):
         self._parser.feed_data(data)
 
+    def on_headers_complete(self):
+        self._stays = self._parser.should_keep_alive()
+
     def on_body(self, chunk):
         self._chunks.append(chunk)
 
     def on_message_complete(self):
         body, self._chunks = reply_to(b"".join(self._chunks)), []
-        head = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n" % len(body)
-        self._transport.writelines((head, body))
+        head = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n" % len(body)
+        self._transport.writelines((head, b"\r\n" if self._stays else b"connection: close\r\n\r\n", body))
+        if not self._stays:
+            self._transport.close()
 
 
 class BareProxy:
