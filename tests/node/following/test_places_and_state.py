@@ -136,15 +136,21 @@ async def test_a_context_that_is_gone_refuses_its_task_and_its_work(own_ward):
 
 async def test_a_context_lasts_as_long_as_its_owner_keeps_the_session(own_ward):
     ward = own_ward
-    await ward.start("doctor", limits={"task-life": 1})
+    await ward.start("doctor")
     first = await ward.after_a_chart()
     await first.reply()
-    for _ in range(10):
-        # A message that is refused renews the session too.
-        denied = message({"raw": "AAAA", "mediaType": "audio/wav"}, contextId=first.context)
-        assert (await ward.client("desk").post("/", json=denied)).status_code == 403
-        await asyncio.sleep(0.25)
-    assert not await (await ward.turn(contextId=first.context)).is_free()
+
+    async def expiry():
+        await ward.node("doctor").store.tick()
+        with closing(sqlite3.connect(Folder.find(ward.home, "doctor").state_db)) as state:
+            rows = state.execute("SELECT key, value FROM maps WHERE field = 0")
+            (found,) = (value for key, value in rows if key.endswith(first.context.encode()))
+        return found
+
+    # A message that is refused renews the session too.
+    before, denied = await expiry(), message({"raw": "AAAA", "mediaType": "audio/wav"}, contextId=first.context)
+    assert (await ward.client("desk").post("/", json=denied)).status_code == 403
+    assert await expiry() > before
 
 
 async def test_an_agent_that_remembers_has_one_context(own_ward):
