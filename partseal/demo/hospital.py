@@ -60,25 +60,23 @@ async def _story(stage: Stage, image: bytes) -> list[Check]:
         Part(raw=image, media_type="application/dicom", filename="chest.dcm"),
         Part(text=BILL, metadata={"content_category": "financial"}),
     ]
-    # First, so that it is refused for its own parts, and not for the replies that intake has read by then.
-    caching_edge = await _caching_edge(stage, parts)
-    async with _intake(stage, "core-gateway") as http:
+    async with _sender(stage, "intake", "core-gateway") as http:
         task = await send(http, "partseal://coordinator", parts, METADATA)
     frames, packet = _captured(stage)
     return [
         *_arrivals(stage, image),
         _wrong_key(stage, packet),
         _nothing_in_the_clear(stage, image),
-        caching_edge,
+        await _caching_edge(stage, parts),
         await _replay(stage, frames),
         await _foreign_task(stage, task.id),
         _old_tls(stage),
     ]
 
 
-def _intake(stage: Stage, through: str) -> httpx.AsyncClient:
+def _sender(stage: Stage, name: str, through: str) -> httpx.AsyncClient:
     transport = partseal.PartsealTransport(
-        home=stage.home, name="intake", peers=stage.urls(through), routes={"coordinator": [through]}
+        home=stage.home, name=name, peers=stage.urls(through), routes={"coordinator": [through]}
     )
     return httpx.AsyncClient(transport=transport)
 
@@ -128,7 +126,8 @@ def _nothing_in_the_clear(stage: Stage, image: bytes) -> Check:
 
 async def _caching_edge(stage: Stage, parts: list[Part]) -> Check:
     claim = "The route through the caching public edge is refused"
-    async with _intake(stage, "public-edge") as http:
+    # Intake has read a reply about the scan by now, and would be refused for that. The physician has read nothing.
+    async with _sender(stage, "physician", "public-edge") as http:
         response = await try_to_send(http, "partseal://coordinator/", parts, METADATA)
     refusal, seen = refusal_of(response), list((stage.folder / "seen" / "public-edge").iterdir())
     held = response.status_code == 403 and refusal is not None and "node.caches" in refusal.rules and not seen
