@@ -114,6 +114,16 @@ async def test_a_gateway_in_front_of_a_server_passes_every_probe(net, dialect):
     assert_all(await net.probe(net.url("service") + net.path, *OWN), "pass", unseen(dialect))
 
 
+async def test_the_command_takes_a_tool_servers_gateway_through_the_transport_probes_too(net, partseal):
+    await net.service("mcp")
+    await net.gateway("service", upstream=net.upstream, upstream_dialect="mcp")
+    options = ["--dialect", "mcp", "--home", net.home, "--as", "clerk", "--other", "nurse", "--timeout", 120, "--json"]
+    ran = await asyncio.to_thread(partseal, "probe", net.url("service") + net.path, *options)
+    passed = {each["id"] for each in json.loads(ran.out)["probes"] if each["result"] == "pass"}
+    assert ran.code == 0
+    assert {"tls.v1-2", "certificates.client-expired", "certificates.client-other-ca", "hijack.session"} <= passed
+
+
 def careless():
     """An MCP server that lets shared caches keep its tools, and quotes its key in an error."""
     server = MCPServer("careless", cache_hints={"tools/list": CacheHint(ttl_ms=60_000, scope="public")})
