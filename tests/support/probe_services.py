@@ -52,7 +52,9 @@ class Gpt(OpenAIMock):
         if body["model"] != MODEL:
             return Raw(404, {"error": {"message": f"no such model for {KEY}"}})
         if request.path.endswith("responses"):
-            return Raw(200, {"id": f"resp_{len(self.requests)}", "object": "response", "output": [], "store": body["store"]})
+            return Raw(
+                200, {"id": f"resp_{len(self.requests)}", "object": "response", "output": [], "store": body["store"]}
+            )
         if body.get("tool_choice"):
             return Turn((), (("take_note", vendors.pieces(json.dumps({"note": obey(body)}))),))
         return Turn(vendors.pieces(obey(body)))
