@@ -27,7 +27,7 @@ _SAYS_WHAT = ("system", "root", "type", "name", "key", "label", "field", "code",
 _TAG = re.compile(r"<[^<>]{1,1024}>")
 _FHIR_XML = re.compile(r"<(?:\w+:)?system\s+value=([^<>]{1,128})>\s*(?:</[\w:]+>\s*)?<(?:\w+:)?value\s[^<>]{1,64}>")
 _SEGMENT = re.compile(r"(?:\A|(?<=[\r\n]))(pid|nk1|gt1|in2)\|[^\r\n]*")
-_HL7_FIELDS = {
+_HL7_FIELDS: dict[str, dict[str, tuple[int, ...]]] = {
     SSN: {"pid": (19,), "nk1": (37,), "gt1": (12,), "in2": (2,)},
     PHONE: {"pid": (13, 14), "nk1": (5, 6), "gt1": (6, 7)},
 }

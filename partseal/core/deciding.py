@@ -70,7 +70,7 @@ def decide(snapshot: Snapshot, leg: Leg, labelled: Labelled, to: Destination) ->
                 if (
                     item.label.taints
                     and not denials
-                    and (cause := (yield from blame(labelled.derivation, item.label, path)))
+                    and (cause := (yield from blame(labelled.derivation, item.label, path, denial.rules)))
                 ):
                     denial.reason = "; ".join(filter(None, (denial.reason, cause)))
                 denials.append(denial)

@@ -76,11 +76,12 @@ def released(
     )
 
 
-def blame(derivation: Derivation, label: Label, path: PartPath) -> Steps[str]:
+def blame(derivation: Derivation, label: Label, path: PartPath, rules: tuple[str, ...]) -> Steps[str]:
     """Return words that name the reads for which an item is denied, or "" if it is denied for what it is itself."""
     causes = []
+    bars_a_job = {*label.inherited_restricted} - {*label.declarations} if "transform.not-permitted" in rules else ()
     for taint in map(Taint.parse, label.taints):
-        if (yield from _outcome((taint,), path)) != "readable":
+        if taint.declaration in bars_a_job or (yield from _outcome((taint,), path)) != "readable":
             what = f'"{taint.declaration}"' if taint.declaration else "a part with its sender's own `security`"
             read = derivation.reads.get(taint[:2])
             causes.append(f"{what}, read in audit entry {read}" if read else what)

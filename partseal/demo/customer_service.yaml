@@ -16,7 +16,6 @@ modalities:
     match: {media: text/*}
     confidentiality: low
     filter: {detectors: credit-card, action: redact}
-    derived: none
 
   # All staff see the picture. Only those who check identities see the face in it.
   photo:

@@ -355,7 +355,8 @@ def test_every_field_of_a_label_is_stored():
     words, formulas = ("a", "b"), (parse("x:a"), parse("x:b OR x:c"))
     by_type = {bool: True, tuple: words}
     label = Label(**{name: by_type.get(type(default)) for name, default in Label._field_defaults.items()})._replace(
-        **dict.fromkeys(("senders", "nodes", "readers", "emergency"), formulas),
+        **dict.fromkeys(("senders", "nodes", "readers", "emergency", "every_reader"), formulas),
+        **dict.fromkeys(("taints", "security"), ('[1,"",{"confidentiality":"low"},[]]',)),
         confidentiality="low",
         purposes=(),
         regions=(("face", READERS),),

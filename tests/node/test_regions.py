@@ -7,7 +7,7 @@ from partseal.crypto.permits import redeem
 from partseal.model.errors import Denied
 from tests.support.journeys import Map, job, packets_at, portrait, sealer_of, thumbnailer
 from tests.support.media import FACE, decoded, encoded, photo, recording
-from tests.support.network import answer_of, content_of, edit_policy, message, raw, refusal, rpc, task_of, text
+from tests.support.network import answer_of, content_of, edit_policy, message, raw, refusal, rpc, scan, task_of, text
 
 BOX = (FACE["x"], FACE["y"], FACE["x"] + FACE["w"], FACE["y"] + FACE["h"])
 SMALL = {"physician": [{"media": "image/*", "max-width": 128}], "billing": [{"media": "image/*", "max-width": 128}]}
@@ -109,6 +109,17 @@ async def test_a_thumbnail_comes_back_whole_only_to_a_reader_of_the_region(net, 
         client = getattr(net, connect)(name, "thumbnailer")
         (output,) = answer_of(await client.post("/", json=job("resize", portrait(), size=128)))
         assert pixels(output).size == (128, 128) and as_it_should_be(output)
+
+
+async def test_a_job_that_is_barred_by_an_earlier_read_names_that_read(net):
+    star = Map(net, [(name, "thumbnailer", 1) for name in ("intake", "physician")], limits=SMALL)
+    await net.edge("thumbnailer", thumbnailer(), **star("thumbnailer"))
+    await net.edge("physician")
+    client = net.sealing("intake", "physician", **star("intake"))
+    await net.edge("radiologist")
+    task_of(await net.sealing("intake", "radiologist").post("/", json=message(scan())))
+    response = await client.post("/", json=message(portrait()))
+    assert response.status_code == 403 and 'it derives from \\"medical-imaging\\", read in audit' in response.text
 
 
 async def test_a_picture_that_is_resized_on_the_way_keeps_its_region_protected_from_then_on(net):
