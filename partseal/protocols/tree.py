@@ -188,7 +188,8 @@ class Tree:
         # The same value under another name, such as `tools` and not `system`, is read differently.
         spelt = (orjson.dumps(key) * (type(key) is str) + self._bytes(node, key) for node, key in turns)
         digests = seen.digests(spelt) if seen else []
-        known = seen.longest(digests) if seen else Beginning()
+        # The last turn is always new, or an agent could send "yes" and "no", read a chart, and send one again.
+        known = seen.longest(digests[:-1]) if seen else Beginning()
         read_now = {}
         for label in known.labels:
             self._add(Item(Part("data", None), known=(label,), repeats=()), lambda _: None, None)
@@ -208,6 +209,9 @@ class Tree:
                 read_now[turn] = node, key, self._bytes(node, key)
             self._name(node, key)
         self._turn = None
+        if known.labels and not any(each.item.role == "content" and each.item.repeats is None for each in self._places):
+            # Nor may an empty last turn stand in for a new one.
+            self._add(Item(Part("data", None), known=tuple(known.labels)), lambda _: None, None)
         if seen and digests:
             self._conversation = seen, digests[-1], known._replace(turns=len(turns)), read_now
 
