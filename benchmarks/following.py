@@ -85,6 +85,7 @@ async def _read_charts(edge: Gateway, items: int) -> None:
 async def _require_public_model(edge: Gateway, status: int) -> None:
     async with edge.session() as session:
         reply = await session.post(f"{edge.url}/to/public{CHAT}", data=orjson.dumps(work.chat().body))
+        await reply.read()
     if reply.status != status:
         raise RuntimeError(f"after a chart was read, a call to the public model got {reply.status}, not {status}")
 
