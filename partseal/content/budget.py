@@ -1,5 +1,7 @@
 """A bound on the work that one part may cause. Searching is linear, but a text can be nothing but near misses."""
 
+import math
+import threading
 import time
 from contextvars import ContextVar
 
@@ -7,14 +9,28 @@ from partseal.model.errors import TooLarge
 
 MAX_SECONDS = 10.0
 MAX_MATCHES = 500_000
-_deadline: ContextVar[float] = ContextVar("deadline", default=float("inf"))
+_FRESH = 0.1  # seconds for which a reading of the CPU clock serves as a part's start
+_deadline: ContextVar[tuple[float, float]] = ContextVar("deadline", default=(math.inf, math.inf))  # wall and CPU time
+
+
+class _Reading(threading.local):
+    at, cpu = -math.inf, 0.0
+
+
+_latest = _Reading()
 
 
 class Limited:
-    """Counts this thread's CPU time, so that a busy machine refuses no more than an idle one."""
+    """Counts this thread's CPU time, so that a busy machine refuses no more than an idle one.
+
+    That clock is seldom read: it takes a system call, at which a busy machine gives the core to another process.
+    """
 
     def __enter__(self) -> None:
-        self._token = _deadline.set(time.thread_time() + MAX_SECONDS)
+        now = time.monotonic()
+        if now - _latest.at > _FRESH:
+            _latest.at, _latest.cpu = now, time.thread_time()
+        self._token = _deadline.set((now + MAX_SECONDS, _latest.cpu + MAX_SECONDS))
 
     def __exit__(self, *_: object) -> None:
         _deadline.reset(self._token)
@@ -22,7 +38,7 @@ class Limited:
 
 def check(step: int = 0) -> None:
     """Call this in every loop over a text. A loop of cheap steps counts them, to read the clock less often."""
-    if step % 256 == 0 and time.thread_time() > _deadline.get():
+    if step % 256 == 0 and time.monotonic() > (due := _deadline.get())[0] and time.thread_time() > due[1]:
         raise TooLarge("content.too-costly", f"searching this part takes more than {MAX_SECONDS:g} seconds")
 
 
