@@ -10,6 +10,7 @@ import secrets
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from partseal.core.derivation import Derivation
@@ -61,7 +62,6 @@ class Context:
         self._store, self.agent, self._life, self.unlinked = store, agent, life, unlinked
         self._maps: dict[str, Fields] = dict.fromkeys(names, _NOTHING)
         self._taken: object = None
-        self._new_id = secrets.token_hex(8)  # for a context that does not exist yet
         self._last_read = {**self._maps}
         self._summary: Summary | None = None
         self.listed: Mapping[str | None, Context] = {}  # for a list of tasks, the contexts of each
@@ -70,6 +70,11 @@ class Context:
     def names(self) -> list[str]:
         """Those that reads go to. Work that is linked keeps nothing of its own."""
         return self._names(self._maps)
+
+    @cached_property
+    def _new_id(self) -> str:
+        """For a context that does not exist yet."""
+        return secrets.token_hex(8)
 
     @property
     def summary(self) -> Summary:
@@ -136,8 +141,23 @@ class Context:
             # Otherwise the call is for just one of these contexts, and the others keep their own purpose and patient.
             said |= {_PURPOSE: leg.purpose, _PATIENT: patient}
         fields = {_TAINT + taint.text.encode(): cleared.audit_id.encode() for taint in join(taints)}
-        await self.add({key: value.encode() for key, value in said.items() if value} | fields, more or ())
+        fields |= {key: value.encode() for key, value in said.items() if value}
+        if more or not self._note_latest_read(fields):
+            await self.add(fields, more or ())
         self._taken = cleared.audit_id, taints
+
+    def _note_latest_read(self, fields: Fields) -> bool:
+        """If the contexts lack only the audit id of this read, nothing need wait: a crash would lose no taint."""
+        names = self.names
+        for had in map(self._maps.__getitem__, names):
+            if not all(key in had and (key[:1] == _TAINT or had[key] == value) for key, value in fields.items()):
+                return False
+        for name in names:
+            changes = [(self._key(name), key, value) for key, value in fields.items() if key[:1] == _TAINT]
+            self._store.update_soon(changes, _FOR_YEARS if name in _LASTING else self._life)
+            self._maps[name] = {**self._maps[name], **fields}
+        self._summarise()
+        return True
 
     async def add(self, fields: Fields, more: Sequence[Change] = ()) -> None:
         """Add fields to each context, and make `more` changes in the same commit."""
@@ -227,6 +247,8 @@ class Context:
 
     def _summarised(self, maps: Mapping[str, Fields]) -> Summary:
         names = self._names(maps)
+        if EVERYTHING not in maps and not any(maps.values()):
+            return Summary(Derivation(unlinked=self.unlinked), self._new_id if names else None)
         taints, reads, said = [], dict[tuple[str, Label], str](), dict[bytes, set[bytes]]()
         for fields in maps.values():
             for field, value in fields.items():
@@ -279,7 +301,8 @@ async def new_traceparent(store: Store, agent: str, wanted: str | None) -> str:
             claim
         ]:
             return wanted.strip()
-    return f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01"
+    ids = secrets.token_hex(24)
+    return f"00-{ids[:32]}-{ids[32:]}-01"
 
 
 async def traceparent_for_a_fetch(store: Store, agent: str, wanted: str | None, work: str | None) -> str | None:
@@ -335,5 +358,6 @@ def _links(fields: Fields) -> list[str]:
     return [key[1:].decode() for key in fields if key[:1] == _LINK]
 
 
+@lru_cache(maxsize=1024)
 def _taint(field: bytes) -> Taint:
     return Taint.parse(field[1:].decode())

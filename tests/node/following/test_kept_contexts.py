@@ -49,6 +49,21 @@ async def test_ten_thousand_reads_take_no_more_room_than_ten(store):
     assert sizes[1][0] == sizes[0][0] and sizes[1][1] <= sizes[0][1]
 
 
+async def test_a_new_taint_is_durable_before_its_read_though_the_id_of_a_repeated_one_is_not(store, monkeypatch):
+    monkeypatch.setattr(store, "update_soon", lambda *_: None)  # as if a crash had lost each of those
+    policy = policy_of(POLICY)
+    snapshot, desk = SimpleNamespace(policy=policy), policy.principal("desk")
+    for audit_id, name in (("1", "text"), ("2", "text"), ("3", "referral")):
+        context = await Context(store, "doctor", 60, ["own"]).refresh()
+        await context.take(snapshot, Leg(desk, DOCTOR), Cleared(Message(None), audit_id, read=[(Label((name,)), desk)]))
+        assert audit_id in context.summary.derivation.reads.values()
+        if audit_id == "2":
+            (fields,) = await store.fields(key_of("doctor", "own"))
+            assert b"1" in fields.values() and b"2" not in fields.values()
+    kept = (await Context(store, "doctor", 60, ["own"]).refresh()).summary.derivation
+    assert [taint.declaration for taint in kept.taints] == ["referral", "text"]
+
+
 async def test_what_derives_from_too_much_is_refused_and_never_cut(own_ward):
     ward = own_ward
     await ward.start("doctor")
