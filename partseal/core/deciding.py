@@ -104,6 +104,8 @@ def _ask(
     denial = item.objection
     if denial is None and decision.outcome == "denied" and (course.objection is None or item.blocked):
         reason = snapshot.policy.denial_reason(item.label, item.facts, decision.rules)
+        if not reason and not item.purpose and "purpose.not-allowed" in decision.rules:
+            reason = "no purpose is stated: give purpose_of_use in the metadata, or set purpose at the caller's edge"
         denial = Denied(decision.rules[0], reason, rules=decision.rules)
     elif denial is None and item.role != "content" and not _may_read_whole(item, decision):
         denial = Denied("reader.not-allowed")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.network import bill, events_of, message, refusal, rpc, task_of, text
+from tests.support.network import bill, events_of, message, refusal, rpc, scan, task_of, text
 from tests.support.streams import stream
 
 CARD = "/.well-known/agent-card.json"
@@ -41,3 +41,11 @@ async def test_a_card_has_an_etag_that_changes_with_it(connect):
     agent.card["description"] = "new"
     changed = await client.get(CARD, headers={"if-none-match": etag})
     assert changed.json()["description"] == "new" and changed.headers["etag"] != etag
+
+
+async def test_a_missing_purpose_is_told_from_a_wrong_one(net):
+    await net.edge("radiologist")
+    for metadata in ({}, {"purpose_of_use": "marketing"}):
+        response = await net.plain("intake", "radiologist").post("/", json=message(scan(), metadata=metadata))
+        assert refusal(response) == (403, "purpose.not-allowed")
+        assert ("no purpose is stated" in response.text) == (not metadata)
