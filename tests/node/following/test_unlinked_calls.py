@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import secrets
 
 import pytest
 import pytest_asyncio
@@ -27,7 +26,7 @@ def unlinked_calls():
     return float(found[1]) if found else 0
 
 
-@pytest.mark.parametrize("trace", [None, "nonsense", f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01"])
+@pytest.mark.parametrize("trace", [None, "nonsense", f"00-{'ab' * 16}-{'cd' * 8}-01"])
 async def test_it_is_refused_for_any_unfinished_read_and_the_refusal_and_a_metric_say_why(ward, trace):
     calls = Calls(ward.calls().client, trace and {"traceparent": trace})
     turn, before = await ward.after_a_chart(), unlinked_calls()
