@@ -383,11 +383,12 @@ async def test_a_node_cannot_answer_with_an_earlier_reply(net):
 async def test_a_node_that_forgot_an_encapsulation_is_sent_it_again(net):
     await net.edge("radiologist")
     client = net.sealing("intake", "radiologist")
-    for forget in (False, False, True):
+    for forget in (False, True, False, True):
         if forget:
             net.node("radiologist").encapsulations = EncapsulationCache()
         task_of(await client.post("/", json=message(text("hi"))))
-    whole, short, refused, again = map(len, net.seen["radiologist"])
+    # The first message has a shorter label, since its sender has read no reply yet.
+    *_, whole, short, refused, again = map(len, net.seen["radiologist"])
     assert short == refused < again == whole
 
 
