@@ -47,7 +47,12 @@ POLICY = {
     },
     "modalities": {
         "note": {"match": {"media": "text/*"}, "confidentiality": "low"},
-        "record": {"match": {"media": "text/*", "category": "record"}, "readers": "role:reader", "nodes": "zone:inner"},
+        "record": {
+            "match": {"media": "text/*", "category": "record"},
+            "readers": "role:reader",
+            "nodes": "zone:inner",
+            "derived": "none",  # or an agent's notes would be records too, once it had read an answer to one
+        },
     },
 }
 NETWORK = {"links": [{"between": [RING[number - 1], name], "cost": 1} for number, name in enumerate(RING)]}

@@ -20,6 +20,7 @@ _HIDDEN_IN_ERRORS = 6  # hiding a shorter one could break the error's own syntax
 # Providers quote a refused key with its middle starred out.
 _STARRED = re.compile(rb"(?<![\w-])[\w-]{0,64}\*{3,}[\w-]{0,64}")
 _STAND_IN = b"[key]"
+_UPLOAD_URL = "x-goog-upload-url"  # Gemini's may hold the key, beside an id that the upload needs
 _log = structlog.get_logger("partseal")
 
 
@@ -54,9 +55,10 @@ class Key:
             return answer
         in_json = orjson.dumps(key)[1:-1]
         spellings = {key.encode(), in_json, in_json.replace(b"/", b"\\/"), quote(key, safe="").encode()}
-        headers = {
-            name: text for name, text in answer.headers.items() if not any(each.decode() in text for each in spellings)
-        }
+        headers = {**answer.headers}
+        if _UPLOAD_URL in headers:
+            headers[_UPLOAD_URL] = headers[_UPLOAD_URL].replace(f"key={quote(key, safe='')}", "key=")
+        headers = {name: text for name, text in headers.items() if not any(each.decode() in text for each in spellings)}
         read = _inflated(answer.read, headers.pop("content-encoding", ""), Limits(self._limits.max_body))
         read = self._hiding(spellings, read, answer.status) if hide else self._failing(spellings, read)
         return answer._replace(headers=headers, read=read)
