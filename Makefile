@@ -15,7 +15,7 @@ test: .venv/dev.installed tools
 
 # The tests of what decides, without servers.
 quick: .venv/dev.installed
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(addprefix tests/,core model content protocols) \
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(addprefix tests/,core model protocols) \
 		$(patsubst %,tests/policy/test_%.py,language lists source)
 
 lint: .venv/dev.installed tools
