@@ -5,8 +5,8 @@ on loopback. Each checks a bearer token, and redacts SSNs both ways with its own
 holds one: the mock refuses a request that still has it, and the run stops unless each reply is whole without it. The
 edge also labels, decides and keeps its durable audit log. The others' settings are in `outbound_site`.
 
-No two prompts are alike. The edge reads a fast stream 25 times a second and judges what came together as one, so its
-cost depends on the model's speed. Tokens come 10 ms apart in the row `stream`, 50 ms apart in `trickle`, where each is
+No two prompts are alike. The edge reads a fast stream 16 times a second and judges what came together as one, so its
+cost depends on the model's speed. Tokens come 10 ms apart in the row `stream`, 50 ms apart in `trickle`, where most are
 judged alone, and as fast as the mock can write in `burst`.
 
 CPU is the user and system time of a gateway's process. After a round to warm up they take turns, and a ratio is the

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _JOINS_DELTAS = ("openai", "anthropic")
 _READS_AT_ONCE = 16  # a stream's first, so that its first words never wait
-_BETWEEN_READS = 0.04
+_BETWEEN_READS = 1 / 16
 _BACKLOG = 8192  # bytes in one read
 
 
@@ -66,7 +66,7 @@ class Services:
 
 
 def paced(read: Read) -> Read:
-    """Read a fast stream 25 times a second. Judging costs the same for one token as for several that came together."""
+    """Read a fast stream 16 times a second. Judging costs the same for one token as for several that came together."""
     reads, due = 0, 0.0
 
     async def gathered() -> bytes:
