@@ -3,11 +3,11 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import dropwhile
 
 from partseal.content import budget
 from partseal.content.json_text import documents
+from partseal.model.errors import TooLarge
 from partseal.model.part import Json
 
 SSN, PHONE = "ssn", "phone"
@@ -50,8 +50,9 @@ def members(value: dict[str, Json] | list[Json], name: str) -> Iterator[tuple[st
     said = None
     for key, each in value.items():
         if _HOLDS.fullmatch(key):
-            said = said or next(filter(None, (kind_of(name), *map(kind_of, _descriptions(value)))), key)
-            yield said, each
+            if said is None:
+                said = next(filter(None, map(kind_of, (name, *_descriptions(value)))), "")
+            yield kind_of(key) or said or key, each
         else:
             yield key, each
 
@@ -63,8 +64,7 @@ def numbers_of(kind: str, text: str) -> dict[str, bool]:
         values += (*_in_json(kind, text), *((value, True) for value in _in_xml(kind, text)))
         for delimiter in ",\t;|":
             lines = dropwhile(lambda line: not _ANY_WORD.search(line), _LINE.findall(text))
-            with suppress(csv.Error):
-                values.extend(_in_table(kind, csv.reader(lines, delimiter=delimiter, skipinitialspace=True)))
+            values += _in_table(kind, _rows(csv.reader(lines, delimiter=delimiter, skipinitialspace=True)))
     values.sort(key=lambda each: each[1])
     return {number: is_one for value, is_one in values for number in _NUMBER.findall(value)}
 
@@ -121,12 +121,26 @@ def _in_hl7(kind: str, text: str) -> Iterator[str]:
         yield from (each[0] for each in identifiers if len(each) > 4 and kind_of(each[4]) == kind)
 
 
-def _in_table(kind: str, rows: Iterable[list[str]]) -> Iterator[tuple[str, bool]]:
+def _rows(reader: Iterator[list[str]]) -> Iterator[list[str] | None]:
+    """Yield None for a row with a cell past the reader's limit."""
+    while True:
+        try:
+            yield from reader
+            return
+        except csv.Error:
+            yield None
+
+
+def _in_table(kind: str, rows: Iterable[list[str] | None]) -> Iterator[tuple[str, bool]]:
     """A table begins at any row with such a header, since it may follow a title, prose or another table."""
     columns: set[int] = set()
     width = 0
-    for step, row in enumerate(filter(None, rows)):
+    for step, row in enumerate(rows):
         budget.check(step)
+        if row is None and width > 1 and columns:
+            raise TooLarge("content.too-costly", f"a table's cell may have {csv.field_size_limit():,} characters")
+        if not row:
+            continue
         cells = [row[at].strip() for at in columns if at < len(row)]
         fits = len(row) == width and all(map(_FILLS_A_COLUMN.fullmatch, cells))
         if not fits and min(len(row), width) == 1:

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from partseal.content.rules import ContentRules, FilterRule
+from partseal.model.errors import TooLarge
 from partseal.model.part import Part
 
 RULES = ContentRules({"f": FilterRule(detectors=("us-ssn", "email", "phone", "credit-card"))})
@@ -142,3 +143,16 @@ def test_it_is_redacted_whole(before, match, after):
 )
 def test_clinical_and_other_data_is_unchanged(text):
     assert as_text_and_as_a_file(text) == text
+
+
+def test_a_cell_too_long_to_read_refuses_its_table_and_hides_no_later_one():
+    long = "x " * 70_000
+    with pytest.raises(TooLarge, match="a table's cell"):
+        filtered(Part("text", f"note,ssn\n{long},536904399\nshort note of some length here,536904398\n"))
+    table = "phone " + long + "\nssn,name\n{},a long enough name to end the words\n{},bob\n"
+    assert filtered(Part("text", table.format(536904399, 536904398))) == table.format(GONE, GONE)
+
+
+def test_a_key_keeps_its_own_name_beside_a_general_one():
+    record = {"value": 700000001, "value_ssn": 536904399}
+    assert filtered(Part("data", record)) == {**record, "value_ssn": GONE}
