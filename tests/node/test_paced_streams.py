@@ -37,11 +37,11 @@ def waits(monkeypatch):
 
 async def test_a_fast_stream_is_gathered_after_its_first_words(waits):
     late = await waits(gap=0.01)
-    assert late[:16] == [0] * 16 and late[16] == pytest.approx(0.03)
+    assert late[:16] == [0] * 16 and late[16] == pytest.approx(0.0625 - 0.01)
 
 
 async def test_a_slow_stream_never_waits(waits):
-    assert not any(await waits(gap=0.05))
+    assert not any(await waits(gap=0.07))
 
 
 async def test_a_backlog_is_read_at_full_speed(waits):
