@@ -74,7 +74,7 @@ def _read_at(picture: Image.Image, left: int, top: int) -> list[Line]:
     size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
     # The detector overlooks text that touches the edge, and refuses a picture that is very thin.
     margin = 16
-    framed = ImageOps.expand(picture.resize(size, Image.Resampling.BICUBIC), margin, picture.getpixel((0, 0)))
+    framed = ImageOps.expand(picture.resize(size, Image.Resampling.BICUBIC), margin, picture.getpixel((0, 0)))  # type: ignore[arg-type]
     found = load()(framed)
     if found.boxes is None:
         return []
