@@ -16,7 +16,7 @@ async def underived(*_) -> dict:
 
 if __name__ == "__main__":
     for owner, names in (
-        (Work, ("open", "read", "joins_another", "answered", "refresh")),
+        (Work, ("open", "read", "answered", "refresh")),
         (requests, ("_own_context",)),
     ):
         for name in names:

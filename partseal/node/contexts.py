@@ -1,16 +1,17 @@
 """What an agent has read, kept for each of its contexts in the state store, and which of them a call belongs to.
 
 Each call to the agent is a piece of *work*, named by the trace id that the agent is given. Work is linked to the
-sessions that its request and reply name, and what is read in it goes to those. Each is one map, whose size depends on
-how many differently protected things were read, and not on how much.
+sessions that its request and reply name, and what is read in it goes to those. A session that a reply begins is linked
+to that work instead, so that nothing is copied. Each is one map, whose size depends on how many differently protected
+things were read, and not on how much.
 """
 
 import re
 import secrets
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from partseal.core.derivation import Derivation
@@ -37,11 +38,12 @@ _MOST_NAMED = 64
 # A field's first byte says what it is.
 _ID = b"i1"  # the opaque id in the audit log. The 1 is this format's version
 _TAINT = b"t"  # followed by its text; the value is the audit id of the latest read
-_LINK = b"l"  # followed by the name of a session that this work belongs to
+_LINK = b"l"  # followed by the name of a map that this one belongs to
 _SPENT = b"b"  # followed by a digest of what was released; the value is its bits and the release's name
 _CLAIM = b"c"  # followed by a nonce: somebody wants this trace id
 _AFTER_LOSS = b"e"  # the time of the store's loss, if that was known and not accepted when this context began
 _PURPOSE, _PATIENT, _ELSEWHERE = b"p", b"s", b"x"
+_NO_FIELD = b"-"  # removing it only renews the map
 
 Fields = Mapping[bytes, bytes]
 Change = tuple[bytes, bytes, bytes | None]
@@ -64,17 +66,14 @@ class Context:
         self._taken: object = None
         self._last_read = {**self._maps}
         self._summary: Summary | None = None
+        self._new_id = ""  # for a context that does not exist yet
+        self._beginning: tuple[str, Awaitable[list[dict[bytes, bytes]]]] | None = None
         self.listed: Mapping[str | None, Context] = {}  # for a list of tasks, the contexts of each
 
     @property
     def names(self) -> list[str]:
-        """Those that reads go to. Work that is linked keeps nothing of its own."""
+        """Those that reads go to: all but the maps that hold only links."""
         return self._names(self._maps)
-
-    @cached_property
-    def _new_id(self) -> str:
-        """For a context that does not exist yet."""
-        return secrets.token_hex(8)
 
     @property
     def summary(self) -> Summary:
@@ -82,14 +81,24 @@ class Context:
             self._summary = self._summarised(self._last_read)
         return self._summary
 
-    async def refresh(self, *, needed: bool = False) -> "Context":
-        """Read what other calls and workers have added. With `needed`, a context that is lost is a refusal."""
+    async def refresh(self, *, needed: bool = False, begun: tuple[str, str] | None = None) -> "Context":
+        """Read what other calls and workers have added. With `needed`, a context that is lost is a refusal.
+
+        `begun` is some work and the session that its reply names. If that session is new, its link is queued now, to
+        share the commit that records its owner, and `link` waits for it.
+        """
         names = [*self._maps]
+        keys = [*map(self._key, [*names, *begun[1:]] if begun else names)]
+        maps = await self._store.fields(*keys)
+        is_new = begun is not None and not maps.pop()
         while names:
-            self._maps.update(zip(names, await self._store.fields(*map(self._key, names)), strict=True))
-            names = [*{link: None for name in names for link in _links(self._maps[name]) if link not in self._maps}]
+            self._maps.update(zip(names, maps, strict=True))
+            if names := [*{link: None for fields in maps for link in _links(fields) if link not in self._maps}]:
+                maps = await self._store.fields(*map(self._key, names))
         if (needed and any(map(self._is_lost, self._maps))) or (EVERYTHING in self._maps and self._store.lost_at):
             raise lost()
+        if begun and is_new:
+            self._begin(*begun)
         self._summarise()
         return self
 
@@ -103,13 +112,8 @@ class Context:
 
     def renew(self) -> None:
         """Keep these contexts for as long as their owner keeps the session, even if it sends nothing protected."""
-        kept = [(name, fields[_ID]) for name, fields in self._maps.items() if _ID in fields and name not in _LASTING]
-        if kept:
-            self._store.update_soon([(self._key(name), _ID, value) for name, value in kept], self._life)
-
-    async def finds_any(self, sessions: Iterable[str]) -> bool:
-        """Say whether any of these exists already, and is not one of this call's."""
-        return any(await self._store.fields(*(self._key(name) for name in sessions if name not in self._maps)))
+        if kept := [name for name, fields in self._maps.items() if fields and name not in _LASTING]:
+            self._store.update_soon([(self._key(name), _NO_FIELD, None) for name in kept], self._life)
 
     def stamp(self, leg: Leg) -> Leg:
         """Return the leg with what the audit log says of this context."""
@@ -178,19 +182,36 @@ class Context:
 
     async def link(self, work: str, sessions: Iterable[str]) -> None:
         """Make `work` part of these sessions too, with all that was read in it so far."""
-        if not (new := [name for name in sessions if name not in self._maps]):
+        await self._await_beginning()
+        if not (named := [name for name in sessions if name not in self._maps]):
             return
-        if len(self._maps) + len(new) > _MOST_NAMED:
+        if len(self._maps) + len(named) > _MOST_NAMED:
             raise Unavailable("context.too-many", f"one call may belong to {_MOST_NAMED} contexts")
+        joined = await Context(self._store, self.agent, self._life, named).refresh()
+        joined.renew()
+        new = [name for name in joined.names if name not in self._maps]
         copied: Fields | None = None
-        self._maps |= dict.fromkeys(new, _NOTHING)
+        self._maps = joined._maps | self._maps | dict.fromkeys(new, _NOTHING)
         # A call out of the agent may add to the work until the link is there.
-        while (known := self.known()) != copied:
+        while new and (known := self.known()) != copied:
             changes: list[Change] = [(self._key(work), _LINK + name.encode(), b"1") for name in new]
             changes += [(self._key(name), key, value) for name in new for key, value in known.items()]
             maps = await self._store.update(changes, self._life, read=[*map(self._key, self._maps)])
             self._maps, copied = dict(zip(self._maps, maps, strict=True)), known
         self._summarise()
+
+    def _begin(self, work: str, session: str) -> None:
+        if session not in self._maps:
+            key = self._key(session)
+            self._beginning = session, self._store.update([(key, _LINK + work.encode(), b"1")], self._life, read=[key])
+
+    async def _await_beginning(self) -> None:
+        if self._beginning is not None:
+            (session, written), self._beginning = self._beginning, None
+            (fields,) = await written
+            # With more than this link, another call began the session at the same time, and the two must be joined.
+            if len(fields) == 1:
+                self._maps[session] = fields
 
     def known(self) -> dict[bytes, bytes]:
         """Return what has been read and released in these contexts, as fields to add to another."""
@@ -224,7 +245,7 @@ class Context:
         """Yield the changes that add `fields`. A taint is joined with one that differs only in its origins."""
         key, had = self._key(name), self._maps[name]
         if _ID not in had:
-            yield key, _ID, (self._new_id if name == self.names[0] else secrets.token_hex(8)).encode()
+            yield key, _ID, (self._first_id() if name == self.names[0] else secrets.token_hex(8)).encode()
             if self._store.lost_at:
                 yield key, _AFTER_LOSS, b"%r" % self._store.lost_at
         for field, value in fields.items():
@@ -238,7 +259,15 @@ class Context:
                 yield key, field, value
 
     def _names(self, maps: Mapping[str, Fields]) -> list[str]:
-        return [name for name in maps if not (_links(maps[name]) or (name == OWN_SESSION and self.unlinked))]
+        return [
+            name
+            for name, fields in maps.items()
+            if (not fields or _ID in fields or not _links(fields)) and not (name == OWN_SESSION and self.unlinked)
+        ]
+
+    def _first_id(self) -> str:
+        self._new_id = self._new_id or secrets.token_hex(8)
+        return self._new_id
 
     def _summarise(self) -> None:
         """Most reads find nothing new, and after most writes nobody asks, so the work is left to `summary`."""
@@ -248,7 +277,7 @@ class Context:
     def _summarised(self, maps: Mapping[str, Fields]) -> Summary:
         names = self._names(maps)
         if EVERYTHING not in maps and not any(maps.values()):
-            return Summary(Derivation(unlinked=self.unlinked), self._new_id if names else None)
+            return Summary(Derivation(unlinked=self.unlinked), self._first_id() if names else None)
         taints, reads, said = [], dict[tuple[str, Label], str](), dict[bytes, set[bytes]]()
         for fields in maps.values():
             for field, value in fields.items():
@@ -265,7 +294,7 @@ class Context:
         purpose, patient = (
             said[each].pop().decode() if len(said.get(each, ())) == 1 else None for each in (_PURPOSE, _PATIENT)
         )
-        ids += [self._new_id for name in names[:1] if _ID not in maps[name]]
+        ids += [self._first_id() for name in names[:1] if _ID not in maps[name]]
         named = "*" if len(ids) > _MOST_NAMED else " ".join(ids) or None
         return Summary(Derivation(join(taints), reads, elsewhere, self.unlinked), named, purpose, patient)
 
@@ -301,8 +330,9 @@ async def new_traceparent(store: Store, agent: str, wanted: str | None) -> str:
             claim
         ]:
             return wanted.strip()
-    ids = secrets.token_hex(24)
-    return f"00-{ids[:32]}-{ids[32:]}-01"
+    # With the time first, the newest work lies side by side in the store, and a commit writes fewer pages.
+    ids = secrets.token_hex(20)
+    return f"00-{int(time.time()) % 2**32:08x}{ids[:24]}-{ids[24:]}-01"
 
 
 async def traceparent_for_a_fetch(store: Store, agent: str, wanted: str | None, work: str | None) -> str | None:

@@ -37,7 +37,7 @@ class Replies:
         try:
             whole = await read_answer(call, reached)
             reply = await heavy(len(whole.body), request.binding.codec.read_reply, self._asked, whole)
-            await self._look_again()
+            await self._look_again(reply)
             (labelled,) = await self._label(Labeller(homeward=request.packet is None), reply)
         finally:
             self._work.close(broken=whole is None)
@@ -68,6 +68,8 @@ class Replies:
                 await self._look_again()
                 for events in _batches(stream, reader.feed(chunk)):
                     for reply in await heavy(sum(len(event.data) for event in events), _feed, stream, events):
+                        if self._asked.id is not None and request.tasks.has_news(reply.creates):
+                            await self._work.refresh(reply)
                         for labelled in await self._label(labeller, reply):
                             yield Arrival(labelled)
                             heard = time.monotonic()
@@ -85,10 +87,10 @@ class Replies:
             reached.close()
             self._work.close(broken=not self._ended)
 
-    async def _look_again(self) -> None:
+    async def _look_again(self, reply: Message | None = None) -> None:
         """What has just come may derive from anything that the agent has read until now, at any worker."""
         self._call.renew()
-        await self._work.refresh()
+        await self._work.refresh(reply)
 
     async def _label(self, labeller: Labeller, reply: Message | None) -> list[Labelled]:
         call, tasks = self._call, self._request.tasks
@@ -101,11 +103,9 @@ class Replies:
         """Make new tasks the caller's, and keep everybody else's from it."""
         call, request, asked = self._call, self._request, self._asked
         if asked.id is not None and request.tasks.has_news(reply.creates):
-            if await self._work.joins_another(reply):
-                # The task may be somebody else's, whose context must not take on what this caller sent.
-                await request.tasks.save(reply.creates)
-            # Side by side, so that the two share a commit.
-            await asyncio.gather(request.tasks.save(reply.creates), self._work.answered(reply))
+            # In this order: the task may be somebody else's, whose context must not take on what this caller sent.
+            await request.tasks.save(reply.creates)
+            await self._work.answered(reply)
         elif (
             asked.id is None and not reply.listing and any(task not in (None, asked.task) for task, _ in reply.creates)
         ):

@@ -34,12 +34,12 @@ class Work:
         if self._is_service and not self._remembered:
             return
         call, node = self._call, self._call.node
-        self.context = await self._of_task(request.task)
         wanted = call.incoming.headers.get("traceparent") if self._is_own else None
         if begins and not self._is_service:
+            earlier = (await self._of_task(request.task)).names if request.task else []
             self.traceparent = await contexts.new_traceparent(node.store, self._tasks.agent, wanted)
             self.name = str(contexts.work_of(self.traceparent))
-            names = filter(None, [*self.context.names, session_name(None, request.session)])
+            names = filter(None, [*earlier, session_name(None, request.session)])
             sessions = [name for name in dict.fromkeys(names) if name not in self._remembered]
             # No session is handed out after a loss, so one that has no context then has lost it.
             needed = bool(sessions) and node.store.lost_at is not None
@@ -47,9 +47,11 @@ class Work:
             # New work has read nothing.
             if sessions or self._remembered:
                 (await self.context.refresh(needed=needed)).renew()
-        elif self._is_own:
-            work = next(iter(self._last_work(request.task)), None)
-            self.traceparent = await contexts.traceparent_for_a_fetch(node.store, node.name, wanted, work)
+        else:
+            self.context = await self._of_task(request.task)
+            if self._is_own:
+                work = next(iter(self._last_work(request.task)), None)
+                self.traceparent = await contexts.traceparent_for_a_fetch(node.store, node.name, wanted, work)
         if call.leg.context is None and self.context.names:
             call.leg = self.context.stamp(call.leg)
 
@@ -73,11 +75,6 @@ class Work:
             if task != request.task:
                 await context.add_reads_of(await self._of_task(task))
 
-    async def joins_another(self, reply: Message) -> bool:
-        """Say whether a reply names a session that exists already, and that its request did not name."""
-        sessions = filter(None, (session_name(*each) for each in reply.creates))
-        return self.context is not None and await self.context.finds_any(sessions)
-
     async def answered(self, reply: Message) -> None:
         """Link the work to the sessions that a reply names, and note whether its task has settled."""
         self._has_task = self._has_task or any(task for task, _ in reply.creates)
@@ -92,9 +89,11 @@ class Work:
         if self._unfinished and not self._has_task:
             self._finish({self.name}, b"%d" % (time.time() + _AFTER_A_BREAK) if broken else None)
 
-    async def refresh(self) -> None:
+    async def refresh(self, reply: Message | None = None) -> None:
         if self.context is not None:
-            await self.context.refresh(needed=not self._is_service)
+            session = session_name(*reply.creates[0]) if reply and len(reply.creates) == 1 else None
+            begun = (self.name, session) if self.name and session else None
+            await self.context.refresh(needed=not self._is_service, begun=begun)
 
     async def derivations(
         self, reply: Message | None, inherited: tuple[Label, ...] = ()

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -75,16 +75,18 @@ class Store:
         values: list[bytes] = await self._submit((Verb.READ, key, 0, 0))
         return values
 
-    async def update(self, changes: Changes, ttl: float, *, read: Sequence[bytes] = ()) -> list[dict[bytes, bytes]]:
+    def update(
+        self, changes: Changes, ttl: float, *, read: Sequence[bytes] = ()
+    ) -> Awaitable[list[dict[bytes, bytes]]]:
         """Set or remove fields of maps, all or none. Each map that is touched then lives for at least `ttl` seconds.
 
-        The result is the maps in `read`, as they are just after the changes. A map's fields have no order.
+        The result is the maps in `read`, as they are just after the changes. A map's fields have no order. The
+        changes are queued at once, so they share a commit with what is written before the next wait.
         """
         if not changes:
-            return await self.fields(*read)
+            return self.fields(*read)
         steps = self._changing(Verb.CHANGE, changes, ttl) + [(Verb.FIELDS, key, 0, 0) for key in read]
-        maps: list[dict[bytes, bytes]] = await self._submit(*steps, last=len(read))
-        return maps
+        return self._submit(*steps, last=len(read))
 
     def update_soon(self, changes: Changes, ttl: float) -> None:
         """Queue changes whose loss is safe. Later calls on this object see them, but any failure drops them."""
