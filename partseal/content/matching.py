@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import ahocorasick
 import pybase64
 
-from partseal.content import budget, embedded, json_text
+from partseal.content import budget, embedded, json_text, phi
 from partseal.content.detectors import BUILT_IN
 from partseal.content.patterns import Pattern
 from partseal.content.views import foldings, spellings
@@ -53,6 +53,7 @@ class Hit(NamedTuple):
     blocks: bool
     detector: str | None = None
     replacement: str | None = None  # for encoded text: the same, redacted and encoded again
+    kind: str | None = None  # what `phi` took it for, such as a name or a date
 
 
 class Matcher:
@@ -62,7 +63,10 @@ class Matcher:
         self.blocks = rule.action == "block"
         self.words = WordList(rule.words) if rule.words else None
         self.patterns = [Pattern(pattern) for pattern in rule.patterns]
-        self.detectors = {name: BUILT_IN[name] for name in rule.detectors}
+        self.detectors = {name: BUILT_IN[name] for name in rule.detectors if name != phi.NAME}
+        self.phi = phi.NAME in rule.detectors
+        if self.phi:
+            phi.load()
 
     def find(self, text: str, outlined: bytes) -> Iterator[tuple[tuple[int, int], str | None]]:
         for span in self.words.find(text) if self.words else ():
@@ -86,6 +90,7 @@ class Screen:
         if len(hints) <= 4 * _FEW_HINTS:
             hints = {hint for hint in hints if not any(other in hint for other in hints - {hint})}
         self.patterns = [pattern for matcher in matchers for pattern in matcher.patterns]
+        self.phi = any(matcher.phi for matcher in matchers)  # any word may be a name
         self._keys = "api-key" in detectors
         self._hints, self._automaton = tuple(hints), None
         if len(hints) > _FEW_HINTS and b"" not in hints:
@@ -96,6 +101,8 @@ class Screen:
 
     def passes(self, text: bytes) -> bool:
         """True only if this ASCII text holds no match, nothing escaped and nothing encoded."""
+        if self.phi:
+            return False
         runs = text.translate(_RUNS)
         # `find`, since `in` on bytes first tries its argument as a number, which takes longer than the search.
         if runs.find(b"!") >= 0 or (runs.find(b"%") >= 0 and _ESCAPE.search(text)):
@@ -127,9 +134,19 @@ def outline(text: str) -> bytes:
     return text.encode(errors="replace").translate(_OUTLINE, _NOT_IN_OUTLINE)
 
 
-def search(text: str, matchers: Sequence[Matcher], types: set[str] | None = None, depth: int = 0) -> list[Hit]:
-    """Return every match, in order of their starts. Add the types of the files that are encoded in it to `types`."""
-    hits: list[Hit] = []
+def search(
+    text: str, matchers: Sequence[Matcher], types: set[str] | None = None, depth: int = 0, field: str = ""
+) -> list[Hit]:
+    """Return every match, in order of their starts. Add the types of the files that are encoded in it to `types`.
+
+    `field` is the name that `fields.members` gave to the text.
+    """
+    hits = [
+        Hit(start, end, each.blocks, phi.NAME, kind=kind)
+        for each in matchers
+        if each.phi
+        for start, end, kind in phi.find(text, field)
+    ]
     every_spelling = spellings(text)
     for spelling in every_spelling:
         for view in foldings(spelling) if matchers else ():
