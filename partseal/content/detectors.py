@@ -36,17 +36,16 @@ class Detector(NamedTuple):
     first: str = ""  # a class that holds every match's first character, if prose has few such
     kind: str | None = None  # bare digits are too common to count, unless words or a field say that they are this
 
-    def find(self, text: str) -> Iterator[tuple[int, int]]:
+    def find(self, text: str, numbers: fields.Numbers | None = None) -> Iterator[tuple[int, int]]:
         whole, at = re.compile(f"{self.before}(?:{self.body}){self.after}", re.ASCII), 0
         # `re` skips ahead quickly only for a pattern that begins with a class of characters.
         search = (re.compile(f"{self.first}(?<=(?={whole.pattern}).)", re.ASCII) if self.first else whole).search
-        named: dict[str, bool] | None = None
         while (found := search(text, at)) and (match := whole.match(text, found.start())):
             budget.check()
             end = self.confirm(match)
             if end and self.kind and match[0].isdigit():
-                named = fields.numbers_of(self.kind, text) if named is None else named
-                end = end if named.get(match[0], _follows(_SAID[self.kind], match)) else 0
+                numbers = numbers or fields.Numbers(text)
+                end = end if numbers.of(self.kind).get(match[0], _follows(_SAID[self.kind], match)) else 0
             if end:
                 yield match.start(), end
             at = end or match.start() + 1

@@ -3,7 +3,9 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from itertools import dropwhile
+from functools import cached_property
+from itertools import chain, dropwhile, repeat
+from typing import Self, TypeAlias
 
 from partseal.content import budget
 from partseal.content.json_text import documents
@@ -31,6 +33,39 @@ _HL7_FIELDS: dict[str, dict[str, tuple[int, ...]]] = {
     SSN: {"pid": (19,), "nk1": (37,), "gt1": (12,), "in2": (2,)},
     PHONE: {"pid": (13, 14), "nk1": (5, 6), "gt1": (6, 7)},
 }
+_BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z])(?=[A-Z][a-z])")
+_Table: TypeAlias = list[list[str] | None]
+
+
+class Field(str):
+    """The name of a value in a record, with the last keys that lead to it and the object that holds it."""
+
+    __slots__ = ("path", "record")
+    path: tuple[str, ...]
+    record: dict[str, Json]
+
+    def __new__(cls, name: str, path: tuple[str, ...], record: dict[str, Json]) -> Self:
+        field = super().__new__(cls, name)
+        field.path, field.record = path, record
+        return field
+
+
+class ProtocolId(str):
+    """An id that a protocol needs as it is, such as a task's or a model's. Its digits are no date or record number."""
+
+    __slots__ = ()
+
+
+class _Row(str):
+    """The name of a list whose members are named by a header."""
+
+    __slots__ = ("header",)
+    header: list[str]
+
+    def __new__(cls, names: list[str]) -> Self:
+        row, record = super().__new__(cls), dict.fromkeys(names)
+        row.header = [Field(kind_of(name) or name, (name,), record) for name in names]
+        return row
 
 
 def kind_of(name: str) -> str | None:
@@ -42,47 +77,63 @@ def kind_of(name: str) -> str | None:
 
 def members(value: dict[str, Json] | list[Json], name: str) -> Iterator[tuple[str, Json]]:
     """Yield each member of an object or a list that is called `name`, with what its own name then is."""
-    if isinstance(value, list):
+    path = name.path[-2:] if isinstance(name, Field) else (name,) if name else ()
+    if isinstance(name, _Row) and isinstance(value, list):
+        yield from zip(chain(name.header, repeat("")), value, strict=False)
+    elif isinstance(value, list):
         header = value[0] if value and isinstance(value[0], list) else ()
-        kinds = [kind_of(each) if isinstance(each, str) else None for each in header]
-        yield from ((_Row(kinds) if any(kinds) else _cell(name, at), each) for at, each in enumerate(value))
-        return
-    said = None
-    for key, each in value.items():
-        if _HOLDS.fullmatch(key):
-            if said is None:
-                said = next(filter(None, map(kind_of, (name, *_descriptions(value)))), "")
-            yield kind_of(key) or said or key, each
-        else:
-            yield key, each
+        row = _Row([each if isinstance(each, str) else "" for each in header]) if header else name
+        yield from ((name if at == 0 or not isinstance(each, list) else row, each) for at, each in enumerate(value))
+    else:
+        said = None
+        for key, each in value.items():
+            own = key
+            if _HOLDS.fullmatch(key):
+                if said is None:
+                    said = next(filter(None, map(kind_of, (name, *_descriptions(value)))), "")
+                own = kind_of(key) or said or key
+            yield Field(own, (*path, key), value), each
 
 
-def numbers_of(kind: str, text: str) -> dict[str, bool]:
-    """Return the bare numbers that this folded text calls `kind`, and as False those in the columns beside them."""
-    values = [(value, True) for value in _in_hl7(kind, text)] if "|" in text else []
-    if _ANY_WORD.search(text) or '"ss"' in text:
-        values += (*_in_json(kind, text), *((value, True) for value in _in_xml(kind, text)))
-        for delimiter in ",\t;|":
-            lines = dropwhile(lambda line: not _ANY_WORD.search(line), _LINE.findall(text))
-            values += _in_table(kind, _rows(csv.reader(lines, delimiter=delimiter, skipinitialspace=True)))
-    values.sort(key=lambda each: each[1])
-    return {number: is_one for value, is_one in values for number in _NUMBER.findall(value)}
+def names_of(field: str) -> list[str]:
+    """Return a field's key and, for a key such as `value`, what its parent and its siblings say that it holds."""
+    if not isinstance(field, Field):
+        return [field] if field else []
+    return [*field.path[-2:], *_descriptions(field.record)] if _HOLDS.fullmatch(field.path[-1]) else [field.path[-1]]
 
 
-class _Row(str):
-    """The name of a list whose members are named by a header."""
-
-    __slots__ = ("kinds",)
-    kinds: list[str | None]
-
-    def __new__(cls, kinds: list[str | None]) -> "_Row":
-        row = super().__new__(cls)
-        row.kinds = kinds
-        return row
+def spaced(name: str) -> str:
+    """Return `birthDate` or `BIRTH_DATE` as `birth date`."""
+    return _BETWEEN_WORDS.sub(" ", name[-_LONGEST_NAME:]).lower().strip()
 
 
-def _cell(name: str, at: int) -> str:
-    return (name.kinds[at] or "" if at < len(name.kinds) else "") if isinstance(name, _Row) else name
+class Numbers:
+    """The bare numbers of one folded text. It is parsed when a detector first asks, and once for them all."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._named: dict[str, dict[str, bool]] = {}
+
+    def of(self, kind: str) -> dict[str, bool]:
+        """Return those that the text calls `kind`, and as False those in the columns beside them."""
+        if kind not in self._named:
+            named, tables = self._parsed
+            values = [(value, True) for value in _in_hl7(kind, self._text)] if "|" in self._text else []
+            values += ((value, True) for name, value in named if name == kind)
+            values += (value for rows in tables for value in _in_table(kind, rows))
+            values.sort(key=lambda each: each[1])
+            self._named[kind] = {number: is_one for value, is_one in values for number in _NUMBER.findall(value)}
+        return self._named[kind]
+
+    @cached_property
+    def _parsed(self) -> tuple[list[tuple[str | None, str]], list[_Table]]:
+        text = self._text
+        if not (_ANY_WORD.search(text) or '"ss"' in text):
+            return [], []
+        named, tables = _in_json(text)
+        lines = [*dropwhile(lambda line: not _ANY_WORD.search(line), _LINE.findall(text))]
+        tables += ([*_rows(csv.reader(lines, delimiter=each, skipinitialspace=True))] for each in ",\t;|")
+        return [*named, *_in_xml(text)], tables
 
 
 def _descriptions(value: Json, depth: int = 4) -> Iterator[str]:
@@ -93,7 +144,9 @@ def _descriptions(value: Json, depth: int = 4) -> Iterator[str]:
         yield from (text for each in within for text in _descriptions(each, depth - 1))
 
 
-def _in_json(kind: str, text: str) -> Iterator[tuple[str, bool]]:
+def _in_json(text: str) -> tuple[list[tuple[str | None, str]], list[_Table]]:
+    named: list[tuple[str | None, str]] = []
+    tables: list[_Table] = []
     waiting: list[tuple[str, Json]] = [("", each) for each in documents(text)]
     while waiting:
         budget.check(len(waiting))
@@ -101,16 +154,17 @@ def _in_json(kind: str, text: str) -> Iterator[tuple[str, bool]]:
         if isinstance(value, dict | list):
             waiting += members(value, name)
             if isinstance(value, list) and all(isinstance(row, list) for row in value):
-                yield from _in_table(kind, ([str(cell) for cell in row] for row in value))
-        elif _NUMBER.search(str(value)) and kind_of(name) == kind:
-            yield str(value), True
+                tables.append([[str(cell) for cell in row] for row in value])
+        elif _NUMBER.search(str(value)):
+            named.append((kind_of(name), str(value)))
+    return named, tables
 
 
-def _in_xml(kind: str, text: str) -> Iterator[str]:
+def _in_xml(text: str) -> Iterator[tuple[str | None, str]]:
     for tag in _TAG.finditer(text):
-        if _NUMBER.search(tag[0]) and kind in map(kind_of, re.findall(r"(?:root|name|type)\s*=\s*.([^\"']*)", tag[0])):
-            yield tag[0]
-    yield from (found[0] for found in _FHIR_XML.finditer(text) if kind_of(found[1]) == kind)
+        if _NUMBER.search(tag[0]):
+            yield from ((kind_of(name), tag[0]) for name in re.findall(r"(?:root|name|type)\s*=\s*.([^\"']*)", tag[0]))
+    yield from ((kind_of(found[1]), found[0]) for found in _FHIR_XML.finditer(text))
 
 
 def _in_hl7(kind: str, text: str) -> Iterator[str]:
@@ -125,7 +179,9 @@ def _rows(reader: Iterator[list[str]]) -> Iterator[list[str] | None]:
     """Yield None for a row with a cell past the reader's limit."""
     while True:
         try:
-            yield from reader
+            for step, row in enumerate(reader):
+                budget.check(step)
+                yield row
             return
         except csv.Error:
             yield None

@@ -2,16 +2,17 @@
 
 import re
 import string
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
 
 import ahocorasick
 import pybase64
 
-from partseal.content import budget, embedded, json_text, phi
+from partseal.content import budget, embedded, fields, json_text, phi
 from partseal.content.detectors import BUILT_IN
 from partseal.content.patterns import Pattern
+from partseal.content.team_detectors import TeamDetector
 from partseal.content.views import foldings, spellings
 from partseal.content.words import SEPARATORS, WordList
 
@@ -53,20 +54,25 @@ class Hit(NamedTuple):
     blocks: bool
     detector: str | None = None
     replacement: str | None = None  # for encoded text: the same, redacted and encoded again
-    kind: str | None = None  # what `phi` took it for, such as a name or a date
+    kind: str | None = None  # what `phi` took it for, such as a name or a date; or a team's detector
 
 
 class Matcher:
     """One filter, ready to search folded text."""
 
-    def __init__(self, rule: FilterRule) -> None:
+    def __init__(self, rule: FilterRule, defined: Mapping[str, TeamDetector] | None = None) -> None:
         self.blocks = rule.action == "block"
         self.words = WordList(rule.words) if rule.words else None
         self.patterns = [Pattern(pattern) for pattern in rule.patterns]
-        self.detectors = {name: BUILT_IN[name] for name in rule.detectors if name != phi.NAME}
-        self.phi = phi.NAME in rule.detectors
-        if self.phi:
-            phi.load()
+        self.detectors = {name: BUILT_IN[name] for name in rule.detectors if name in BUILT_IN}
+        self.team = {name: (defined or {})[name] for name in rule.detectors if name not in (*BUILT_IN, phi.NAME)}
+        # These are given the text as it was written, and the name of its field.
+        self.finders: dict[str, Callable[[str, str], Iterable[tuple[int, int, str]]]] = {
+            name: self.team[name].find if name in self.team else phi.find
+            for name in rule.detectors
+            if name not in BUILT_IN
+        }
+        self.reads_prose = phi.NAME in self.finders or any(each.package for each in self.team.values())
 
     def find(self, text: str, outlined: bytes) -> Iterator[tuple[tuple[int, int], str | None]]:
         for span in self.words.find(text) if self.words else ():
@@ -74,8 +80,9 @@ class Matcher:
         for pattern in self.patterns:
             for span in pattern.find(text):
                 yield span, None
+        numbers = fields.Numbers(text)
         for name, detector in self.detectors.items():
-            for span in detector.find(text) if detector.hint in outlined else ():
+            for span in detector.find(text, numbers) if detector.hint in outlined else ():
                 yield span, name
 
 
@@ -84,13 +91,14 @@ class Screen:
 
     def __init__(self, matchers: Sequence[Matcher]) -> None:
         detectors = {name: each for matcher in matchers for name, each in matcher.detectors.items()}
-        words = (letters for matcher in matchers if matcher.words for letters in matcher.words.letters)
+        seeking: list[Matcher | TeamDetector] = [*matchers, *(each for one in matchers for each in one.team.values())]
+        words = (letters for each in seeking if each.words for letters in each.words.letters)
         hints = {b"data:", *(outline(word) for word in words if word.isascii())}
         hints |= {detector.hint or b"privatekey" for detector in detectors.values()}
         if len(hints) <= 4 * _FEW_HINTS:
             hints = {hint for hint in hints if not any(other in hint for other in hints - {hint})}
-        self.patterns = [pattern for matcher in matchers for pattern in matcher.patterns]
-        self.phi = any(matcher.phi for matcher in matchers)  # any word may be a name
+        self.patterns = [pattern for each in seeking for pattern in each.patterns]
+        self.reads_prose = any(matcher.reads_prose for matcher in matchers)  # then any word may be a name
         self._keys = "api-key" in detectors
         self._hints, self._automaton = tuple(hints), None
         if len(hints) > _FEW_HINTS and b"" not in hints:
@@ -101,7 +109,7 @@ class Screen:
 
     def passes(self, text: bytes) -> bool:
         """True only if this ASCII text holds no match, nothing escaped and nothing encoded."""
-        if self.phi:
+        if self.reads_prose:
             return False
         runs = text.translate(_RUNS)
         # `find`, since `in` on bytes first tries its argument as a number, which takes longer than the search.
@@ -142,10 +150,10 @@ def search(
     `field` is the name that `fields.members` gave to the text.
     """
     hits = [
-        Hit(start, end, each.blocks, phi.NAME, kind=kind)
+        Hit(start, end, each.blocks, name, kind=kind)
         for each in matchers
-        if each.phi
-        for start, end, kind in phi.find(text, field)
+        for name, find in each.finders.items()
+        for start, end, kind in find(text, field)
     ]
     every_spelling = spellings(text)
     for spelling in every_spelling:

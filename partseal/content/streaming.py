@@ -17,6 +17,11 @@ from partseal.content.views import UNFINISHED_ESCAPE, View, foldings, spellings
 MAX_HELD = 8192
 _MAX_HELD_BASE64 = 1024
 _RELEASED_KEPT = 2 * CONTEXT
+_PROSE_KEPT = 2048  # a table's header or a name's first mention counts for this long
+_PROSE_AHEAD = 128  # what follows a word decides whether it is a name
+_PROSE_STEP = 64  # a model is not run again for each token
+_SENTENCES = re.compile(r".*(?:[a-z]{5}[.!?]\s|\n\r?\n)", re.DOTALL)  # a shorter word may be `Prof.` or `Sept.`
+_WORDS = re.compile(r".*\s", re.DOTALL)
 # Any word could be the start of base64, so a run is held only once it is longer than words are.
 _BASE64_BACKWARDS = re.compile(rf"=?[{ALPHABET}]{{16,}}")
 # A detector takes no match that other digits touch. Between two messages, they may have nothing to do with it.
@@ -54,7 +59,8 @@ class TextRun:
 
     def feed(self, text: str, *, apart: bool = False) -> None:
         """`apart` says that this chunk may be a text of its own, so that a match may begin or end at the join."""
-        if (spent := self.released - _RELEASED_KEPT - self._base) > 0:
+        kept = _PROSE_KEPT if self._screen.reads_prose else _RELEASED_KEPT
+        if (spent := self.released - kept - self._base) > 0:
             self._pieces, self._base = [self._text()[spent:]], self._base + spent
             del self._seams[: bisect_right(self._seams, (self._base, True))]
         if apart and _DIGITS_MEET.search(f"{self._last[-2:]}\0{text[:2]}"):
@@ -74,7 +80,10 @@ class TextRun:
             with budget.Limited():
                 bases = [self._base, *(at for at, _ in self._seams if at >= first)]
                 end = min(self._open_from(base, matchers) for base in bases)
-            for hit in sorted([*self._found(names), *self._found(None)], reverse=True, key=lambda hit: hit.start):
+            if any(each.reads_prose for each in matchers):
+                end = min(end, self._settled_prose())
+            hits = [*self._found(names), *self._found(None)] if end > self.released else []
+            for hit in sorted(hits, reverse=True, key=lambda hit: hit.start):
                 if hit.start < end < hit.end:
                     end = max(hit.start, self.released)
             if self.length - end > MAX_HELD:
@@ -84,7 +93,8 @@ class TextRun:
 
     def detected(self, start: int, end: int) -> set[str]:
         """Return the detectors that find something between these places, or in what is unreleased before them."""
-        return {hit.detector for hit in self._reaching(None, min(start, self.released), end) if hit.detector}
+        start = min(start, self.released)
+        return {hit.detector for hit in self._reaching(None, start, end) if hit.detector} if end > start else set()
 
     def take(self, end: int, names: tuple[str, ...]) -> Taken:
         """Release the text up to `end`, redacted. A match that reaches further is released, and redacted, whole."""
@@ -140,6 +150,13 @@ class TextRun:
         hits.extendleft(reversed(reaching))
         return reaching
 
+    def _settled_prose(self) -> int:
+        """Return the end of the last whole sentence, or of a word well before the text's end."""
+        text, start = self._text(), self.released - self._base
+        far = max(start, (self.length - _PROSE_AHEAD) // _PROSE_STEP * _PROSE_STEP - self._base)
+        ends = (_SENTENCES.match(text, start), _WORDS.match(text, start, far))
+        return self._base + max([start, far - _MAX_HELD_BASE64, *(each.end() for each in ends if each)])
+
     def _open_from(self, base: int, matchers: Sequence[Matcher]) -> int:
         """Return where the tail begins that could still become a match, if the text began at `base`."""
         text, start = self._text()[base - self._base :], max(0, self.released - base)
@@ -161,6 +178,7 @@ def _beginnings(matchers: Sequence[Matcher], view: View, unreleased: int) -> lis
         if matcher.words:
             starts.append(matcher.words.beginning(text))
         starts += (pattern.beginning(text, first) for pattern in matcher.patterns)
+        starts += (each.beginning(text, first) for each in matcher.team.values())
         for name in matcher.detectors:
             if match := _detector_beginnings(name).search(text, max(first, len(text) - MAX_HELD)):
                 starts.append(match.start())

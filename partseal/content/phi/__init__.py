@@ -4,8 +4,9 @@ import re
 import unicodedata
 from functools import lru_cache
 
+from partseal.content.fields import ProtocolId
 from partseal.content.phi.dates import find_dates
-from partseal.content.phi.numbers import find_numbers
+from partseal.content.phi.numbers import find_certain, find_numbers
 from partseal.content.phi.spans import Kind, Span, merged
 from partseal.content.views import fold, spellings
 
@@ -23,8 +24,11 @@ def find(text: str, field: str = "") -> list[Span]:
     """Return the identifiers in order, none overlapping. `field` is the name under which a record holds the text."""
     view = spellings(text)[-1].sub(_UNUSUAL, _plain)
     lower = view.text.lower()
-    spans = merged([*find_dates(view.text, lower), *find_numbers(lower)])
-    return merged(Span(*place, span.kind) for place, span in zip(view.locate([each[:2] for each in spans]), spans, strict=True))
+    is_id = isinstance(text, ProtocolId) and " " not in text
+    spans = merged(find_certain(lower) if is_id else [*find_dates(view.text, lower), *find_numbers(lower)])
+    return merged(
+        Span(*place, span.kind) for place, span in zip(view.locate([each[:2] for each in spans]), spans, strict=True)
+    )
 
 
 @lru_cache(maxsize=4096)

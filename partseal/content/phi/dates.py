@@ -62,9 +62,7 @@ _COUNTED = re.compile(
     r"|nodes|lymph|cores|criteria|of\b|history|hx|ago\b|to \d\d?/10\b|bilat|throughout|(?:chest|back|abd\w*) pain)"
 )
 _OLD = r"(?:9\d|1[01]\d)"
-_OLD_IN_WORDS = (
-    r"(?:ninety|(?:one |a )?hundred(?: and)?)(?:[ -](?:one|two|three|four|five|six|seven|eight|nine|ten))?"
-)
+_OLD_IN_WORDS = r"(?:ninety|(?:one |a )?hundred(?: and)?)(?:[ -](?:one|two|three|four|five|six|seven|eight|nine|ten))?"
 _AGE = re.compile(
     rf"(?<![\w.])((?:{_OLD}|{_OLD_IN_WORDS})[ -]?(?:(?:years?|yrs?|y)\.?[ -]?(?:old|of age)|y[./]?o[mf]?|y(?= ?[mf]\b))"
     rf"|{_OLD}(?:th|st|nd|rd)(?= birthday)|{_OLD}(?= ?(?:years?|yrs?)? (?:fe)?male\b)|(?:nonagenarian|centenarian))\b"
@@ -91,7 +89,11 @@ def find_dates(text: str, lower: str) -> Iterator[Span]:
         start, end = match.span(match.lastindex or 0)
         # `this may help`, `in MAR` (the record of medication) and `by OCT` (a scan) name no month.
         word = text[start:end].rpartition(" ")[2]
-        if word.istitle() or word.lower() not in ("may", "mar", "oct", "dec") or re.match(r"(?:in|since) may", match[0]):
+        if (
+            word.istitle()
+            or word.lower() not in ("may", "mar", "oct", "dec")
+            or re.match(r"(?:in|since) may", match[0])
+        ):
             yield Span(start, end, "date")
     yield from (Span(*match.span(match.lastindex or 0), "age") for match in _AGE.finditer(lower))
     yield from (Span(*match.span(1), "date") for match in _BORN.finditer(lower) if shows_great_age(int(match[1])))
@@ -108,7 +110,9 @@ def _before(match: re.Match[str]) -> str:
 def _is_date(text: str, match: re.Match[str]) -> bool:
     """In `type 2 may need` and `sats dec 10`, those words are no months."""
     spelt = text[match.start() : match.end()]
-    if not re.fullmatch(r"\d\d? (?:may|dec|mar)|(?:may|dec) (?:\d\d?|[a-z]+)", spelt.swapcase() if spelt.isupper() else spelt):
+    if not re.fullmatch(
+        r"\d\d? (?:may|dec|mar)|(?:may|dec) (?:\d\d?|[a-z]+)", spelt.swapcase() if spelt.isupper() else spelt
+    ):
         return True
     return bool(_DATED.search(_before(match)))
 

@@ -64,7 +64,9 @@ _OTHER = re.compile(
     r"|\b\d[a-z][a-z0-9]\d-?[a-z][a-z0-9]\d-?[a-z]{2}\d\d\b"  # a Medicare beneficiary's
     r"|(?:\bx{3}-x{2}-|\*{3}-\*{2}-)\d{4}\b"
 )
-_LAST_DIGITS = re.compile(r"\b(?:end(?:s|ing) (?:in|with)|last (?:4|four)(?: digits)?(?: of [a-z ]{1,16})?)[a-z :]{1,6}(\d{4})\b")
+_LAST_DIGITS = re.compile(
+    r"\b(?:end(?:s|ing) (?:in|with)|last (?:4|four)(?: digits)?(?: of [a-z ]{1,16})?)[a-z :]{1,6}(\d{4})\b"
+)
 
 
 def find_numbers(lower: str) -> Iterator[Span]:
@@ -123,7 +125,11 @@ def _is_code(match: re.Match[str]) -> bool:
     if code.isalpha() or not _FOUR_DIGITS.search(code):
         return False
     budget.check()
-    if _PUBLIC_CODE.fullmatch(code) or _is_measured(match) or re.match(UNIT, match.string[match.end() : match.end() + 16]):
+    if (
+        _PUBLIC_CODE.fullmatch(code)
+        or _is_measured(match)
+        or re.match(UNIT, match.string[match.end() : match.end() + 16])
+    ):
         return False
     digits = sum(map(str.isdigit, code))
     if code[0] == "#":
