@@ -9,7 +9,7 @@ from partseal.node.gate import Gate
 async def test_a_full_queue_refuses_ordinary_calls_and_still_has_room_for_urgent_ones():
     gate = Gate(1, 600)
     await gate.enter(False)
-    waiting = [asyncio.create_task(gate.enter(urgent)) for urgent in [False] * 16 + [True]]
+    waiting = [asyncio.create_task(gate.enter(urgent)) for urgent in [False] * 13 + [True]]
     await asyncio.sleep(0)
     with pytest.raises(TooFast):
         await gate.enter(False)

@@ -266,7 +266,7 @@ async def test_under_load_urgent_parts_go_first_for_senders_who_may_claim_it(net
         return agent.usual(call)
 
     async def all_wait():
-        return len(agent.calls) + len(gate._ordinary) + len(gate._urgent) == len(calls)
+        return len(agent.calls) + gate.waiting == len(calls)
 
     agent.script = held_up
     for sender, part in (

@@ -73,7 +73,7 @@ async def test_a_part_that_is_refused_once_it_is_opened_does_not_count_as_read(n
 
 
 async def test_a_call_that_finds_the_node_busy_does_not_count_as_read_and_may_be_sent_again(net, monkeypatch):
-    async def enter(urgent):
+    async def enter(*_):
         raise TooFast("node.busy")
 
     await net.edge("radiologist")
@@ -121,7 +121,7 @@ async def test_a_reply_that_no_packet_can_hold_is_on_record_as_stopped(net, monk
 
 
 async def test_a_route_that_is_passed_uninspected_has_an_outcome_and_waits_for_a_place(net, monkeypatch):
-    async def enter(urgent):
+    async def enter(*_):
         raise TooFast("node.busy")
 
     agent = await net.edge("physician", pass_routes=["GET /healthz"])
