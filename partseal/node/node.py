@@ -25,7 +25,9 @@ from partseal.node.cards import Cards
 from partseal.node.directory import Directory
 from partseal.node.gate import Gate
 from partseal.node.links import Links
+from partseal.node.memory import Memory
 from partseal.node.services import Services
+from partseal.node.shares import Shares
 from partseal.policy.bundle import LivePolicy
 from partseal.policy.in_force import WAITING
 from partseal.protocols.a2a.codec import A2A
@@ -71,11 +73,12 @@ class Node:
         )
         self.a2a = A2A(self.limits, self.routes)
         self.gate = Gate(limits.max_calls, limits.caller_timeout)
+        self.memory = Memory(limits.memory, limits.caller_timeout)
         self.encapsulations = EncapsulationCache()
         self.push_url: str | None = None
         self.resources = AsyncExitStack()
         self._passed = _TRACE_HEADERS.union(config.pass_headers)
-        self._streams = 0
+        self._streams = Shares(limits.max_streams)
         self._waiting: list[str] = []
 
     @classmethod
@@ -112,14 +115,13 @@ class Node:
             if (value := headers[name]).isascii() and (len(value) <= _MAX_PASSED_HEADER or name not in _TRACE_HEADERS)
         }
 
-    def open_stream(self) -> None:
-        if self._streams >= self.config.limits.max_streams:
-            raise TooFast("streams.too-many", f"this node has {self._streams} streams open")
-        self._streams += 1
+    def open_stream(self, owner: str = "") -> None:
+        if not self._streams.take(owner):
+            raise TooFast("streams.too-many", "this caller has its share of the node's streams open")
         metrics.streams(+1)
 
-    def close_stream(self) -> None:
-        self._streams -= 1
+    def close_stream(self, owner: str = "") -> None:
+        self._streams.give(owner)
         metrics.streams(-1)
 
     def every_second(self, chore: Callable[[], Awaitable[object]]) -> None:

@@ -181,6 +181,7 @@ class Limits(_Section):
     max_streams: Count = 1024
     max_calls: Count = 256
     max_connections: Count = 4096
+    max_memory: Size = 768 * 2**20
     rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     burst: Count = 100
     header_timeout: Seconds = 10
@@ -194,6 +195,11 @@ class Limits(_Section):
     message_life: Seconds = 60
     task_life: Seconds = 30 * 86400
     piece_timeout: Seconds = 30
+
+    @property
+    def memory(self) -> int:
+        """Unless it is set, the budget grows with `max-body`, so that the largest body still fits."""
+        return self.max_memory if "max_memory" in self.model_fields_set else max(self.max_memory, 12 * self.max_body)
 
 
 class _ConfigFile(_Section):
