@@ -120,7 +120,7 @@ def _in_tables(text: str, is_wanted: Callable[[str], object]) -> Iterator[Cell]:
 
 
 def _row(text: str, at: int, delimiter: str) -> tuple[list[tuple[int, int]], int]:
-    spans = []
+    spans: list[tuple[int, int]] = []
     while cell := _DELIMITERS[delimiter].match(text, at):
         budget.check(len(spans))
         start, value = (cell.start(1), cell[1]) if cell[2] is None else (cell.start(2), cell[2].rstrip())

@@ -116,7 +116,7 @@ def load_check(name: str) -> Callable[[str], bool]:
 def known_checks() -> list[str]:
     from stdnum.util import get_number_modules
 
-    return [each.__name__.removeprefix("stdnum.") for each in get_number_modules()]
+    return [vars(each)["__name__"].removeprefix("stdnum.") for each in get_number_modules()]
 
 
 def load_package(name: str) -> Callable[[str], Iterable[tuple[int, int]]]:

@@ -56,12 +56,12 @@ def problems(source: Source, shaped: Any) -> Iterator[Problem]:
                         yield _in_value(source, (*keys, index), str(error))
 
 
-def changed(old: Mapping[str, DetectorRule], new: Mapping[str, DetectorRule], excepting: Iterable[str]) -> list[str]:
-    """Name the detectors that may now find less, or, if they are `excepting` parts under `unless`, more."""
+def changed(old: Mapping[str, DetectorRule], new: Mapping[str, DetectorRule], matching: set[str]) -> list[str]:
+    """Name those that may now find less. One that is `matching` parts may also let more through by finding more."""
     return [
         name
         for name in sorted(old.keys() & new.keys())
-        if not _finds_all(new[name], old[name]) or (name in excepting and not _finds_all(old[name], new[name]))
+        if not _finds_all(new[name], old[name]) or (name in matching and not _finds_all(old[name], new[name]))
     ]
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import date
+from datetime import UTC, datetime
 
 from partseal.content import budget
 from partseal.content.phi.numbers import UNIT
@@ -69,7 +69,8 @@ _AGE = re.compile(
     rf"|\b(?:aged?(?: of| is|/sex|/gender)?|turn(?:ed|s|ing)|in (?:his|her|their)(?: early| late| mid)?"
     rf"|(?:s?he|who|patient|pt|mother|father|wife|husband)(?: is| was|'s)(?: now)?|died at)"
     rf"[\s:=-]{{1,3}}((?:{_OLD}|{_OLD_IN_WORDS})s?|nineties)\b(?![./]\d|{UNIT}| (?:days|weeks|months|on)\b)"
-    rf"|(?:^|\b(?:a|this|is|pt|patient|hpi|id)[ :,]{{1,3}})({_OLD} ?[mf])\b(?= (?:with|w/|p/w|h/o|hx|pmh|who|s/p|here|from|pres|adm)|,)",
+    rf"|(?:^|\b(?:a|this|is|pt|patient|hpi|id)[ :,]{{1,3}})({_OLD} ?[mf])\b"
+    r"(?= (?:with|w/|p/w|h/o|hx|pmh|who|s/p|here|from|pres|adm)|,)",
     re.MULTILINE,
 )
 _BORN = re.compile(r"\b(?:born(?: in)?|dob|yob|year of birth|birth year)[\s:]{1,3}(19\d\d)\b")
@@ -100,7 +101,7 @@ def find_dates(text: str, lower: str) -> Iterator[Span]:
 
 
 def shows_great_age(year_of_birth: int) -> bool:
-    return date.today().year - year_of_birth > OLDEST
+    return datetime.now(UTC).year - year_of_birth > OLDEST
 
 
 def _before(match: re.Match[str]) -> str:

@@ -11,13 +11,15 @@ from partseal.content.phi.spans import Span
 UNIT = (
     r" ?(?:%|(?:[mnpu\u03bck]?g|mcg|gm|[mdu\u03bc]l|cc|iu|u|units?|meq|mmol|[u\u03bc]mol|mmhg|cmh2o|[cm]m|lbs?|kcal|bpm"
     r"|tabs?|tablets?|caps?|puffs?|drops|copies|cells|cfu|colonies|gy|cgy|miu|times|hours?|hrs?|min|minutes|days?"
-    r"|weeks?|wks?|months?|years?|patients|people|cases|participants|tokens|bytes|ms|steps)(?![a-z0-9])|/ ?[mu\u03bcd]?[lm])"
+    r"|weeks?|wks?|months?|years?|patients|people|cases|participants|tokens|bytes|ms|steps)"
+    r"(?![a-z0-9])|/ ?[mu\u03bcd]?[lm])"
 )
 _NUMBER_WORD = r"(?:numbers?|num|nbr|no|id|identifier|code|#)"
 # These name an identifier by themselves.
 _NAMES_ONE = (
     r"mrn|mr ?#|urn|ssn|ss ?#|social security|npi|dea|vin|csn|fin|mbi|hicn|nhs|udi|imei|s/n|sn|id|identifier|acct"
-    r"|accession|passport|licen[sc]e|lic|plate|serial(?! [a-z]{4})|medicare|medicaid|med(?:ical)?\.? ?rec(?:ord)?|emr|ehr"
+    r"|accession|passport|licen[sc]e|lic|plate|serial(?! [a-z]{4})|medicare|medicaid|med(?:ical)?\.? ?rec(?:ord)?"
+    r"|emr|ehr"
 )
 # These do so with a word for number, or before a longer value.
 _MAY_NAME_ONE = (
@@ -42,7 +44,8 @@ _FOUR_DIGITS = re.compile(r"\d(?:[a-z-]{0,3}\d){3}")
 # Trials, gene variants, standards, ranges of values and of years, and doses.
 _PUBLIC_CODE = re.compile(
     r"(?:nct|isrctn|rs|pmc|iso|rfc|cve|icd|keynote|checkmate|sha|gpt|claude|gemini)[\d-].*|\d{1,6}-\d{1,4}0|\d{1,4}-\d{1,4}"
-    r"|\d+(?:-\d+)*-?(?:[mu]?g|mcg|ml|iu|u|units?|k|cc|meq)|[a-z]?\d+(?:del|ins|dup)\w*|[a-z]\d{1,5}[a-z]|(?:[a-z]\d){2,}[a-z\d]*"
+    r"|\d+(?:-\d+)*-?(?:[mu]?g|mcg|ml|iu|u|units?|k|cc|meq)|[a-z]?\d+(?:del|ins|dup)\w*"
+    r"|[a-z]\d{1,5}[a-z]|(?:[a-z]\d){2,}[a-z\d]*"
 )
 _MEASURED = re.compile(
     r"\b(?:snomed(?: ct)?|sct|loinc|rxnorm|rxcui|ndc|cpt|hcpcs|icd\S{0,6}|pmid|doi|isbn|omim|plts?|platelets?|wbc|rbc|anc|count"
