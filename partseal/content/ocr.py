@@ -20,7 +20,7 @@ _SMALLEST = 640  # a smaller picture is enlarged, up to four times, since the de
 
 
 class Line(NamedTuple):
-    text: str
+    text: str  # empty if it looks like a line, but cannot be read
     box: tuple[int, int, int, int]  # left, top, right, bottom
     score: float  # how sure the reading is, from 0 to 1
 
@@ -56,7 +56,7 @@ def load() -> Any:
     engine = RapidOCR(
         params={
             "Global.log_level": "critical",
-            "Global.text_score": 0.0,
+            "Global.use_vertical_padding": False,
             "Det.limit_side_len": 32,  # `_read_at` chooses the size
             "EngineConfig.onnxruntime.intra_op_num_threads": 1,
             "EngineConfig.onnxruntime.inter_op_num_threads": 1,
@@ -75,11 +75,12 @@ def _read_at(picture: Image.Image, left: int, top: int) -> list[Line]:
     # The detector overlooks text that touches the edge, and refuses a picture that is very thin.
     margin = 16
     framed = ImageOps.expand(picture.resize(size, Image.Resampling.BICUBIC), margin, picture.getpixel((0, 0)))  # type: ignore[arg-type]
-    found = load()(framed)
+    # The engine's own call drops the lines that it cannot read, such as those in a script that it does not know.
+    found, _, reading, _ = load().run_ocr_steps(load().load_img(framed), {})
     if found.boxes is None:
         return []
     lines = []
-    for corners, text, score in zip(found.boxes, found.txts, found.scores, strict=True):
+    for corners, text, score in zip(found.boxes, reading.txts, reading.scores, strict=True):
         points = ((corners - margin) / scale).clip(0, picture.size)
         (x0, y0), (x1, y1) = points.min(axis=0), points.max(axis=0)
         lines.append(Line(text, (left + int(x0), top + int(y0), left + round(x1), top + round(y1)), float(score)))

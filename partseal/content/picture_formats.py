@@ -22,7 +22,7 @@ _TIFF_KEPT = {254, 256, 257, 258, 259, 262, 266, 274, 277, 278, 280, 281, 282, 2
 _TIFF_KEPT |= {318, 319, 320, 322, 323, 332, 338, 339, 340, 341, 347, 529, 530, 531, 532, 32997, 32998, 34675, 50674}
 _TIFF_PIECES = {273: 279, 324: 325}  # the tags of the offsets and the sizes of strips, and of tiles
 _TIFF_RAW = {330, 513, 50706}  # a camera's raw file keeps its real pixels under these
-_TIFF_TYPES = dict(enumerate("B B H I 2I b B h i 2i f d I".split(), 1)) | {16: "Q", 17: "q", 18: "Q"}
+_TIFF_TYPES = dict(enumerate("BBHIQbBhiqfdI", 1)) | {16: "Q", 17: "q", 18: "Q"}  # as `struct` spells their sizes
 
 
 def bare(data: bytes, media_type: str) -> bytes | bool:
