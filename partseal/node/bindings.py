@@ -7,7 +7,7 @@ from partseal.model.label import Label
 from partseal.node.call import Call
 from partseal.node.exchange import Agent, heavy
 from partseal.node.tasks import Tasks
-from partseal.protocols.codec import Codec, PacketCodec
+from partseal.protocols.codec import Codec, EventStream, PacketCodec
 from partseal.protocols.messages import HttpRequest
 
 
@@ -33,6 +33,9 @@ class Binding:
 
     async def write_request(self, call: Call, cleared: Cleared, agent: Agent, tasks: Tasks) -> HttpRequest:
         return await heavy(size_of(cleared), self.codec.write_request, cleared)
+
+    async def before_events(self, call: Call, request: Message, stream: EventStream) -> None:
+        """Tell the stream what it must know from the state store, before it reads the events that have just come."""
 
     async def take_reply(self, call: Call, request: Message, reply: Message, tasks: Tasks) -> Message:
         """Return the agent's reply without what belongs to other callers, before it is labelled."""

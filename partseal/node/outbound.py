@@ -6,7 +6,7 @@ import orjson
 
 from partseal.core.message import Item, Message
 from partseal.core.stages import Cleared
-from partseal.model.errors import Denied, NotFound
+from partseal.model.errors import Denied, NotFound, TooLarge
 from partseal.model.label import Label
 from partseal.node import driver
 from partseal.node.bindings import Binding, size_of
@@ -15,8 +15,13 @@ from partseal.node.delivering import deliver, destination
 from partseal.node.exchange import Agent, Outgoing, heavy
 from partseal.node.requests import Request, address_to, take_plain
 from partseal.node.tasks import Tasks
+from partseal.node.work import context_life
+from partseal.protocols.codec import EventStream
+from partseal.protocols.mcp.replies import Events
 from partseal.protocols.messages import HttpRequest
 from partseal.protocols.service import ServiceCodec
+
+MAX_TOOLS = 256  # called in one session
 
 _VERSION = 1
 _LISTS_OF_STORED = ("files.list", "caches.list")
@@ -54,7 +59,14 @@ class ServiceBinding(Binding):
         if request.session and not await tasks.owns_session(request.session):
             raise NotFound("task.not-found")
 
+    async def before_events(self, call: Call, request: Message, stream: EventStream) -> None:
+        if isinstance(stream, Events) and stream.is_sessions_own:
+            (called,) = await call.node.store.fields(_tools_key(call.leg.sender.name, request.session))
+            stream.tools_called = sorted(each.decode() for each in called)
+
     async def write_request(self, call: Call, cleared: Cleared, agent: Agent, tasks: Tasks) -> HttpRequest:
+        if cleared.message.session:
+            await _note_tool(call, cleared.message)
         self._sent = [*{each.item.label: None for each in cleared.sent if each.item.notice is None}]
         return await heavy(size_of(cleared), self.codec.write_request, cleared)
 
@@ -112,6 +124,22 @@ async def _may_read(call: Call, request: Request) -> bool:
     return decided.denial is None and all(
         each.fate != "notice" for each in decided.items if each.item.role == "content"
     )
+
+
+async def _note_tool(call: Call, request: Message) -> None:
+    """Keep the tools that a session has called, since what its server says unasked may come from any of them."""
+    store, key = call.node.store, _tools_key(call.leg.recipient.name, request.session)
+    (called,) = await store.fields(key)
+    if request.tool and request.tool.encode() not in called:
+        if len(called) >= MAX_TOOLS:
+            raise TooLarge("session.too-many-tools", f"one session may call {MAX_TOOLS} different tools")
+        await store.update([(key, request.tool.encode(), b"1")], context_life(call))
+    elif called:
+        store.update_soon([(key, next(iter(called)), b"1")], context_life(call))
+
+
+def _tools_key(service: str, session: str | None) -> bytes:
+    return f"tools\0{service}\0{session}".encode()
 
 
 def _key(service: str, reference: str) -> bytes:

@@ -66,6 +66,7 @@ class Replies:
                 yield Arrival(None)
             while chunk := await self._next_chunk(reached):
                 await self._look_again()
+                await request.binding.before_events(call, self._asked, stream)
                 for events in _batches(stream, reader.feed(chunk)):
                     for reply in await heavy(sum(len(event.data) for event in events), _feed, stream, events):
                         if self._asked.id is not None and request.tasks.has_news(reply.creates):

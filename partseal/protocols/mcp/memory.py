@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
-from partseal.model.errors import TooLarge
 from partseal.model.part import Json
 
 MAX_REMEMBERED = 16_384
-MAX_TOOLS = 256  # called in one session
 
 
 class Call(NamedTuple):
@@ -32,7 +30,6 @@ class Memory:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._kept: LRUCache[tuple[Json, ...], Any] = LRUCache(MAX_REMEMBERED)
-        self._tools: LRUCache[str, set[str]] = LRUCache(MAX_REMEMBERED)
 
     def keep_cursor(self, cursor: str) -> None:
         self._put(("cursor", _digest(cursor)), True)
@@ -41,16 +38,7 @@ class Memory:
         return type(cursor) is str and bool(self._get(("cursor", _digest(cursor))))
 
     def keep_call(self, session: str, call: Call) -> None:
-        with self._lock:
-            tools = self._tools.setdefault(session, set())
-            if call.tool and len(tools | {call.tool}) > MAX_TOOLS:
-                raise TooLarge("session.too-many-tools", f"one session may call {MAX_TOOLS} different tools")
-            tools.update(filter(None, [call.tool]))
         self._put(("call", session, call.id), call.sent_id)
-
-    def tools_called(self, session: str) -> set[str]:
-        with self._lock:
-            return {*self._tools.get(session, ())}
 
     def sent_id(self, session: str, call_id: Json) -> Json:
         return self._get(("call", session, call_id)) or call_id

@@ -73,6 +73,8 @@ class Events:
         self._request, self._limits, self._memory = request, limits, memory
         self._asked = asked_in(request)
         self.resumable = request.session is not None and self._asked.call.id is not None
+        self.is_sessions_own = request.session is not None and self._asked.call.id is None
+        self.tools_called: Sequence[str] = ()  # in the session so far. The node keeps this current
         self.opens_at_once = self._asked.verb == "GET"
 
     def feed(self, event: Event) -> Sequence[Message]:
@@ -86,11 +88,10 @@ class Events:
             if "method" in root and "id" not in root and root["method"] not in shapes.FROM_SERVER:
                 # Nobody waits for a notification, so an unknown one is left out and does not end the call.
                 return ()
-            session, method = self._request.session, root.get("method")
-            if session and self._asked.call.id is None and method not in (None, "notifications/resources/updated"):
+            if self.is_sessions_own and root.get("method") not in (None, "notifications/resources/updated"):
                 # Nothing says which call a log line or a question on the session's own stream is about.
                 named = expect(root.get(shapes.ALSO_FROM, []), list)
-                root[shapes.ALSO_FROM] = [*named, *sorted(self._memory.tools_called(session))]
+                root[shapes.ALSO_FROM] = [*named, *self.tools_called]
             return [read_message(self._request, root, len(event.data), answered, self._limits)]
 
     def end(self) -> Sequence[Message]:

@@ -99,6 +99,19 @@ async def test_a_log_line_on_a_sessions_own_stream_has_the_labels_of_the_tools_c
     assert "wrist" in (await client.get("/", headers=SESSION)).text
     await client.post("/", json=request("tools/call", name="get_chart"), headers=SESSION)
     assert ("wrist" in (await client.get("/", headers=SESSION)).text) == (caller == "doctor")
+    await net.stop("ehr")
+    await net.gateway("ehr", upstream=net.url("ehr-agent", "http"), upstream_dialect="mcp")
+    again = await net.plain(caller, "ehr").get("/", headers=SESSION)
+    assert again.status_code == 200 and ("wrist" in again.text) == (caller == "doctor")
+
+
+async def test_a_session_that_calls_too_many_tools_is_refused(net, monkeypatch):
+    monkeypatch.setattr("partseal.node.outbound.MAX_TOOLS", 2)
+    client = net.plain("doctor", "ehr")
+    await client.post("/", json=request("initialize"))
+    for name in ("a", "b", "a", "c"):
+        reply = await client.post("/", json=request("tools/call", name=name), headers=SESSION)
+        assert ("session.too-many-tools" in reply.text) == (name == "c")
 
 
 async def test_a_notification_carries_the_labels_of_what_its_server_has_read(net):
