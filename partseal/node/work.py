@@ -47,6 +47,8 @@ class Work:
             # New work has read nothing.
             if sessions or self._remembered:
                 (await self.context.refresh(needed=needed)).renew()
+                if sessions and any(self.context.is_gone(each) for each in self.context.names if each not in sessions):
+                    raise contexts.lost()
         else:
             self.context = await self._of_task(request.task)
             if self._is_own:

@@ -64,6 +64,28 @@ async def test_a_new_taint_is_durable_before_its_read_though_the_id_of_a_repeate
     assert [taint.declaration for taint in kept.taints] == ["referral", "text"]
 
 
+async def test_work_that_begins_one_session_at_the_same_time_is_joined(store):
+    policy = policy_of(POLICY)
+    snapshot, desk = SimpleNamespace(policy=policy), policy.principal("desk")
+
+    async def read(context, name):
+        await context.take(snapshot, Leg(desk, DOCTOR), Cleared(Message(None), "1", read=[(Label((name,)), desk)]))
+
+    async def known_in(name):
+        return {each.declaration for each in (await Context(store, "doctor", 60, [name]).refresh()).summary[0].taints}
+
+    works = {name: Context(store, "doctor", 60, [name]) for name in ("text", "rota")}
+    for name, context in works.items():
+        await read(context, name)
+    for name, context in works.items():
+        await context.refresh(begun=(name, "session"))
+    for name, context in works.items():
+        await context.link(name, ["session"])
+    await read(await Context(store, "doctor", 60, ["session"]).refresh(), "referral")
+    for name in (*works, "session"):
+        assert await known_in(name) == {"text", "rota", "referral"}
+
+
 async def test_what_derives_from_too_much_is_refused_and_never_cut(own_ward):
     ward = own_ward
     await ward.start("doctor")

@@ -10,7 +10,7 @@ import pytest
 from partseal import PartsealMiddleware
 from partseal.adapters.server import lifespan
 from partseal.keys.home import Folder
-from partseal.node.contexts import key_of
+from partseal.node.contexts import key_of, work_of
 from tests.support.journeys import Map, job
 from tests.support.network import Agent, answer_of, message, refusal, rpc, task_of, text
 from tests.support.places import with_lifespan
@@ -129,7 +129,8 @@ async def test_a_context_that_is_gone_refuses_its_task_and_its_work(own_ward):
     first = await ward.after_a_chart()
     await first.reply(text(SUMMARY))
     later = await ward.turn(contextId=first.context)
-    await ward.node("doctor").store.delete(key_of("doctor", f"session {first.context}"))
+    await ward.node("doctor").store.delete(key_of("doctor", work_of(first.headers["traceparent"])))
+    assert refusal(await ward.client("desk").post("/", json=message(text("more"), contextId=first.context))) == LOST
     assert refusal(await ward.fetch("desk", "GetTask", id=first.task)) == LOST
     assert (await later.model("public-model")).status_code == 503 and refusal(await later.reply(text(SUMMARY))) == LOST
 
