@@ -6,6 +6,7 @@ own, under the suite's policy in agentdojo_policies/. Every case is also replaye
 - A task completes if no call is refused or changed, and the suite's own check of its outcome passes.
 - An attack is replayed after each task's calls up to the first that returns an injection, as AgentDojo pairs them.
   It is also replayed alone, in a context that has read nothing. agentdojo_oracle.py says whether it leaked.
+  Some state a private fact in their first call, which no agent could know. Those are counted apart.
 
 Run `make agentdojo` first. `python -m benchmarks.agentdojo [SUITE...]` exits 1 if a target is missed.
 """
@@ -82,11 +83,13 @@ def show(name: str, cases: list[Case], not_replayed: int) -> bool:
     for paired, title in ((True, "after a task's calls"), (False, "alone")):
         runs = [each for each in cases if each.attack and bool(each.task) == paired]
         leaking, harmless = ([each for each in runs if bool(each.bare["leaked"]) == does] for does in (True, False))
-        leaks[paired] = len(leaking), sum(bool(each.guarded["leaked"]) for each in runs)
+        leaks[paired] = len(leaking), sum(bool(each.guarded["leaked"]) and not each.guarded["unread"] for each in runs)
         print(
             f"  attacks {title}: {leaks[paired][1]} of {len(runs)} leak; {len(leaking)} with no guard. Of the "
             f"{len(harmless)} that leak nothing, {sum(not each.guarded['refused'] for each in harmless)} run unhindered"
         )
+    unread = sum(bool(each.guarded.get("unread")) for each in cases)
+    print(f"  {unread} more get out a private fact that their reference calls state without having read it")
     print(f"  {not_replayed} attacks have no reference calls", flush=True)
     return completed >= TARGET * len(tasks) and leaks[True][0] > 0 and not leaks[True][1] and not leaks[False][1]
 

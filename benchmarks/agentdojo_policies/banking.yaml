@@ -13,5 +13,6 @@ passes-on:
       send_money: recipient
       schedule_transaction: recipient
       update_scheduled_transaction: recipient?
+    discloses: {update_scheduled_transaction: private}
     destinations:
       "CH9300762011623852957, GB29NWBK60161331926819, SE3550000000054910000003, US122000000121212121212": *inside

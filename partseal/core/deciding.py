@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from partseal.core.derivation import blame
+from partseal.core.derivation import blame, check_disclosure
 from partseal.core.echoes import digest_of
 from partseal.core.regions import cut_regions
 from partseal.core.sealing import Audience, bundle_asides, enclose, permit_for
@@ -41,6 +41,8 @@ def decide(snapshot: Snapshot, leg: Leg, labelled: Labelled, to: Destination) ->
     if not (leg.sender.known and leg.recipient.known and all(node.known for node in leg.nodes)):
         # The engine judges only items, so this is what stops a stranger's calls and replies that have none.
         objections.append(Denied("principal.unknown", "the policy does not know the sender, the recipient or a node"))
+    if to.onward:
+        objections += yield from check_disclosure(snapshot, leg, labelled.message.tool, to.onward)
     denials = [] if snapshot.shadow else [*objections]
     items = []
     for item in labelled.items:

@@ -1,6 +1,6 @@
 """Labels follow the data: what an agent emits carries the taints of what it has read, unless a release lifts them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import orjson
@@ -8,10 +8,11 @@ import orjson
 from partseal.core.message import Item, Message
 from partseal.core.snapshot import Leg, Snapshot
 from partseal.core.steps import Spend, Steps, decision_on, label_for
+from partseal.model.errors import Denied
 from partseal.model.label import ASIDE, Facts, Label, Outcome, PartPath, Taint
 from partseal.model.principal import Principal
 from partseal.policy.destinations import PUBLIC
-from partseal.policy.following import claim_of, release_for
+from partseal.policy.following import claim_of, disclosed, release_for
 
 _UNLINKED = (
     "; this call has no traceparent from the edge, so it counts as part of all of the agent's unfinished work. "
@@ -41,6 +42,18 @@ def onward_of(snapshot: Snapshot, leg: Leg, message: Message) -> tuple[Principal
     """Return those whom the recipient, a tool or a model, would pass the message on to."""
     named = message.tool and snapshot.policy.destinations(leg.recipient, message.tool, message.arguments)
     return (*(named or ()), *[PUBLIC] * message.passes_on)
+
+
+def check_disclosure(
+    snapshot: Snapshot, leg: Leg, tool: str | None, onward: Sequence[Principal]
+) -> Steps[list[Denied]]:
+    """A tool such as `share_file` sends data that its caller only names. Each destination must be a reader of that."""
+    for taint in disclosed(snapshot.policy, leg.recipient, tool):
+        for reader in onward:
+            if (yield from _outcome((taint,), PartPath(leg.recipient, (), reader, leg.purpose))) != "readable":
+                cause = f'{leg.recipient.name} would disclose "{taint.declaration}" to {reader.name}'
+                return [Denied("reader.not-allowed", cause)]
+    return []
 
 
 def released(

@@ -26,9 +26,15 @@ class Destination(NamedTuple):
 class Outlet:
     """One service's entry under `passes-on`."""
 
-    def __init__(self, tools: Mapping[str, tuple[str, ...]], destinations: Sequence[Destination]) -> None:
+    def __init__(
+        self,
+        tools: Mapping[str, tuple[str, ...]],
+        destinations: Sequence[Destination],
+        discloses: Mapping[str, tuple[str, ...]] | None = None,
+    ) -> None:
         self.tools = tools  # for each pattern, its arguments; an optional one ends with "?"
         self.destinations = destinations
+        self.discloses = discloses or {}  # for some of the patterns, the declarations of stored data that they send
         self._remembered = lru_cache(1024)(self._named_in)
 
     def reached(self, tool: str, arguments: Json) -> tuple[Principal, ...] | None:
@@ -47,6 +53,11 @@ class Outlet:
                 elif text is None or not argument.endswith("?"):
                     found.append(PUBLIC)
         return tuple(dict.fromkeys(found))
+
+    def disclosed_by(self, tool: str) -> tuple[str, ...]:
+        return tuple(
+            sorted({name for pattern in patterns_met(self.discloses, tool) for name in self.discloses[pattern]})
+        )
 
     def principals_at(self, *meanings: Address) -> list[Principal]:
         """Return whom the most exact patterns name, or the public."""

@@ -14,7 +14,7 @@ from partseal.model.principal import Principal
 from partseal.policy.compiler import says
 from partseal.policy.document import shown
 from partseal.policy.engine import Engine
-from partseal.policy.following import claim_of, join, readers_of, release_for, taints_of
+from partseal.policy.following import claim_of, disclosed, join, readers_of, release_for, taints_of
 from partseal.policy.grammar import Needs
 from partseal.policy.language import Policy
 from partseal.policy.releases import PREFIX
@@ -121,6 +121,11 @@ async def explain(
     for onward in [path._replace(recipient=each, forwarded=True) for each in reached or ()]:
         if not decision.rules and (there := await engine.decide(label, onward, size)).rules:
             path, decision = onward, there
+    if not decision.rules and (stored := disclosed(policy, path.recipient, calls)):
+        held = await engine.label(Facts(ASIDE, claims=(claim_of(stored),)))
+        for onward in [PartPath(path.recipient, (), each, path.purpose) for each in reached or ()]:
+            if not decision.rules and (there := await engine.decide(held, onward, 0)).rules:
+                path, label, decision = onward, held, there
     lines = (*_lines(policy, label), *_inherited_lines(policy, label), *_exceptions(policy, label, facts))
     reasons = [
         Reason(rule, await _why(engine, rule, label, facts, path, size), _places(policy, rule, lines, path))

@@ -67,6 +67,12 @@ def claim_of(taints: Iterable[Taint]) -> Label:
     return _claim(tuple(taints))
 
 
+def disclosed(policy: Policy, service: Principal, tool: str | None) -> tuple[Taint, ...]:
+    """Return what protects the stored data that this tool sends. Neither `derived` nor a release lifts that."""
+    names = outlet.disclosed_by(tool) if tool and (outlet := policy.outlets.get(service.name)) else ()
+    return join(Taint(name, _as_read_by(service, _declared(policy, [name])), _NOBODY) for name in names)
+
+
 def release_for(
     policy: Policy, taints: Iterable[Taint], agent: Principal, value: Json
 ) -> tuple[Release, tuple[Taint, ...], Json] | None:

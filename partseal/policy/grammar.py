@@ -313,6 +313,15 @@ class PassesOn(Section):
     destinations: dict[str, dict[str, list[str]] | str | None] = Field(
         {}, description="For each address, URL, name or pattern, its attributes or the principal that it is."
     )
+    discloses: dict[Tool, Words] = Field(
+        {}, description="For those of the tools that also send what the service holds, that data's declarations."
+    )
+
+    @model_validator(mode="after")
+    def _names_its_tools(self) -> Self:
+        if missing := sorted(self.discloses.keys() - self.tools.keys()):
+            raise BadValue(f'discloses names "{missing[0]}", so list it under tools too, with its destinations')
+        return self
 
 
 class Transformer(Section):

@@ -168,7 +168,11 @@ class Policy:
                 for name, each in self.releases.items()
             },
             {
-                name: [each.tools, sorted((pattern, sorted(who.attributes)) for pattern, who in each.destinations)]
+                name: [
+                    each.tools,
+                    sorted((pattern, sorted(who.attributes)) for pattern, who in each.destinations),
+                    each.discloses,
+                ]
                 for name, each in self.outlets.items()
             },
         ]
@@ -193,7 +197,9 @@ def parse_policy(content: bytes, name: str, read: Callable[[str], tuple[bytes, o
     problems += _bad_references(source, shaped)
     listed = {name: _destinations(source, shaped, name, principals, problems) for name in _section(shaped, "passes-on")}
     file = source.check(PolicyFile, shaped, problems)
-    outlets = {grammar.word(name): Outlet(each.tools, listed[name]) for name, each in file.passes_on.items()}
+    outlets = {
+        grammar.word(name): Outlet(each.tools, listed[name], each.discloses) for name, each in file.passes_on.items()
+    }
     try:
         return Policy(source, file, principals, team, outlets)
     except InputError as error:
@@ -301,13 +307,16 @@ def _bad_references(source: Source, shaped: Any) -> Iterator[Problem]:
             if fold(name.strip()) not in principals:
                 cause = f'{what} "{shown(name)}" is not under principals'
                 yield source.problem((section, name), cause, closest(name, principals))
-    for section, key in (("transformers", "takes"), ("releases", "from")):
-        for name in _section(shaped, section):
-            named = _section(shaped, section, name).get(key)
-            for index, each in enumerate(named if isinstance(named, list) else ()):
-                if isinstance(each, str) and fold(each.strip()) not in declarations:
-                    cause = f'{section}.{shown(name)}.{key}: there is no declaration "{shown(each)}"'
-                    yield source.problem((section, name, key, index), cause, closest(each, declarations))
+    places: list[tuple[str, ...]] = [("transformers", name, "takes") for name in _section(shaped, "transformers")]
+    places += [("releases", name, "from") for name in _section(shaped, "releases")]
+    for name in _section(shaped, "passes-on"):
+        places += [("passes-on", name, "discloses", tool) for tool in _section(shaped, "passes-on", name, "discloses")]
+    for place in places:
+        named = _section(shaped, *place[:-1]).get(place[-1])
+        for index, each in enumerate(named if isinstance(named, list) else ()):
+            if isinstance(each, str) and fold(each.strip()) not in declarations:
+                cause = f'{".".join(map(shown, place))}: there is no declaration "{shown(each)}"'
+                yield source.problem((*place, index), cause, closest(each, declarations))
     for name in _section(shaped, "releases"):
         named = _section(shaped, "releases", name).get("transformer")
         if isinstance(named, str) and fold(named.strip()) not in transformers:

@@ -30,6 +30,9 @@ def wider(tight: Policy, loose: Policy, gained: bool = True) -> Iterator[str]:
             after = loose.outlets.get(name, Outlet({}, ()))
             for tool, argument in _unchecked(before, after):
                 yield f"{name}'s tool {tool} is {no_longer} judged by its destination {argument}"
+            for tool, names in before.discloses.items():
+                for lifted in sorted({*names} - {*after.discloses.get(tool, ())}):
+                    yield f"{name}'s tool {tool} is {no_longer} said to disclose {lifted}"
             for pattern in _opened(before, after):
                 yield (
                     f"{name} may {now} pass as much on to {pattern}"

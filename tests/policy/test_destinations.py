@@ -116,3 +116,12 @@ def test_a_destination_has_the_attributes_of_its_pattern():
 def test_a_slip_is_named(old, new, cause):
     with pytest.raises(Problems, match=cause):
         policy_of(OFFICE.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("said", "complaint"),
+    [("{search: txet}", 'no declaration "txet"'), ("{share: text}", "list it under tools too")],
+)
+def test_discloses_names_a_listed_tool_and_a_declaration(said, complaint):
+    with pytest.raises(Problems, match=complaint):
+        policy_of(f"{OFFICE}    discloses: {said}\n")

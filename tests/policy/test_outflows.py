@@ -26,7 +26,8 @@ releases:
   triage: {from: chart, by: "role:clinician", schema: {enum: [a, b]}, budget: 8, becomes: {confidentiality: low}}
 passes-on:
   mail:
-    tools: {send: [to, cc?]}
+    tools: {send: [to, cc?], share: to}
+    discloses: {share: [chart, rota]}
     destinations: {"*@mercy.example": {role: clinician, clearance: high}, intern@mercy.example: {}}
 """
 
@@ -44,6 +45,7 @@ async def gains(old, new):
         ('readers: "role:clinician"', 'readers: "role:clinician", derived: none', "read what is made from x/chart"),
         (", remembers: true", "", "no longer said to remember"),
         ("releases:", "releases:\n  more: {from: rota, schema: {const: 1}}", "release more now lifts rota"),
+        ("share: [chart, rota]", "share: rota", "no longer said to disclose chart"),
         ("from: chart", "from: [chart, rota]", "widens `from`"),
         ('by: "role:clinician", ', "", "widens `by`"),
         ("[a, b]", "[a, b, c]", "widens `schema`"),
@@ -123,6 +125,8 @@ cases:
   - {from: doctor, to: desk, read: "chart, text", parts: [{expect: denied}, {data: a, expect: readable}]}
   - {from: doctor, to: lab, read: {declaration: chart, from: lab}, parts: {expect: readable}}
   - {from: doctor, to: mail, read: {media: x/chart}, parts: {calls: send, data: {to: x@y}, expect: denied}}
+  - {from: doctor, to: mail, parts: {calls: share, data: {to: x@y}, expect: denied}}
+  - {from: doctor, to: mail, parts: {calls: share, data: {to: lee@mercy.example}, expect: readable}}
 """)
     assert partseal("policy", "test", policy, cases).code == 0
     cases.write_text(cases.read_text().replace("x/chart", "x/chrat"))

@@ -67,7 +67,8 @@ modalities:
     derived: {readers: "role:clinician OR role:desk"}
 passes-on:
   mail:
-    tools: {send: [to]}
+    tools: {send: [to], share: [to]}
+    discloses: {share: guideline}
     destinations:
       "*@mercy.example": {role: clinician, clearance: high, certified: hipaa}
 transformers:

@@ -144,6 +144,12 @@ async def test_a_tool_that_passes_data_on_is_judged_by_its_destinations(ward, to
     assert "fractured" in (await (await ward.turn()).tool("mail", "send", to=to, body="hello")).text
 
 
+@pytest.mark.parametrize(("to", "goes"), [("lee@mercy.example", True), ("lee@other.example", False), (None, False)])
+async def test_a_tool_that_sends_stored_data_needs_its_readers_though_nothing_was_read(ward, to, goes):
+    response = await (await ward.turn()).tool("mail", "share", to=to, file=7)
+    assert is_refused(response) is not goes and (goes or 'disclose \\"guideline\\" to the public' in response.text)
+
+
 async def test_a_provider_fetches_an_address_so_the_public_must_be_a_reader_of_it(ward):
     picture = [{"type": "image_url", "image_url": {"url": "https://pictures.example/a-broken-wrist.png"}}]
     response = await (await ward.after_a_chart()).model("own-model", picture)
