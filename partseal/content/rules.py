@@ -20,6 +20,7 @@ from partseal.content.names import named_types
 from partseal.content.patterns import check_pattern
 from partseal.content.sniffing import canonical, examine, falls_under, is_textual, sniff
 from partseal.content.streaming import TextRun
+from partseal.content.team_detectors import DetectorRule, TeamDetector
 from partseal.content.text_formats import TextFormats
 from partseal.content.views import spellings
 from partseal.model.errors import Denied, Malformed, TooLarge
@@ -61,7 +62,7 @@ class ContentRules:
 
     `vocabulary` holds the folded categories, region kinds and attributes that the policy names. They are left alone
     where they steer the policy, so that a filter cannot undo a part's category. `declared` holds the media patterns
-    of its declarations.
+    of its declarations, and `defined` its own detectors.
     """
 
     def __init__(
@@ -70,14 +71,17 @@ class ContentRules:
         detects: Iterable[str] = (),
         vocabulary: Iterable[str] = (),
         declared: Iterable[str] = (),
+        defined: Mapping[str, DetectorRule] | None = None,
     ) -> None:
-        self._filters = {name: Matcher(rule) for name, rule in filters.items()}
+        team = {name: TeamDetector(name, rule) for name, rule in (defined or {}).items()}
+        self._filters = {name: Matcher(rule, team) for name, rule in filters.items()}
         self._detects = frozenset(detects)
-        self._detectors = [Matcher(FilterRule(detectors=tuple(self._detects)))] if self._detects else []
+        self._detectors = [Matcher(FilterRule(detectors=tuple(self._detects)), team)] if self._detects else []
         self._everything = [*self._filters.values(), *self._detectors]
         self._screen = Screen(self._everything)
         self._vocabulary = frozenset(vocabulary)
         self._declared = frozenset(declared)
+        self.is_slow = self._screen.reads_prose  # even a short text must not be searched on the event loop
         self._formats = TextFormats(self._declared)
         self._declares_unstated = falls_under(UNSTATED, self._declared)
 
@@ -195,13 +199,13 @@ class _Walk:
             media_type = media_type if self.text(parameters) is parameters else essential
         return Part(kind, content, media_type, filename and self.text(filename), metadata and self._metadata(metadata))
 
-    def text(self, text: str, marker: str = REDACTED) -> str:
+    def text(self, text: str, marker: str = REDACTED, field: str = "") -> str:
         if _passes(self._screen, text):
             return text
         if self.types is not None and ("\0" in text[:512] or "%PDF-" in text[:1024] or not text[:8].isascii()):
             # A file's bytes, a character for each.
             self.types.update(sniff(text[:4096].encode("latin-1", "replace")))
-        return self._search(text, marker)
+        return self._search(text, marker, field)
 
     def value(self, value: Json, key: str = "", depth: int = 0) -> Json:
         self._steps += 1
@@ -218,8 +222,8 @@ class _Walk:
         within = [self.value(each, name, depth + 1) for name, each in fields.members(value, key)]
         return self._object(zip(map(self.text, value), within, strict=True)) if isinstance(value, dict) else within
 
-    def _search(self, text: str, marker: str = REDACTED) -> str:
-        hits = search(text, self._matchers, self.types)
+    def _search(self, text: str, marker: str = REDACTED, field: str = "") -> str:
+        hits = search(text, self._matchers, self.types, field=field)
         self.detected.update(hit.detector for hit in hits if hit.detector)
         self.blocked = self.blocked or any(hit.blocks for hit in hits)
         text, count = redact(text, hits, marker)
@@ -227,12 +231,13 @@ class _Walk:
         return text
 
     def _scalar(self, value: Json, text: str, key: str) -> Json:
-        if (redacted := self.text(text)) is not text:
+        if (redacted := self.text(text, field=key)) is not text:
             return redacted
         # In {"ssn": 123456789} it is the key that says what the digits are.
         if 9 <= len(text) <= 11 and text.isdecimal() and key:
             context = f"{fields.kind_of(key) or key[-32:]}: "
-            if any(hit.end > len(context) for hit in search(context + text, self._matchers)):
+            hits = search(context + text, self._matchers)
+            if any(hit.end > len(context) and hit.kind is None for hit in hits):
                 self._search(context + text)
                 return REDACTED
         return value
@@ -335,7 +340,7 @@ def _unreadable() -> Denied:
 
 
 def _passes(screen: Screen, value: Json) -> bool:
-    if type(value) is str:
+    if isinstance(value, str):
         return not value or (value.isascii() and screen.passes(value.encode()))
     # A pattern may be anchored to the start or the end of one string.
     if screen.patterns:

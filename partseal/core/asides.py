@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from partseal.content.copies import Quotations, described_parts
+from partseal.content.fields import ProtocolId
 from partseal.core.derivation import Derivation
 from partseal.core.echoes import History
 from partseal.core.labelling import filtered, with_marks
@@ -87,7 +88,7 @@ def is_ordinary(aside: LabelledItem) -> bool:
 
 def check_ids(snapshot: Snapshot, ids: Sequence[str], parts: Sequence[LabelledItem]) -> Steps[Denied | None]:
     """Return an objection if an id holds what must be redacted or sealed, since every node and log sees it as it is."""
-    if chosen := [each for each in ids if not _RANDOM_ID.fullmatch(each)]:
+    if chosen := [ProtocolId(each) for each in ids if not _RANDOM_ID.fullmatch(each)]:
         content = snapshot.policy.content
         ordinary = yield from label_for(FREE_TEXT)
         value, blocked, _ = content.scrub(chosen, _filters(ordinary, parts))

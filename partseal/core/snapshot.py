@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from partseal.audit.entry import Entry, PartRecord
+from partseal.content.fields import ProtocolId
 from partseal.crypto.sealer import Sealer
 from partseal.model.errors import Denied, Refused
 from partseal.model.part import Part
@@ -40,7 +41,7 @@ class Snapshot(NamedTuple):
         if not chosen:
             return None
         try:
-            value, blocked, _ = self.policy.content.scrub(chosen, tuple(self.policy.filters))
+            value, blocked, _ = self.policy.content.scrub(ProtocolId(chosen), tuple(self.policy.filters))
             return None if blocked or self.policy.content.facts(Part("text", value)).detected else str(value)
         except Refused:
             return None

@@ -51,7 +51,8 @@ async def label(
     """Label what a plain peer or an agent gave. In a stream, a message may have to wait for the next."""
     call.judged = tuple
     steps = labeller.label(call.snapshot, call.leg, message, history, derived)
-    return await run(call, steps, in_thread=message is not None and message.size >= LARGE, context=context)
+    in_thread = call.snapshot.policy.content.is_slow or (message is not None and message.size >= LARGE)
+    return await run(call, steps, in_thread=in_thread, context=context)
 
 
 async def decide(call: Call, labelled: Labelled, to: Destination) -> Decided:
@@ -90,7 +91,7 @@ def is_heavy(call: Call, labelled: Labelled) -> bool:
         if item.label.regions and (call.snapshot.detect_faces or _has_regions(item)):
             return True
         size += 0 if item.run and item.part else item.size
-    return size >= LARGE
+    return size >= LARGE or call.snapshot.policy.content.is_slow
 
 
 def _has_regions(item: LabelledItem) -> bool:

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from partseal.model.errors import InputError, Malformed, Refused, TooLarge, Unavailable
 from partseal.model.label import Facts, PartPath, Taint, Transform
 from partseal.model.part import Part
+from partseal.policy import detectors
 from partseal.policy.compiler import claim
 from partseal.policy.document import shown
 from partseal.policy.engine import Engine
@@ -175,6 +176,8 @@ async def run_cases(engine: Engine, path: Path) -> Report:
                 found = await _decide(engine, case, part, taints)
             except Unavailable:
                 raise
+            except InputError as error:
+                raise InputError(f"{place}: {error}") from None
             except Refused as refusal:
                 # A part that cannot be labelled is refused by a node too.
                 expected = part.expect == "denied" and {*part.because} <= {*refusal.rules}
@@ -191,6 +194,9 @@ def _facts(policy: Policy, stated: _Described, data: Any = None) -> tuple[Facts,
     if data is not None:
         part = Part("data", data, stated.media if "media" in stated.model_fields_set else None)
     found = policy.content.facts(part) if part else Facts(stated.media)
+    for name in stated.detected:
+        if unknown := detectors.unknown(name, policy.detectors):
+            raise InputError(f"detected: {unknown[0]}")
     own = stated.declares
     facts = Facts(
         found.stated,

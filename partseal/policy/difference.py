@@ -243,6 +243,8 @@ def _settings(gained: bool, tight: Policy, loose: Policy) -> Iterator[Change]:
             yield Change(gained, f"{can} produce over {strict.max_output:,} bytes", (name,))
         if strict.requires and (lax.requires is None or _escape(strict.requires, lax.requires)):
             yield Change(gained, f"{can} work without {strict.requires}", (name,))
+    for name in loose.weaker_detectors(tight):
+        yield Change(gained, f"detector {name} may protect {'less' if gained else 'more'}")
     for key in ("denied", "missing"):
         if getattr(loose, f"withhold_{key}") and not getattr(tight, f"withhold_{key}"):
             yield Change(gained, f"a message with a {key} part {can} go on without it")

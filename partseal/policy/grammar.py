@@ -18,12 +18,13 @@ from pydantic import (
     model_validator,
 )
 
-from partseal.content.rules import DETECTORS, check_pattern
+from partseal.content.rules import check_pattern
 from partseal.content.sniffing import canonical, falls_under
+from partseal.content.team_detectors import LONGEST_NEAR_WORD
 from partseal.model.errors import InputError
 from partseal.model.formula import Formula, FormulaError, all_of, any_of, atom, fold, parse
 from partseal.model.label import Facts
-from partseal.policy import bounded
+from partseal.policy import bounded, detectors
 from partseal.policy.document import shown
 from partseal.policy.source import BadValue, closest
 
@@ -94,9 +95,7 @@ def _readers(text: object) -> Formula | Literal["recipient"]:
 
 
 def _detector(text: str) -> str:
-    if (name := fold(text.strip()).replace("_", "-")) not in DETECTORS:
-        raise BadValue(f'"{shown(text)}" is not one of {", ".join(DETECTORS)}', closest(text, DETECTORS))
-    return name
+    return detectors.spelt(word(text))
 
 
 def _pattern(text: str) -> str:
@@ -140,7 +139,7 @@ Words = Annotated[tuple[Word, ...], AfterValidator(_some)]
 Tool = Annotated[str, AfterValidator(_tool)]
 Media = Annotated[str, AfterValidator(media)]
 MediaList = Annotated[tuple[Media, ...], AfterValidator(_some)]
-Detector = Annotated[str, AfterValidator(_detector), WithJsonSchema({"enum": list(DETECTORS)})]
+Detector = Annotated[str, AfterValidator(_detector), WithJsonSchema({"type": "string", "examples": [*detectors.NAMES]})]
 FormulaText = Annotated[Formula, *_text(formula)]
 Readers = Annotated[Formula | Literal["recipient"], *_text(_readers)]
 Size = Annotated[int, *_text(size, "integer")]
@@ -211,13 +210,37 @@ class Filter(Section):
     patterns: Annotated[tuple[Annotated[str, AfterValidator(_pattern)], ...], AfterValidator(_ordered)] = Field(
         (), description="Regular expressions, in RE2's syntax."
     )
-    detectors: Annotated[tuple[Detector, ...], AfterValidator(_ordered)] = Field((), description="Built-in detectors.")
+    detectors: Annotated[tuple[Detector, ...], AfterValidator(_ordered)] = Field((), description="Detectors by name.")
     action: Literal["redact", "block"] = Field("redact", description="Replace what is found, or deny the part.")
 
     @model_validator(mode="after")
     def _finds_something(self) -> Self:
         if not (self.words or self.patterns or self.detectors):
             raise BadValue("a filter needs words, patterns or detectors")
+        return self
+
+
+class OwnDetector(Section):
+    """A detector of your own: what its words, patterns or package find, where `near` and `check` hold."""
+
+    words: Annotated[tuple[Annotated[str, AfterValidator(_phrase)], ...], AfterValidator(_some)] = Field(
+        (), description="Words and phrases, in any script."
+    )
+    patterns: Annotated[tuple[Annotated[str, AfterValidator(_pattern)], ...], AfterValidator(_some)] = Field(
+        (), description="Regular expressions, in RE2's syntax."
+    )
+    near: Annotated[
+        tuple[Annotated[str, Field(max_length=LONGEST_NEAR_WORD), AfterValidator(_phrase)], ...], AfterValidator(_some)
+    ] = Field((), description="One of these words must be close to a match, or name its field.")
+    check: Word | None = Field(None, description="A module of python-stdnum, such as luhn, that must accept a match.")
+    package: Annotated[str, AfterValidator(_phrase)] | None = Field(
+        None, description="An installed entry point in the group partseal.detectors."
+    )
+
+    @model_validator(mode="after")
+    def _finds_something(self) -> Self:
+        if not (self.words or self.patterns or self.package):
+            raise BadValue("a detector needs words, patterns or a package")
         return self
 
 
@@ -346,6 +369,7 @@ class PolicyFile(Section):
     principals: dict[str, dict[str, list[str]] | None] = Field({}, description="Each name, with its attributes.")
     modalities: dict[str, Declaration] = Field(description="Each declaration, by name.")
     categories: Words = Field((), description="Categories that a part may state, and that need nothing of their own.")
+    detectors: dict[Word, OwnDetector] = Field({}, description="Your own detectors, by name.")
     transformers: dict[str, Transformer] = Field({}, description="What each transformer may do, by principal.")
     releases: dict[str, Release] = Field({}, description="Each way in which a declaration stops following, by name.")
     passes_on: dict[str, PassesOn] = Field({}, description="The tools that pass data on, by service.")

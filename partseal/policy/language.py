@@ -11,12 +11,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from partseal.content.rules import ContentRules, FilterRule
+from partseal.content.team_detectors import DetectorRule
 from partseal.model.errors import InputError
 from partseal.model.formula import Formula, fold
 from partseal.model.label import TOKENISED, UNKNOWN_REFERENCE, Facts, Label
 from partseal.model.part import Json
 from partseal.model.principal import Principal
-from partseal.policy import addresses, categories, grammar, origins
+from partseal.policy import addresses, categories, detectors, grammar, origins
 from partseal.policy.attributes import FIXED, BadAttributes, principal_from
 from partseal.policy.compiler import compile_policy, follows
 from partseal.policy.destinations import Destination, Outlet
@@ -63,6 +64,7 @@ class Policy:
             for name, declaration in self.declarations.items()
             if (rule := declaration.filter)
         }
+        self.detectors = {detectors.spelt(name): DetectorRule(**dict(each)) for name, each in file.detectors.items()}
         # Every `match`, and every `unless`.
         matches = [each.match for each in self.declarations.values()]
         self.conditions = origins.with_exceptions(matches)
@@ -74,7 +76,7 @@ class Policy:
         self.categories = frozenset(self.free_categories).union(*(match.category for match in matches))
         detects = {detector for each in self.conditions for detector in each.detects}
         declared = {pattern for match in matches for pattern in match.media}
-        self.content = ContentRules(self.filters, sorted(detects), self._vocabulary(), declared)
+        self.content = ContentRules(self.filters, sorted(detects), self._vocabulary(), declared, self.detectors)
 
     def principal(self, name: str) -> Principal:
         """Return the principal of that name, or a stranger with no attributes."""
@@ -106,6 +108,11 @@ class Policy:
         if "category.undeclared" not in rules:
             return ""
         return categories.hint((each.match for each in self.declarations.values()), self.free_categories, facts)
+
+    def weaker_detectors(self, other: Policy) -> list[str]:
+        """Name its own detectors that may protect less here than they do in `other`."""
+        matching = {name for each in self.conditions for name in each.detects}
+        return detectors.changed(other.detectors, self.detectors, matching)
 
     def without_team_rego(self) -> Policy:
         return Policy(self.source, self._file, self.principals, {}, self.outlets) if self.team_modules else self
@@ -175,6 +182,7 @@ class Policy:
                 ]
                 for name, each in self.outlets.items()
             },
+            *([self.detectors] if self.detectors else []),
         ]
         return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
 
@@ -195,6 +203,7 @@ def parse_policy(content: bytes, name: str, read: Callable[[str], tuple[bytes, o
     team = _team_modules(source, shaped.get("rego") if isinstance(shaped, dict) else None, read, problems)
     problems += _bad_names(source, shaped)
     problems += _bad_references(source, shaped)
+    problems += detectors.problems(source, shaped)
     listed = {name: _destinations(source, shaped, name, principals, problems) for name in _section(shaped, "passes-on")}
     file = source.check(PolicyFile, shaped, problems)
     outlets = {

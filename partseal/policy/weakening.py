@@ -21,7 +21,7 @@ _Kind = tuple[str, str | None, str | None]  # a media pattern, a category and a 
 
 def weakenings(old: Policy, new: Policy) -> list[str]:
     """Return a sentence for each way in which `new` may be weaker than `old`."""
-    checks = (_declarations, _new_kinds, _categories, _transformers, _principals, _team_rules, wider)
+    checks = (_declarations, _new_kinds, _categories, _transformers, _principals, _team_rules, _detectors, wider)
     return list(dict.fromkeys(found for check in checks for found in check(old, new)))
 
 
@@ -85,6 +85,10 @@ def _covered_in_two(policy: Policy, match: Match, kind: _Kind) -> bool:
             if all(_covering(policy, match, each) for each in excepted):
                 return True
     return False
+
+
+def _detectors(old: Policy, new: Policy) -> Iterator[str]:
+    yield from (f"detector {name} has changed, and may protect less" for name in new.weaker_detectors(old))
 
 
 def _categories(old: Policy, new: Policy) -> Iterator[str]:
