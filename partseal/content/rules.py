@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import orjson
 
-from partseal.content import budget, charsets, embedded, fields
+from partseal.content import budget, charsets, embedded, fields, picture_metadata
 from partseal.content.claims import read_categories, read_claim
 from partseal.content.detectors import BUILT_IN
 from partseal.content.matching import REDACTED, FilterRule, Matcher, Screen, redact, search
@@ -62,7 +62,7 @@ class ContentRules:
 
     `vocabulary` holds the folded categories, region kinds and attributes that the policy names. They are left alone
     where they steer the policy, so that a filter cannot undo a part's category. `declared` holds the media patterns
-    of its declarations, and `defined` its own detectors.
+    of its declarations, `defined` its own detectors, and `stripping` the declarations that strip pictures.
     """
 
     def __init__(
@@ -72,7 +72,9 @@ class ContentRules:
         vocabulary: Iterable[str] = (),
         declared: Iterable[str] = (),
         defined: Mapping[str, DetectorRule] | None = None,
+        stripping: Iterable[str] = (),
     ) -> None:
+        self._stripping = frozenset(stripping)
         team = {name: TeamDetector(name, rule) for name, rule in (defined or {}).items()}
         self._filters = {name: Matcher(rule, team) for name, rule in filters.items()}
         self._detects = frozenset(detects)
@@ -118,12 +120,17 @@ class ContentRules:
         """Apply these declarations' filters. The part is the same object when they found nothing."""
         if not names or self._is_clean(part):
             return Filtered(part, False, 0)
+        given, part = part, self.stripped(part, names)
         walk = self._walk(self._named(names), None)
         with budget.Limited():
             filtered = walk.part(part)
         if walk.unreadable:
             raise _unreadable()
-        return Filtered(filtered if walk.redactions else part, walk.blocked, walk.redactions)
+        return Filtered(filtered if walk.redactions else part, walk.blocked, walk.redactions + (part is not given))
+
+    def stripped(self, part: Part, names: tuple[str, ...]) -> Part:
+        """Strip the metadata of the part's pictures, if one of these declarations asks. Raise Denied if that fails."""
+        return part if self._stripping.isdisjoint(names) else picture_metadata.stripped(part)
 
     def scrub(self, value: Json, names: tuple[str, ...]) -> Scrubbed:
         """Apply these declarations' filters to free text: any JSON value, its keys and numbers included."""

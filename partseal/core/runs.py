@@ -11,6 +11,7 @@ from partseal.core.message import Chunk
 from partseal.core.snapshot import Snapshot
 from partseal.core.stages import LabelledItem
 from partseal.core.steps import Steps, label_for
+from partseal.model.errors import Denied
 from partseal.model.part import Part
 from partseal.model.principal import Principal
 
@@ -89,6 +90,10 @@ class Run:
             # A chunk that stays where it is may be read by itself, so it is filtered by itself too.
             part = part._replace(content=content)
             return filtered(snapshot, item._replace(part=part, given=part), item.label.filters)
+        # Text that is held back and cut anew cannot have a picture in it replaced.
+        alone = Part(part.kind, part.content, part.media_type)
+        if snapshot.policy.content.stripped(alone, item.label.filters) is not alone:
+            raise Denied("picture.metadata", "a picture's metadata cannot be stripped in a stream of text; send a file")
         item = filtered(snapshot, item._replace(part=part._replace(content=content[:0])), item.label.filters)
         assert item.part is not None
         part = item.part._replace(content=content)

@@ -98,7 +98,7 @@ def says(name: str, declaration: Declaration) -> Label:
         declarations=(name,),
         senders=_formulas(declaration.senders),
         signed=declaration.integrity is not None,
-        filters=(name,) if declaration.filter else (),
+        filters=(name,) if declaration.filter or declaration.picture_metadata else (),
         regions=tuple(sorted(declaration.regions.items())),
         max_size=declaration.max_size,
         emergency=_formulas(declaration.emergency),

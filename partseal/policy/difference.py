@@ -199,7 +199,9 @@ def _guards(policy: Policy, label: Label) -> set[str]:
     }
     guards = {name for name, holds in flags.items() if holds}
     guards.update(f"cut apart at its {kind} regions" for kind, _ in label.regions)
-    for rule in (policy.filters[name] for name in label.filters):
+    if policy.stripping.intersection(label.filters):
+        guards.add("stripped of its pictures' metadata")
+    for rule in (policy.filters[name] for name in label.filters if name in policy.filters):
         sought = [
             *(f'"{fold(word)}"' for word in rule.words),
             *(f"/{each}/" for each in rule.patterns),

@@ -282,6 +282,9 @@ class Declaration(Needs):
     integrity: Literal["signed"] | None = Field(None, description="The origin signs it and every node verifies it.")
     filter: Filter | None = None
     regions: dict[Word, FormulaText] = Field({}, description="For each kind of image region, who may see it.")
+    picture_metadata: Literal["strip"] | None = Field(
+        None, description="Pictures lose their location, owner and other metadata, or are refused."
+    )
     max_size: Size | None = Field(None, description="Such as 20 MiB.")
     emergency: FormulaText | None = Field(None, description="A formula for who may break the glass.")
     derived: Annotated[Needs, BeforeValidator(_none_or_needs)] | None = Field(

@@ -65,6 +65,7 @@ class Policy:
             if (rule := declaration.filter)
         }
         self.detectors = {detectors.spelt(name): DetectorRule(**dict(each)) for name, each in file.detectors.items()}
+        self.stripping = frozenset(name for name, each in self.declarations.items() if each.picture_metadata)
         # Every `match`, and every `unless`.
         matches = [each.match for each in self.declarations.values()]
         self.conditions = origins.with_exceptions(matches)
@@ -76,7 +77,9 @@ class Policy:
         self.categories = frozenset(self.free_categories).union(*(match.category for match in matches))
         detects = {detector for each in self.conditions for detector in each.detects}
         declared = {pattern for match in matches for pattern in match.media}
-        self.content = ContentRules(self.filters, sorted(detects), self._vocabulary(), declared, self.detectors)
+        self.content = ContentRules(
+            self.filters, sorted(detects), self._vocabulary(), declared, self.detectors, self.stripping
+        )
 
     def principal(self, name: str) -> Principal:
         """Return the principal of that name, or a stranger with no attributes."""
@@ -158,7 +161,7 @@ class Policy:
         """The same for two files that mean the same, whatever their comments, order and spelling."""
         meaning = [
             self.rego,
-            self.filters,
+            self.filters | {f"{name} strips": FilterRule() for name in sorted(self.stripping)},
             {name: [sorted(each.attributes), str(each.speaks_for)] for name, each in self.principals.items()},
             {name: each.max_output for name, each in self.transformers.items()},
             [self.withhold_denied, self.withhold_missing],

@@ -83,13 +83,14 @@ modalities:
     # To let any of the hospital's clinicians break the glass, on the record:
     # emergency: org:mercy AND role:clinician
 
-  # A photo and its EXIF data can tell who, where and when, so it stays in the hospital. The faces that its sender
-  # marks are cut out and sealed apart, and only clinicians see them.
+  # A photo stays in the hospital, and loses the metadata that tells who took it, where and when. Faces are cut out
+  # and sealed apart, and only clinicians see them.
   photo:
     match:
       media: [image/jpeg, image/png]
     confidentiality: low
     readers: org:mercy
+    picture-metadata: strip
     regions:
       face: org:mercy AND role:clinician
 

@@ -52,18 +52,19 @@ modalities:
     confidentiality: moderate
     readers: org:city OR org:police
 
-  # Only the city may mark them so. A picture is then public with its EXIF data, and with any face that is not marked.
+  # Only the city may mark them so. A picture is then public, but for its regions and its metadata.
   published:
     match:
       media: *stills-and-text
       category: public-surveillance
     senders: org:city
 
-  # The regions that a picture's sender marks are cut out and sealed apart.
+  # A picture's regions are cut out and sealed apart. Its metadata, such as where it was taken, is gone for everybody.
   still:
     match:
       media: [image/jpeg, image/png]
     integrity: signed
+    picture-metadata: strip
     regions:
       face: org:police AND role:investigator
       number-plate: (org:police AND role:investigator) OR (org:city AND role:operator)
