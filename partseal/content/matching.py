@@ -2,9 +2,10 @@
 
 import re
 import string
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import ahocorasick
 import pybase64
@@ -17,6 +18,9 @@ from partseal.content.views import foldings, spellings
 from partseal.content.words import SEPARATORS, WordList
 
 REDACTED = "[REDACTED]"
+TAG_LETTERS, TAG_LENGTH = "bcdfghjklmnpqrstvwxz", 10  # without vowels or digits, a tag spells no word or number
+STAND_IN = re.compile(f"[A-Z]{{2,16}}_[{TAG_LETTERS}]{{{TAG_LENGTH}}}")
+_LETTERS = re.compile(r"\w(?:.*\w)?", re.DOTALL)
 _MARKER = re.compile(r"\[REDACTED\]|%5BREDACTED%5D")
 _MAX_ENCODINGS = 3  # base64 inside base64
 _FEW_HINTS = 16  # up to here, a search for each is quicker than an automaton
@@ -45,7 +49,7 @@ class FilterRule(NamedTuple):
     words: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()
     detectors: tuple[str, ...] = ()
-    action: Literal["redact", "block"] = "redact"
+    action: Literal["redact", "pseudonymise", "block"] = "redact"
 
 
 class Hit(NamedTuple):
@@ -55,12 +59,17 @@ class Hit(NamedTuple):
     detector: str | None = None
     replacement: str | None = None  # for encoded text: the same, redacted and encoded again
     kind: str | None = None  # what `phi` took it for, such as a name or a date; or a team's detector
+    action: str = "redact"
+
+
+Redact: TypeAlias = Callable[[str, Iterable[Hit], str], tuple[str, int]]
 
 
 class Matcher:
     """One filter, ready to search folded text."""
 
     def __init__(self, rule: FilterRule, defined: Mapping[str, TeamDetector] | None = None) -> None:
+        self.action: str = rule.action
         self.blocks = rule.action == "block"
         self.words = WordList(rule.words) if rule.words else None
         self.patterns = [Pattern(pattern) for pattern in rule.patterns]
@@ -150,7 +159,7 @@ def search(
     `field` is the name that `fields.members` gave to the text.
     """
     hits = [
-        Hit(start, end, each.blocks, name, kind=kind)
+        Hit(start, end, each.blocks, name, kind=kind, action=each.action)
         for each in matchers
         for name, find in each.finders.items()
         for start, end, kind in find(text, field)
@@ -159,11 +168,12 @@ def search(
     for spelling in every_spelling:
         for view in foldings(spelling) if matchers else ():
             outlined = outline(view.text)
-            every = ((span, each.blocks, name) for each in matchers for span, name in each.find(view.text, outlined))
+            every = ((span, each, name) for each in matchers for span, name in each.find(view.text, outlined))
             found = [*islice(every, budget.MAX_MATCHES + 1)]
             budget.check_matches(len(found))
             spans = view.locate([span for span, _, _ in found])
-            hits += (Hit(*span, blocks, name) for span, (_, blocks, name) in zip(spans, found, strict=True))
+            for span, (_, each, name) in zip(spans, found, strict=True):
+                hits.append(Hit(*span, each.blocks, name, action=each.action))
         if depth < _MAX_ENCODINGS:
             if types is not None and ":" in spelling.text:
                 types.update(embedded.data_url_types(spelling.text, unescaped=bool(spelling.steps)))
@@ -179,6 +189,8 @@ def search(
         for marker in _MARKER.finditer(text):
             marked[marker.start() : marker.end()] = b"\1" * len(marker[0])
         hits = [hit for hit in hits if marked.find(0, hit.start, hit.end) >= 0]
+    if hits and (stand_ins := [each.span() for each in STAND_IN.finditer(text)]):
+        hits = [each for hit in hits for each in _around(hit, text, stand_ins)]
     if hits and json_text.documents(text):
         tokens = json_text.Tokens(text)
         hits = [each for hit in hits for each in _in_json(hit, tokens)]
@@ -196,6 +208,19 @@ def redact(text: str, hits: Iterable[Hit], marker: str = REDACTED) -> tuple[str,
             pieces[-1] = marker
         done, last = max(done, hit.end), hit
     return ("".join((*pieces, text[done:])), len(pieces) // 2) if pieces else (text, 0)
+
+
+def _around(hit: Hit, text: str, stand_ins: Sequence[tuple[int, int]]) -> Iterator[Hit]:
+    """A stand-in looks like a name or an id. Words and patterns that redact or block make no exception for it."""
+    first = bisect_right(stand_ins, hit.start, key=lambda span: span[1])
+    within = stand_ins[first : bisect_right(stand_ins, (hit.end,))]
+    if not within or hit.replacement or not (hit.detector or hit.action == "pseudonymise"):
+        yield hit
+        return
+    edges = [hit.start, *(at for span in within for at in span), hit.end]
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        if rest := _LETTERS.search(text, start, end):
+            yield hit._replace(start=rest.start(), end=rest.end())
 
 
 def _in_json(hit: Hit, tokens: json_text.Tokens) -> Iterator[Hit]:

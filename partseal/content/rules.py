@@ -6,7 +6,8 @@ file name, the media type's parameters and metadata. No rule is applied here; Re
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ import orjson
 from partseal.content import budget, charsets, embedded, fields, picture_metadata
 from partseal.content.claims import read_categories, read_claim
 from partseal.content.detectors import BUILT_IN
-from partseal.content.matching import REDACTED, FilterRule, Matcher, Screen, redact, search
+from partseal.content.matching import REDACTED, STAND_IN, FilterRule, Matcher, Redact, Screen, redact, search
 from partseal.content.names import named_types
 from partseal.content.patterns import check_pattern
 from partseal.content.sniffing import canonical, examine, falls_under, is_textual, sniff
@@ -81,11 +82,20 @@ class ContentRules:
         self._detectors = [Matcher(FilterRule(detectors=tuple(self._detects)), team)] if self._detects else []
         self._everything = [*self._filters.values(), *self._detectors]
         self._screen = Screen(self._everything)
+        self._redact: Redact = redact
         self._vocabulary = frozenset(vocabulary)
         self._declared = frozenset(declared)
         self.is_slow = self._screen.reads_prose  # even a short text must not be searched on the event loop
         self._formats = TextFormats(self._declared)
         self._declares_unstated = falls_under(UNSTATED, self._declared)
+
+    def extended(
+        self, name: str, matcher: Matcher, screen: Callable[[Screen], Screen], replace: Redact
+    ) -> "ContentRules":
+        """Return these rules for one call, with one more filter, a screen that knows it, and another way to redact."""
+        rules = copy(self)
+        rules._filters, rules._screen, rules._redact = {**self._filters, name: matcher}, screen(self._screen), replace
+        return rules
 
     def facts(self, part: Part, claims: tuple[Label, ...] = ()) -> Facts:
         """Return what labels the part. Raise Malformed for a bad media type, `security` or `content_category`.
@@ -143,7 +153,7 @@ class ContentRules:
 
     def text_run(self) -> TextRun | None:
         """Return a search across chunks, or None if the policy looks for nothing."""
-        return TextRun(self._filters, self._detectors, self._screen) if self._everything else None
+        return TextRun(self._filters, self._detectors, self._screen, self._redact) if self._everything else None
 
     def _all_types(self, part: Part, stated: str, sniffed: set[str]) -> tuple[str, ...]:
         """Add the declared types that a general one would hide, and the types of the part's names."""
@@ -178,16 +188,21 @@ class ContentRules:
         return [self._filters[name] for name in names if name in self._filters]
 
     def _walk(self, matchers: Sequence[Matcher], types: set[str] | None) -> "_Walk":
-        return _Walk(matchers, self._screen, self._vocabulary, types)
+        return _Walk(matchers, self._screen, self._vocabulary, types, self._redact)
 
 
 class _Walk:
     """One visit to every text in a part or a value. Each method returns its argument, redacted."""
 
     def __init__(
-        self, matchers: Sequence[Matcher], screen: Screen, vocabulary: frozenset[str], types: set[str] | None
+        self,
+        matchers: Sequence[Matcher],
+        screen: Screen,
+        vocabulary: frozenset[str],
+        types: set[str] | None,
+        replace: Redact = redact,
     ) -> None:
-        self._matchers, self._screen, self._vocabulary = matchers, screen, vocabulary
+        self._matchers, self._screen, self._vocabulary, self._redact = matchers, screen, vocabulary, replace
         self.types = types  # None when nobody asks
         self.detected: set[str] = set()
         self._steps = self.redactions = 0
@@ -233,7 +248,7 @@ class _Walk:
         hits = search(text, self._matchers, self.types, field=field)
         self.detected.update(hit.detector for hit in hits if hit.detector)
         self.blocked = self.blocked or any(hit.blocks for hit in hits)
-        text, count = redact(text, hits, marker)
+        text, count = self._redact(text, hits, marker)
         self.redactions += count
         return text
 
@@ -245,8 +260,8 @@ class _Walk:
             context = f"{fields.kind_of(key) or key[-32:]}: "
             hits = search(context + text, self._matchers)
             if any(hit.end > len(context) and hit.kind is None for hit in hits):
-                self._search(context + text)
-                return REDACTED
+                replaced = self._search(context + text).removeprefix(context)
+                return replaced if STAND_IN.fullmatch(replaced) else REDACTED
         return value
 
     def _bytes(self, data: bytes, media_type: str | None) -> bytes:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from partseal.content import budget
 from partseal.content.detectors import BUILT_IN, CONTEXT
 from partseal.content.embedded import ALPHABET
-from partseal.content.matching import Hit, Matcher, Screen, redact, search
+from partseal.content.matching import REDACTED, Hit, Matcher, Redact, Screen, redact, search
 from partseal.content.patterns import beginnings
 from partseal.content.views import UNFINISHED_ESCAPE, View, foldings, spellings
 
@@ -42,8 +42,10 @@ class TextRun:
     When more than MAX_HELD characters could still be one match, they can be neither released nor kept, and block.
     """
 
-    def __init__(self, filters: Mapping[str, Matcher], detectors: Sequence[Matcher], screen: Screen) -> None:
-        self._filters, self._detectors, self._screen = filters, detectors, screen
+    def __init__(
+        self, filters: Mapping[str, Matcher], detectors: Sequence[Matcher], screen: Screen, replace: Redact = redact
+    ) -> None:
+        self._filters, self._detectors, self._screen, self._redact = filters, detectors, screen, replace
         self._pieces: list[str] = []  # what is not yet released, and the end of what is: it decides what is a match
         self._base = 0
         self._hits: dict[tuple[str, ...] | None, deque[Hit]] = {}  # by the filters' names; None is the detectors
@@ -101,8 +103,8 @@ class TextRun:
         start = self.released
         hits = self._reaching(names, start, end) if end > start else []
         end = self.released = max([start, end, *(hit.end for hit in hits)])
-        text, count = redact(
-            self._text()[start - self._base : end - self._base], (_shifted(hit, start) for hit in hits)
+        text, count = self._redact(
+            self._text()[start - self._base : end - self._base], (_shifted(hit, start) for hit in hits), REDACTED
         )
         return Taken(text, self._overflowed or any(hit.blocks for hit in hits), count)
 

@@ -177,7 +177,10 @@ def _escape(tight: Formula | None, loose: Formula | None) -> str | None:
 def _protections(
     gained: bool, tight: Policy, loose: Policy, before: Label, after: Label
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    for what in sorted(_guards(tight, before) - _guards(loose, after)):
+    lost = _guards(tight, before) - _guards(loose, after)
+    # Redaction lies between a stand-in and a block, and is named only where it is all that changed.
+    lost -= {"redacted" + each[each.index(" ") :] for each in lost if each.startswith(("filtered for", "blocked for"))}
+    for what in sorted(lost):
         yield f"{'no longer' if gained else 'now'} {what}", {}
     may = "may now" if gained else "may no longer"
     if before.purposes is not None:
@@ -208,6 +211,7 @@ def _guards(policy: Policy, label: Label) -> set[str]:
             *rule.detectors,
         ]
         guards.update(f"filtered for {each}" for each in sought)
+        guards.update(f"redacted for {each}" for each in sought if rule.action != "pseudonymise")
         guards.update(f"blocked for {each}" for each in sought if rule.action == "block")
     return guards
 

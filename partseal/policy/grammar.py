@@ -211,7 +211,9 @@ class Filter(Section):
         (), description="Regular expressions, in RE2's syntax."
     )
     detectors: Annotated[tuple[Detector, ...], AfterValidator(_ordered)] = Field((), description="Detectors by name.")
-    action: Literal["redact", "block"] = Field("redact", description="Replace what is found, or deny the part.")
+    action: Literal["pseudonymise", "redact", "block"] = Field(
+        "redact", description="Replace what is found with a stand-in or with a mark, or deny the part."
+    )
 
     @model_validator(mode="after")
     def _finds_something(self) -> Self:

@@ -37,9 +37,11 @@ def _filter_kept(asked: Any, stated: list[Any]) -> bool:
         lists = {"word": map(fold, rule.words), "pattern": rule.patterns, "detector": rule.detectors}
         return {(kind, each) for kind, listed in lists.items() for each in listed}
 
-    return sought(asked) <= {each for rule in stated if rule.action in (asked.action, "block") for each in sought(rule)}
+    as_strict = _ACTIONS[_ACTIONS.index(asked.action) :]
+    return sought(asked) <= {each for rule in stated if rule.action in as_strict for each in sought(rule)}
 
 
+_ACTIONS = ("pseudonymise", "redact", "block")  # a stand-in still shows which values are the same
 _KEEPS: dict[str, Callable[[Any, list[Any]], bool]] = {
     **dict.fromkeys(("readers", "nodes", "senders"), formula_kept),
     "confidentiality": lambda asked, stated: max(map(LEVELS.index, stated)) >= LEVELS.index(asked),

@@ -67,6 +67,7 @@ def lines(changes):
         ("integrity: signed", "", "no longer signed by its origin"),
         ("audit: every-access", "", "no longer audited"),
         ("action: block", "action: redact", 'no longer blocked for "secret"'),
+        ("action: block", "action: pseudonymise", 'no longer blocked for "secret"'),
         (" AND shift:day", "", "nurse can now see the face regions"),
         ("max-size: 10", "max-size: 10\n    emergency: role:clerk", "clerk can now break the glass"),
         ("may: trim", "may: [trim, mail]", "bot can now run mail"),
@@ -84,6 +85,14 @@ def test_every_kind_of_widening_is_a_gain_and_no_loss(diff, old, new, gain):
     found = diff(BASE, BASE.replace(old, new))
     assert any(gain in line for line in lines(found["gained"])), found
     assert found["lost"] == []
+
+
+def test_a_stand_in_protects_less_than_redaction_and_more_than_nothing(diff):
+    redacts, stands_in = (BASE.replace("block", action) for action in ("redact", "pseudonymise"))
+    (gain,) = lines(diff(redacts, stands_in)["gained"])
+    assert 'no longer redacted for "secret"' in gain and diff(stands_in, redacts)["gained"] == []
+    (gain,) = lines(diff(stands_in, BASE.replace("filter: {words: secret, action: block}", ""))["gained"])
+    assert 'no longer filtered for "secret"' in gain
 
 
 def test_a_tightening_is_a_loss_and_does_not_fail_the_job(diff):

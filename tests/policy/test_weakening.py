@@ -61,12 +61,18 @@ def found(old="", new="", team=TEAM):
     return weakenings(policy_of(BASE, team=TEAM), policy_of(BASE.replace(old, new, 1), team=team))
 
 
+def test_a_stand_in_is_weaker_than_redaction():
+    redacts, stands_in = (policy_of(BASE.replace("block", each), team=TEAM) for each in ("redact", "pseudonymise"))
+    assert weakenings(redacts, stands_in) and not weakenings(stands_in, redacts)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
         ("confidentiality: low", "confidentiality: public", "text has changed, and weakens `confidentiality: low`"),
         ("nightingale, ", "", "`filter`"),
         ("action: block", "action: redact", "`filter`"),
+        ("action: block", "action: pseudonymise", "`filter`"),
         ("readers: recipient", "readers: id:small", "`readers: recipient`"),
         ("compliance: hipaa", "confidentiality: high", "`compliance`"),
         ("role:nurse) AND org:a", "role:nurse)", "`readers: "),
