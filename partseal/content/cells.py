@@ -26,7 +26,7 @@ _DELIMITERS = {
 class Cell(NamedTuple):
     start: int
     end: int
-    field: Field
+    field: str
 
 
 def cells(text: str, is_wanted: Callable[[str], object]) -> list[Cell]:

@@ -1,0 +1,159 @@
+"""A text as words, with what the lists say of each. Capitals count only where the writer uses them."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from partseal.content import budget
+from partseal.content.phi import model
+from partseal.content.phi.spans import Span
+from partseal.content.phi.vocabulary import (
+    CLINICAL,
+    CLINICAL_FORM,
+    EPONYMS,
+    FUNCTION,
+    NAMED_THINGS,
+    OWNED_THINGS,
+    TITLES,
+)
+
+_WORD = re.compile(
+    r"(?<![^\W_])([^\W\d_]{1,32}(?:(?:-|'(?![sS]\b))[^\W\d_]{1,32}){0,3})('[sS]\b|(?<=[sS])'(?= ))?(?![^\W_])"
+)
+_BREAK = re.compile(r"[.!?][\s\"')]|[\n\r\t|:;\"*>\u2022]")
+_INFLECTION = re.compile(r"(?:s|es|ed|d|ing|ly)\Z")
+_SHORTENED = TITLES | {"st", "mt", "ft", "med", "univ", "gen"}
+_CASE_REACH = 12  # words
+
+
+class Traits(NamedTuple):
+    common: bool
+    clinical: bool
+    known: bool  # as a word of the language or of medicine
+    given: bool
+    surname: bool
+    town: bool
+    region: bool
+
+
+class Word:
+    __slots__ = ("capital", "cased", "end", "first", "gap", "low", "start", "stop", "taken", "text", "traits")
+
+    def __init__(self, text: str, start: int, stop: int, gap: str) -> None:
+        self.text, self.low, self.gap = text, text.lower(), gap
+        self.start, self.end, self.stop = start, start + len(text), stop  # `stop` is after any 's
+        self.traits = _traits(self.low)
+        self.capital = text[:1].isupper() and (not text.isupper() or "-" in text[:2])
+        self.first = False  # of a sentence, a line or a value, where any word has a capital
+        self.cased = False  # words near it show that the writer gives names a capital
+        self.taken = False  # it is part of something that has been found
+
+    @property
+    def owns(self) -> bool:
+        return self.stop > self.end
+
+    @property
+    def listed(self) -> bool:
+        return self.traits.given or self.traits.surname
+
+    @property
+    def follows(self) -> bool:
+        """Whether only a space parts it from the word before."""
+        return self.gap in (" ", "  ", "_")
+
+    @property
+    def proper(self) -> bool:
+        """Whether it can only be a name of some kind, by the lists."""
+        common, clinical, known, given, surname, town, _ = self.traits
+        return len(self.low) > 1 and not (common or clinical) and (given or surname or town or not known)
+
+
+class Words:
+    """Past either end there is an empty word, so that a rule may look at its neighbours."""
+
+    def __init__(self, text: str, found: Iterable[Span]) -> None:
+        self.text, self.lower = text, text.lower()
+        self.all: list[Word] = []
+        self._nothing = Word("", len(text), len(text), "\n")
+        self._nothing.first = self._nothing.taken = True
+        spans = iter(found)
+        span, last = next(spans, None), Word("", 0, 0, "")
+        for match in _WORD.finditer(text):
+            budget.check(len(self.all))
+            word = Word(match[1], *match.span(), text[last.stop : match.start()])
+            shortened = word.gap in (". ", ".") and (len(last.low) == 1 or last.low in _SHORTENED)
+            word.first = not self.all or (word.gap != " " and not shortened and bool(_BREAK.search(word.gap)))
+            while span and span.end <= word.start:
+                span = next(spans, None)
+            word.taken = span is not None and span.start < word.end
+            self.all.append(last := word)
+        for at, word in enumerate(self.all):
+            if word.capital and not word.first and not word.taken and word.low not in TITLES:
+                self._spread_case(at)
+
+    def __getitem__(self, at: int) -> Word:
+        return self.all[at] if 0 <= at < len(self.all) else self._nothing
+
+    def take(self, first: int, last: int) -> tuple[int, int]:
+        for word in self.all[first : last + 1]:
+            word.taken = True
+        return self[first].start, self[last].end
+
+    def before(self, at: int, reach: int = 48) -> str:
+        return self.lower[max(0, self[at].start - reach) : self[at].start]
+
+    def is_eponym(self, first: int, last: int) -> bool:
+        """Whether these words name a disease, a score or the like: `Wells score`, `Glasgow Coma Scale`."""
+        parts = [part for word in self.all[first : last + 1] for part in word.low.split("-")]
+        is_known = any(part in EPONYMS for part in parts)
+        for at in range(last + 1, last + 4):
+            word = self[at]
+            if not word.follows or word.low in FUNCTION:
+                break
+            if word.low in NAMED_THINGS:
+                is_person = self[first].traits.given and (last > first or self[last].owns)
+                if word.low in OWNED_THINGS and is_person:
+                    return all(part in EPONYMS for part in parts)
+                return is_known or not (is_person and self[last].owns)
+            if not (word.capital or word.low in EPONYMS):
+                break
+        return all(part in EPONYMS for part in parts)
+
+    def _spread_case(self, at: int) -> None:
+        for near in range(at, max(-1, at - _CASE_REACH), -1):
+            self.all[near].cased = True
+            if self.all[near].first:
+                break
+        for word in self.all[at + 1 : at + _CASE_REACH]:
+            if word.first:
+                break
+            word.cased = True
+
+
+@lru_cache(maxsize=1 << 15)
+def _traits(low: str) -> Traits:
+    lexicon = model.load().lexicon
+    given, surname, town = low in lexicon.given, low in lexicon.surnames, low in lexicon.towns
+    stems = {
+        low,
+        stem := _INFLECTION.sub("", low),
+        stem + "e",
+        re.sub("ie[sd]$", "y", low),
+        re.sub(r"(.)\1$", r"\1", stem),
+    }
+    common = low in lexicon.common or low in FUNCTION
+    clinical = low in CLINICAL or (
+        not (given or surname or town) and (low in lexicon.drugs or bool(CLINICAL_FORM.fullmatch(low)))
+    )
+    known = common or clinical or any(each in lexicon.dictionary or each in lexicon.common for each in stems)
+    if "-" in low and not (known or town):
+        parts = [_traits(each) for each in low.split("-")]
+        is_name = all(each.given or each.surname or not each.known for each in parts)
+        common, known = all(each.common for each in parts), all(each.known for each in parts)
+        clinical = not is_name and any(each.clinical for each in parts)
+        given, surname = (
+            given or (is_name and parts[0].given),
+            surname or (is_name and any(each.surname for each in parts)),
+        )
+    return Traits(common, clinical, known, given, surname, town, low in lexicon.regions)
