@@ -27,6 +27,7 @@ _COMMANDS = {
     "authority": "authority:app",
     "transformer": "transformer:transformer",
     "audit": "audit:app",
+    "phi": "phi:app",
     "probe": "probe:probe",
     "session": "session:app",
     "state": "state:app",
