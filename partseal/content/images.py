@@ -8,6 +8,7 @@ from PIL import ExifTags, Image, ImageOps
 from partseal.model.errors import Malformed, Refused, TooLarge
 
 MAX_PIXELS = 50_000_000
+MEMORY = 2048 << 20  # for a sandbox that holds a few copies of such a picture
 MEDIA_TYPES = {name: f"image/{name.lower()}" for name in ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")}
 # Each scan of a progressive JPEG is a pass over the whole picture, however few bytes it has. Encoders write about ten.
 _MAX_SCANS = 100

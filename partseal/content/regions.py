@@ -4,16 +4,19 @@ The filled picture is encoded afresh from the pixels outside the regions and fro
 or colour profile of the original reaches it. In a JPEG a region grows to whole blocks. So two pictures that were saved
 with the same settings, and differ only inside the regions, give the same filled bytes. A format for which that cannot
 hold is refused. Not guaranteed: that nothing outside a region, such as a mirror, shows the same thing.
+
+Pictures are decoded only in the sandbox.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from io import BytesIO
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from PIL import Image, ImageChops
 
+from partseal import sandbox
 from partseal.content import images
 from partseal.content import patches as stored
 from partseal.content.patches import Box
@@ -57,7 +60,7 @@ def declared_regions(part: Part) -> tuple[Region, ...]:
     if declared is None:
         return ()
     entries = declared if isinstance(declared, list) else [declared]
-    _check_count(entries)
+    check_count(entries)
     return tuple(_read_region(entry, index) for index, entry in enumerate(entries))
 
 
@@ -67,16 +70,55 @@ def cut(image: bytes, regions: Sequence[Region]) -> tuple[bytes, tuple[Patch, ..
     In a lossy format a region grows until it covers the pixels that the format mixed with its own. Pixels that lie in
     several kinds of region go in a patch that names them all.
     """
-    _check_count(regions)
-    picture = _single(image)
+    check_count(regions)
+    filled, patches = _confined(_cut, image, regions)
+    return filled, tuple(Patch(tuple(kinds), data) for kinds, data in patches)
+
+
+def restore(image: bytes, patches: Sequence[bytes]) -> bytes:
+    """Put these patches back, also into a picture that has been scaled or transcoded, but not cropped or turned."""
+    if len(patches) > MAX_PATCHES:
+        raise TooLarge("region.too-many", f"a picture may have at most {MAX_PATCHES} patches")
+    return bytes(_confined(_restore, image, patches)) if patches else image
+
+
+def covered(image: bytes, patch: bytes) -> Box:
+    """Return the part of this picture, which may have been scaled, whose pixels `restore` would take from the patch."""
+    left, top, right, bottom = _confined(_covered, image, patch)
+    return left, top, right, bottom
+
+
+def check_count(regions: Sequence[object]) -> None:
+    if len(regions) > MAX_REGIONS:
+        raise TooLarge("region.too-many", f"a picture may have at most {MAX_REGIONS} regions")
+
+
+def check_cuttable(picture: images.Picture) -> None:
     if picture.diffused:
         raise Malformed(
             "region.format",
             "in AVIF, GIF, lossy WebP and pictures with a palette, a region leaves traces in the rest; "
             "send the original as a JPEG, a full-colour PNG or a lossless WebP",
         )
+
+
+def single_frame(image: bytes) -> images.Picture:
+    """A region names no frame, so further frames could be neither protected nor kept."""
+    picture = images.load(image)
+    if picture.more_frames:
+        raise Malformed("region.format", "a picture with regions must have one frame or page; send each as a part")
+    return picture
+
+
+def _confined(function: Callable[..., object], *arguments: object) -> Any:
+    return sandbox.call(function, *arguments, seconds=60, memory=images.MEMORY, prepare=[Image.init])
+
+
+def _cut(image: bytes, regions: Sequence[Sequence[Any]]) -> tuple[bytes, tuple[Patch, ...]]:
+    picture = single_frame(image)
+    check_cuttable(picture)
     pixels = picture.pixels
-    areas = _areas([(region.kind, _grown(region, index, picture)) for index, region in enumerate(regions)])
+    areas = _areas([(each[0], _grown(Region(*each), index, picture)) for index, each in enumerate(regions)])
     boxes = [box for area in areas.values() for box in area]
     if len(areas) > MAX_PATCHES:
         raise TooLarge("region.too-many", f"regions may overlap in at most {MAX_PATCHES} combinations of kinds")
@@ -88,17 +130,12 @@ def cut(image: bytes, regions: Sequence[Region]) -> tuple[bytes, tuple[Patch, ..
     return images.save(pixels, picture.format), patches
 
 
-def restore(image: bytes, patches: Sequence[bytes]) -> bytes:
-    """Put these patches back, also into a picture that has been scaled or transcoded, but not cropped or turned."""
-    if not patches:
-        return image
-    if len(patches) > MAX_PATCHES:
-        raise TooLarge("region.too-many", f"a picture may have at most {MAX_PATCHES} patches")
+def _restore(image: bytes, patches: Sequence[bytes]) -> bytes:
     decoded = [stored.decode(patch) for patch in patches]
     canvas = decoded[0].canvas
     if any(patch.canvas != canvas for patch in decoded):
         raise Malformed("region.malformed", "these patches are from pictures of different sizes")
-    picture = _single(image)
+    picture = single_frame(image)
     pixels = picture.pixels
     layer = pixels if pixels.size == canvas else Image.new(pixels.mode, canvas, _FILL[: len(pixels.mode)])
     for patch in decoded:
@@ -113,8 +150,7 @@ def restore(image: bytes, patches: Sequence[bytes]) -> bytes:
     return images.save(pixels, picture.format)
 
 
-def covered(image: bytes, patch: bytes) -> Box:
-    """Return the part of this picture, which may have been scaled, whose pixels `restore` would take from the patch."""
+def _covered(image: bytes, patch: bytes) -> Box:
     (across, down), tiles = stored.decode(patch)
     with Image.open(BytesIO(image), formats=[*images.MEDIA_TYPES]) as picture:
         width, height = picture.size
@@ -126,19 +162,6 @@ def covered(image: bytes, patch: bytes) -> Box:
         sides.append((max(0, math.floor(start)), min(length, math.ceil(end))))
     (left, right), (top, bottom) = sides
     return left, top, right, bottom
-
-
-def _single(image: bytes) -> images.Picture:
-    """A region names no frame, so further frames could be neither protected nor kept."""
-    picture = images.load(image)
-    if picture.more_frames:
-        raise Malformed("region.format", "a picture with regions must have one frame or page; send each as a part")
-    return picture
-
-
-def _check_count(regions: Sequence[object]) -> None:
-    if len(regions) > MAX_REGIONS:
-        raise TooLarge("region.too-many", f"a picture may have at most {MAX_REGIONS} regions")
 
 
 def _read_region(entry: Json, index: int) -> Region:

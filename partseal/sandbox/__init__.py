@@ -1,5 +1,5 @@
 """Run a parser of untrusted files in a process that holds no key, and can reach no key, process or network."""
 
-from partseal.sandbox.calls import call, hide, require
+from partseal.sandbox.calls import call, hide, is_unsafe, require
 
-__all__ = ["call", "hide", "require"]
+__all__ = ["call", "hide", "is_unsafe", "require"]

@@ -13,11 +13,13 @@ from typing import Any
 from partseal.model import errors
 from partseal.model.errors import InputError, Malformed, PartsealError, TooFast, TooLarge, Unavailable
 from partseal.sandbox import frames
+from partseal.sandbox.readable import lies_among_code
 
 AT_ONCE = max(2, min(os.cpu_count() or 1, 8))
 MAX_ANSWER = 256 << 20
 _SECONDS_TO_GET_READY = 300
 _SECONDS_IN_LINE = 60
+_UNSAFE = "PARTSEAL_UNSAFE_NO_SANDBOX"
 _ENVIRONMENT = {
     "LC_ALL": "C.UTF-8",
     # glibc reserves 64 MiB of addresses for each thread's heap, which would count as the call's memory.
@@ -72,15 +74,19 @@ def require(what: str, *, unsafe: bool = False) -> None:
     """Raise InputError if `what` would run unconfined here. With `unsafe` it may, in all of this process."""
     from partseal.sandbox.confinement import missing
 
-    if unsafe:
-        _state.unsafe = True
-    elif cause := missing():
-        raise InputError(f"{what} needs a sandbox, but {cause}. To go without, set unsafe-no-sandbox")
+    _state.unsafe |= unsafe
+    if not is_unsafe() and (cause := missing()):
+        raise InputError(f"{what} needs a sandbox, but {cause}. To go without, set {_UNSAFE}=true")
 
 
-def hide(*paths: str | os.PathLike[str]) -> None:
+def is_unsafe() -> bool:
+    """Say whether the operator lets work go on where it cannot be confined. Where it can, it still is."""
+    return _state.unsafe or os.environ.get(_UNSAFE, "").strip().lower() in ("1", "true", "yes", "on")
+
+
+def hide(*paths: str | os.PathLike[str] | None) -> None:
     """Keep these files and folders from every later call, even if they lie among the code."""
-    _state.hidden |= {os.path.realpath(path) for path in paths}
+    _state.hidden |= set(filter(lies_among_code, (os.path.realpath(path) for path in paths if path)))
 
 
 class _Server:
@@ -137,7 +143,7 @@ class _State:
 
     def server(self, plan: dict[str, Any]) -> _Server:
         server = self._servers.setdefault(frames.frame(plan), _Server())
-        server.start(plan | {"unsafe": self.unsafe, "hidden": sorted(self.hidden)})
+        server.start(plan | {"unsafe": is_unsafe(), "hidden": sorted(self.hidden)})
         return server
 
 

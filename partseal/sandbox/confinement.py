@@ -8,20 +8,25 @@ import math
 import os
 import resource
 import signal
+import socket
+import stat
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import landlock
 from landlock import FSAccess
+from landlock.plumbing import get_restrict_self
 
-from partseal.model.errors import InputError
+from partseal.model.errors import InputError, Unavailable
 from partseal.sandbox import syscalls
 from partseal.sandbox.readable import readable
 
 _PR_SET_DUMPABLE, _PR_GET_SECCOMP = 4, 21
+_ALL_THREADS, _ALL_THREADS_SINCE = 8, 8  # Landlock's flag, and the version of its ABI that brought it
+_OMP_PAUSE_HARD = 2
 
 
 @cache
@@ -34,9 +39,7 @@ def missing() -> str | None:
     try:
         landlock.landlock_abi_version()
     except (OSError, ValueError):
-        return (
-            "Landlock is not available: it needs Linux 5.13, `landlock` among its `lsm=`, and a runtime that allows it"
-        )
+        return "Landlock is off: it needs Linux 5.13, `landlock` in the kernel's `lsm=`, and a runtime that allows it"
     try:
         import pyseccomp  # noqa: F401
     except (OSError, RuntimeError, AttributeError):
@@ -55,12 +58,12 @@ class Confinement:
     """Made once the imports are done, and entered by this process or by each of its forks."""
 
     def __init__(
-        self, *, unsafe: bool, reads: Iterable[str] = (), hidden: Iterable[str] = (), programs: bool = False
+        self, *, unsafe: bool, reads: Sequence[str] = (), hidden: Iterable[str] = (), programs: bool = False
     ) -> None:
         self._files: landlock.Ruleset | None = None
         if cause := missing():
             if not unsafe:
-                raise InputError(f"no sandbox can be had here: {cause}")
+                raise Unavailable("sandbox.unavailable", f"{cause}. To go without, set PARTSEAL_UNSAFE_NO_SANDBOX=true")
             return
         self._syscalls = syscalls.allowed(programs)
         ctypes.set_errno(0)
@@ -73,6 +76,21 @@ class Confinement:
             with suppress(FileNotFoundError):  # Another process has just replaced a cached module.
                 self._files.allow(path, rules=read | FSAccess.READ_DIR if path.is_dir() else read)
 
+    def close_sockets(self) -> None:
+        """A model's download can leave a connection open. An unnamed pair, such as an event loop's, stays."""
+        if self._files:
+            _close_sockets()
+
+    def leave_threads_behind(self) -> None:
+        """Go on in a fork if an import has started threads, and this kernel could not confine them."""
+        if self._files and landlock.landlock_abi_version() < _ALL_THREADS_SINCE and _has_threads():
+            # GNU OpenMP, which PyTorch uses, hangs after a fork unless its pool has been ended.
+            if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
+                pause(_OMP_PAUSE_HARD)
+            if child := os.fork():
+                os.waitpid(child, 0)
+                os._exit(0)
+
     def enter(self, seconds: float, memory: int) -> None:
         """`memory` is in bytes, beyond what the process has now."""
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
@@ -84,6 +102,31 @@ class Confinement:
             with suppress(ValueError):
                 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
         if self._files:
+            has_threads = _has_threads()
             ctypes.set_errno(0)
             self._files.apply()
+            if has_threads:
+                # The library binds only this thread. A kernel that cannot bind them all raises here.
+                get_restrict_self()(self._files._fd, _ALL_THREADS)
             syscalls.load(self._syscalls)
+
+
+def _has_threads() -> bool:
+    return len(os.listdir("/proc/self/task")) > 1
+
+
+def _close_sockets() -> None:
+    with open(os.devnull, "rb") as nowhere:
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            if os.path.exists(f"/proc/self/fd/{descriptor}") and stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                with socket.socket(fileno=os.dup(descriptor)) as found:
+                    if not _is_pair(found):
+                        # The number stays taken, so its owner cannot later close another file by it.
+                        os.dup2(nowhere.fileno(), descriptor)
+
+
+def _is_pair(found: socket.socket) -> bool:
+    with suppress(OSError):
+        is_stream = found.family == socket.AF_UNIX and found.type == socket.SOCK_STREAM
+        return is_stream and not found.getsockname() and not found.getpeername()
+    return False

@@ -7,7 +7,7 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
@@ -17,24 +17,28 @@ _SYSTEM = (
     *("/etc/ld.so.cache", "/etc/localtime", "/etc/mime.types", "/etc/fonts", "/etc/ssl/openssl.cnf"),
 )
 _MACHINE = ("/dev/urandom", "/dev/zero", "/proc/cpuinfo", "/proc/meminfo", "/sys/devices/system/cpu")
-_MARKS_OF_A_HOME = ("principals", "key.pem")
+_MARKS_OF_A_HOME = ("roster.cbor", "key.pem")
+_MODULES = tuple(all_suffixes())
 _KEY_FILES = (".pem", ".key", ".token", ".env")
 
 
-def readable(also: Iterable[str], hidden: Iterable[str]) -> list[Path]:
+def readable(also: Sequence[str], hidden: Iterable[str]) -> list[Path]:
     """Return files and whole folders. `also` are the operator's additions, and `hidden` the node's own secrets."""
     installed = _existing([*_SYSTEM, *_installation()])
-    wanted = set(installed)
-    for folder in _existing([*sys.path, *_packages_in_use()]):
-        if not any(folder.is_relative_to(each) for each in installed):
-            wanted.update(_code(folder))
     secrets = {Path(each).resolve() for each in hidden}
     # A search of all that is installed would take seconds, so it stops two folders down.
     secrets.update(home for folder in installed for home in _homes(folder, depth=2))
-    for folder in _existing(also):
-        wanted.add(folder)
-        secrets.update(_homes(folder, depth=32))
-    return [*_existing(_MACHINE), *(path for each in wanted for path in _without(each, secrets))]
+    secrets.update(home for folder in _existing(also) for home in _homes(folder, depth=32))
+    wanted = installed | _existing([*_MACHINE, *also])
+    for folder in _existing(_import_folders()):
+        if installed.isdisjoint((folder, *folder.parents)):
+            wanted.update(_code(folder, secrets))
+    holders = {folder for secret in secrets for folder in secret.parents}
+    return [path for each in wanted for path in _without(each, secrets, holders)]
+
+
+def lies_among_code(path: str) -> bool:
+    return any(Path(path).is_relative_to(each) for each in _existing([*_SYSTEM, *_installation(), *_import_folders()]))
 
 
 def _installation() -> list[str]:
@@ -43,26 +47,31 @@ def _installation() -> list[str]:
     return [*libraries, *(os.path.join(prefix, part) for prefix in (sys.prefix, sys.base_prefix) for part in parts)]
 
 
-def _packages_in_use() -> list[str]:
+def _import_folders() -> list[str]:
     """An editable install, or a package without `__init__.py`, is found only by having been imported."""
-    modules = [module for name, module in list(sys.modules.items()) if "." not in name]
-    return [folder for module in modules for folder in getattr(module, "__dict__", {}).get("__path__", ())]
+    folders = [each or "." for each in sys.path]
+    for name, module in list(sys.modules.items()):
+        names = getattr(module, "__dict__", {})
+        if "." not in name or not names.get("__file__"):
+            folders += names.get("__path__", ())
+    return folders
 
 
-def _code(folder: Path, in_package: bool = False) -> Iterator[Path]:
+def _code(folder: Path, secrets: set[Path], in_package: bool = False) -> Iterator[Path]:
     """A project's folder holds more than code, and gains files later, so its files are allowed one by one."""
     if folder.is_file():  # a zip on the path
         yield folder
-    in_package = in_package or os.path.exists(folder / "__init__.py")
+    has_data = (in_package or os.path.exists(folder / "__init__.py")) and not _is_home(folder)
     for entry in _entries(folder):
-        path = Path(entry)
+        path = folder / entry.name
         if entry.is_dir(follow_symlinks=False):
-            is_code = in_package or os.path.exists(path / "__init__.py") or path.suffix in (".libs", ".dist-info")
-            if is_code and not _is_home(path):
-                yield from _code(path, in_package=True)
-        elif entry.name.endswith(tuple(all_suffixes())):
-            yield from _existing([entry.path])
-        elif in_package and not (entry.is_symlink() or entry.name.endswith(_KEY_FILES) or _is_home(folder)):
+            is_code = has_data or os.path.exists(path / "__init__.py") or path.suffix in (".libs", ".dist-info")
+            if is_code and path not in secrets and not _is_home(path):
+                yield from _code(path, secrets, in_package=True)
+        elif entry.name.endswith(_MODULES):
+            # A link is followed, and Landlock would allow all that lies under a folder.
+            yield from [path] if entry.is_file() else ()
+        elif has_data and not (entry.is_symlink() or entry.name.endswith(_KEY_FILES)):
             yield path
 
 
@@ -79,15 +88,15 @@ def _is_home(folder: Path) -> bool:
     return any(os.access(f"{folder}/{mark}", os.F_OK) for mark in _MARKS_OF_A_HOME)
 
 
-def _without(path: Path, secrets: set[Path]) -> Iterator[Path]:
+def _without(path: Path, secrets: set[Path], holders: set[Path]) -> Iterator[Path]:
     if path in secrets:
         return
-    if not any(secret.is_relative_to(path) for secret in secrets):
+    if path not in holders:
         yield path
         return
     for entry in _entries(path):
         if not entry.is_symlink():
-            yield from _without(Path(entry), secrets)
+            yield from _without(path / entry.name, secrets, holders)
 
 
 def _existing(paths: Iterable[str]) -> set[Path]:

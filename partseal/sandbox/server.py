@@ -28,6 +28,7 @@ def main() -> None:
         if plan["prepare"]:
             resolve_name(plan["prepare"][0])(*plan["prepare"][1:])
         confinement = Confinement(unsafe=plan["unsafe"], reads=plan["reads"], hidden=plan["hidden"])
+        confinement.close_sockets()
     except Exception as error:  # No input has been read, so the error's text cannot quote it.
         cause = error if isinstance(error, PartsealError) else InputError(f"{type(error).__name__}: {error}")
         control.sendall(frames.frame(_failure(cause)))

@@ -28,7 +28,7 @@ _PROGRAMS = "fork vfork execve wait4 waitid"
 _FCNTL = (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC, fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_SETFL)
 _IOCTL = (termios.FIONREAD, termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX, termios.TCGETS)
 _CLONE_THREAD, _CLONE_NAMESPACES = 0x10000, 0x7E020000
-_PR_SET_NAME = 15
+_PR_GET_DUMPABLE, _PR_SET_NAME = 3, 15
 
 
 def allowed(programs: bool) -> Any:
@@ -58,7 +58,8 @@ def allowed(programs: bool) -> Any:
     # asyncio needs a pair. One of datagrams could send to any address.
     allow("socketpair", (0, seccomp.EQ, socket.AF_UNIX), (1, seccomp.MASKED_EQ, 0xF, socket.SOCK_STREAM))
     allow("prlimit64", (0, seccomp.EQ, 0), (2, seccomp.EQ, 0))
-    allow("prctl", (0, seccomp.EQ, _PR_SET_NAME))
+    for option in (_PR_GET_DUMPABLE, _PR_SET_NAME):
+        allow("prctl", (0, seccomp.EQ, option))
     return rules
 
 

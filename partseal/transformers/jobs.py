@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import cbor2
-
+from partseal import sandbox
 from partseal.model.errors import InputError, Malformed, TooFast, TooLarge, Unavailable
 from partseal.model.part import Json
+from partseal.sandbox.frames import HEADER, decode, frame
 from partseal.transformers.operations import Operation
-from partseal.transformers.worker import MAX_OUTPUT, frame
 
+MAX_OUTPUT = 48 << 20  # which is 64 MiB in base64
 MAX_WAITING = 32
 _SECONDS_TO_GET_READY = 300  # for any process but the first, which may have a model to download
 
@@ -24,6 +24,7 @@ class JobLimits(NamedTuple):
     seconds: float | None = None  # None leaves it to the operation
     memory: int = 2048 << 20  # beyond what the process has when it is ready, model included
     at_once: int = 1
+    reads: tuple[str, ...] = ()  # files and folders that a job may read, besides code
 
 
 class Jobs:
@@ -31,12 +32,14 @@ class Jobs:
 
     def __init__(self, operations: Sequence[Operation], limits: JobLimits, model: str | None = None) -> None:
         self._limits = limits
-        self._plan = frame({"operations": operations, "memory": limits.memory, "model": model})
+        plan = {"operations": operations, "memory": limits.memory, "model": model, "reads": limits.reads}
+        self._plan = frame(plan | {"unsafe": sandbox.is_unsafe()})
         self._spares: asyncio.Queue[asyncio.Task[Process]] = asyncio.Queue()
         self._waiting = 0
 
     async def __aenter__(self) -> "Jobs":
-        """Raise InputError if the operations cannot be loaded."""
+        """Raise InputError if the operations cannot be loaded, or not be confined."""
+        sandbox.require("a transformer")
         first = asyncio.create_task(self._start(None))
         await first
         self._spares.put_nowait(first)
@@ -72,9 +75,12 @@ class Jobs:
                 await _discard(spare)
             finally:
                 self._add_spare()
-        if "outputs" not in answer:
-            raise Malformed(answer["rule"], answer["reason"])
-        return list(answer["outputs"])
+        match answer:
+            case {"outputs": [*outputs]} if all(isinstance(each, bytes | str) for each in outputs):
+                return outputs
+            case {"rule": str(rule), "reason": str(reason)}:
+                raise Malformed(rule, reason)
+        raise Unavailable("transform.failed", "the job's process ended without an answer")
 
     def _add_spare(self) -> None:
         self._spares.put_nowait(asyncio.create_task(self._start(_SECONDS_TO_GET_READY)))
@@ -105,10 +111,10 @@ async def _exchange(process: Process, request: bytes) -> Any:
         raise EOFError
     process.stdin.write(request)
     await process.stdin.drain()
-    size = int.from_bytes(await process.stdout.readexactly(4))
+    size = int.from_bytes(await process.stdout.readexactly(HEADER))
     if size > MAX_OUTPUT:
         raise TooLarge("transform.too-large", f"a job's outputs may have at most {MAX_OUTPUT >> 20} MiB")
-    return cbor2.loads(await process.stdout.readexactly(size))
+    return decode(await process.stdout.readexactly(size))
 
 
 async def _discard(spare: asyncio.Task[Process]) -> None:

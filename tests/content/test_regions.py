@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageChops, ImageOps, ImageStat, PngImagePlugin
 
-from partseal.content.regions import Region, cut, declared_regions, restore
+from partseal import sandbox
+from partseal.content.regions import Region, covered, cut, declared_regions, restore
 from partseal.model.errors import Malformed, Refused, TooLarge
 from partseal.model.part import Part
 from tests.support.media import FACE, decoded, encoded, photo
@@ -18,6 +19,12 @@ BOX = (170, 60, 280, 185)
 SAMPLE = Path(__file__).parents[1] / "samples" / "v1" / "region.patch"
 STORED_AS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_90"}
 STORED_AS |= {7: "TRANSVERSE", 8: "ROTATE_270"}
+
+
+@pytest.fixture
+def unconfined(monkeypatch):
+    """For the tests of hundreds of pictures, each of which would cost a process."""
+    monkeypatch.setattr(sandbox, "call", lambda function, *arguments, **_: function(*arguments))
 
 
 def noise(size, mode="RGB"):
@@ -146,6 +153,7 @@ REGIONS = st.builds(
 
 
 @settings(max_examples=60)
+@pytest.mark.usefixtures("unconfined")
 @given(st.lists(REGIONS, max_size=6), st.sets(st.sampled_from(["face", "plate", "badge"])))
 def test_a_pixel_comes_back_only_to_a_reader_of_every_region_that_it_lies_in(regions, allowed):
     original = noise((24, 24))
@@ -228,7 +236,7 @@ def test_a_jpeg_of_endless_scans_is_refused():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["PNG", "JPEG", "GIF", "WEBP", "TIFF", "BMP"])
-def test_a_damaged_picture_is_cut_or_refused_and_never_crashes(name):
+def test_a_damaged_picture_is_cut_or_refused_and_never_crashes(name, unconfined):
     data, dice = encoded(noise((24, 24)), name), random.Random(2)
     for broken in (b"", b"%!PS-Adobe-3.0", data[: len(data) // 2]):
         with pytest.raises(Malformed, match=r"image\.malformed"):
@@ -248,7 +256,7 @@ def test_a_version_1_patch_still_opens():
     assert [restored.getpixel((x, 1)) for x in (1, 2)] == [(255, 0, 0), (1, 2, 3)]
 
 
-def test_an_unknown_or_damaged_patch_is_refused():
+def test_an_unknown_or_damaged_patch_is_refused(unconfined):
     picture, patch = encoded(Image.new("RGB", (4, 3))), SAMPLE.read_bytes()
     with pytest.raises(Malformed, match="version 2"):
         restore(picture, [patch[:15] + b"\x02" + patch[16:]])
@@ -257,3 +265,10 @@ def test_an_unknown_or_damaged_patch_is_refused():
     for damaged in (b"", patch[:-1], patch + b"x", huge, outside, other):
         with pytest.raises(Malformed, match=r"region\.malformed"):
             restore(picture, [patch, damaged])
+
+
+def test_no_picture_is_decoded_in_the_process_that_holds_the_keys(monkeypatch):
+    data = encoded(photo())
+    monkeypatch.setattr(Image, "open", None)
+    filled, (patch,) = cut(data, [Region("face", 1, 2, 3, 4)])
+    assert covered(restore(filled, [patch.data]), patch.data) == (1, 2, 4, 6)

@@ -43,9 +43,9 @@ async def test_each_job_has_a_new_process_that_has_ended_before_the_answer(jobs)
 
 
 async def test_a_job_cannot_write_its_input_to_a_file(jobs, tmp_path):
-    with pytest.raises(Refused, match="raised OSError"):
+    with pytest.raises(Refused, match="raised PermissionError"):
         await jobs.run(ACT, b"input", {"how": "write", "path": str(tmp_path / "kept")})
-    assert (tmp_path / "kept").read_bytes() == b""
+    assert not (tmp_path / "kept").exists()
 
 
 async def test_a_late_job_is_ended(jobs):
