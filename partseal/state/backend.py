@@ -15,7 +15,7 @@ class Verb(IntEnum):
 
     CLAIM = 1
     APPEND = 2
-    READ = 3
+    READ = 3  # the value is how many to skip
     DELETE = 4
     SPEND = 5  # the value is the cost, as the time that it takes to earn back
     MARK = 6  # the value is the new `Status.lost_at`

@@ -66,7 +66,7 @@ WHERE value = excluded.value OR expires <= excluded.written
 _KEEP_BULKY = "INSERT INTO bulky VALUES (NULL, ?, ?)"
 _READ = """
 SELECT written, expires, iif(typeof(value) = 'integer', (SELECT content FROM bulky WHERE id = value), value)
-FROM lists WHERE key = ? ORDER BY position
+FROM lists WHERE key = ? AND position >= ? ORDER BY position
 """
 _RENEW_MAP = "INSERT INTO maps VALUES (?, 0, ?) ON CONFLICT DO UPDATE SET value = max(value, ?2) WHERE value > ?"
 _SET_FIELD = "REPLACE INTO maps VALUES (?, ?, ?)"
@@ -230,7 +230,7 @@ class Sqlite:
                 elif verb is hold:
                     results.append(execute(_HOLD, (key, now, now + life, bytearray(value))).rowcount)
                 elif verb is read:
-                    rows = execute(_READ, (key,)).fetchall()
+                    rows = execute(_READ, (key, value)).fetchall()
                     results.append(rows and _unexpired(rows, now))
                 else:
                     results.append(self._run_other_step(cursor, verb, key, value, life, now))

@@ -70,9 +70,9 @@ class Store:
         before = await self._submit(*steps) if steps else []
         return [] if read is None else before
 
-    async def read(self, key: bytes) -> list[bytes]:
-        """Return the key's list, oldest first."""
-        values: list[bytes] = await self._submit((Verb.READ, key, 0, 0))
+    async def read(self, key: bytes, skip: int = 0) -> list[bytes]:
+        """Return the key's list, oldest first. Values that have expired may count among those to `skip`."""
+        values: list[bytes] = await self._submit((Verb.READ, key, skip, 0))
         return values
 
     def update(

@@ -57,7 +57,7 @@ for at = 2, #ARGV, 5 do
         redis.call('RPUSH', list, value)
         if redis.call('PTTL', list) < milliseconds(life) then redis.call('PEXPIRE', list, whole(milliseconds(life))) end
     elseif verb == '3' then
-        result = redis.call('LRANGE', list, 0, -1)
+        result = redis.call('LRANGE', list, value, -1)
     elseif verb == '4' then
         redis.call('DEL', claim, list, map)
     elseif verb == '5' then
