@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -38,11 +39,15 @@ def transformer(
     ] = None,
     memory: Annotated[int, typer.Option(min=16, metavar="MIB", help="A job's memory limit, beside its model.")] = 2048,
     jobs: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="How many jobs may run at once.")] = 1,
+    reads: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, metavar="PATH", help="A file or folder that a job may read. Repeat it for more."),
+    ] = None,
 ) -> None:
     """Run a transformer: an A2A agent on loopback, to put behind `partseal gateway --as NAME`."""
+    from partseal.sandbox.confinement import forbid_core_dumps
     from partseal.transformers.jobs import JobLimits, Jobs
     from partseal.transformers.operations import choose
-    from partseal.transformers.worker import forbid_core_dumps
 
     chosen = choose(operations, takes or [], gives or [])
     if model and "transcribe" not in (operation.name for operation in chosen):
@@ -54,5 +59,6 @@ def transformer(
             raise MissingExtra("a transformer", "agents") from None
         # Each input passes through this process too.
         forbid_core_dumps()
+        limits = JobLimits(seconds, memory << 20, jobs, tuple(map(str, reads or ())))
         with suppress(KeyboardInterrupt):
-            asyncio.run(serve(chosen, Jobs(chosen, JobLimits(seconds, memory << 20, jobs), model), listener))
+            asyncio.run(serve(chosen, Jobs(chosen, limits, model), listener))
