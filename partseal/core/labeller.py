@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from partseal.content.copies import Quotations
+from partseal.content.pseudonyms import Pseudonyms
 from partseal.core.asides import check_ids, label_asides
 from partseal.core.derivation import Derivation, released
 from partseal.core.echoes import History, digest_of
@@ -40,6 +41,7 @@ class Labeller:
     def __init__(
         self, *, streaming: bool = False, whole: bool = True, homeward: bool = False, releases: bool = True
     ) -> None:
+        self.pseudonyms: Pseudonyms | None = None  # the sender's
         self._releases = releases
         self._streaming, self._whole, self._homeward = streaming, whole, homeward
         self._derived: Mapping[str | None, Derivation] = {None: Derivation()}
@@ -64,6 +66,8 @@ class Labeller:
 
         `derived` is what its sender has read: under None, and under a task's id if that task's context is another.
         """
+        if self.pseudonyms is not None:
+            snapshot = snapshot._replace(pseudonyms=self.pseudonyms)
         self._derived = derived or self._derived
         chunks = [item.chunk for item in message.items if item.chunk] if message else []
         ending = [*self._open] if message is None or message.final else message.ends_runs
@@ -196,7 +200,7 @@ class Labeller:
             try:
                 if run is not None and run.text is not None and chunk is not None:
                     if chunk.tail is not None and item.echo_of is None:
-                        end = min(end, run.text.settled(item.label.filters))
+                        end = min(end, run.settled(item))
                     item = yield from run.release(snapshot, item, chunk, (start, end), leg.sender)
                 elif item.echo_of is None:
                     item = filtered(snapshot, item, item.label.filters)
@@ -225,4 +229,4 @@ def _is_settled(draft: _Draft) -> bool:
     item, run, chunk, (_, end) = draft
     if run is None or run.text is None or chunk is None or chunk.tail or not chunk.waits:
         return True
-    return end <= run.text.settled(item.label.filters)
+    return end <= run.settled(item)

@@ -1,10 +1,11 @@
 """Label one item, from its bytes or from its signed statement. A label that it carries is only a claim."""
 
 from collections.abc import Iterable, Mapping
-from functools import reduce
+from functools import partial, reduce
 
 from partseal.content.claims import with_stated
-from partseal.content.sniffing import media_matches
+from partseal.content.rules import Filtered
+from partseal.content.sniffing import is_textual, media_matches
 from partseal.core.message import Item, Role
 from partseal.core.snapshot import Snapshot
 from partseal.core.stages import LabelledItem
@@ -15,7 +16,7 @@ from partseal.model.formula import fold
 from partseal.model.label import ASIDE, REFERENCE, UNSTATED, Facts, Label, PartPath, Transform
 from partseal.model.part import SEALED_MEDIA_TYPE, Json, Part
 from partseal.model.principal import Principal
-from partseal.policy.following import output_claim
+from partseal.policy.following import output_claim, taints_of
 
 
 def label_part(
@@ -56,16 +57,21 @@ def label_part(
 
 def filtered(snapshot: Snapshot, item: LabelledItem, names: tuple[str, ...]) -> LabelledItem:
     """Return the item after the filters of these declarations."""
-    if item.part is None or not names or item.facts.stated == REFERENCE:
+    if item.part is None or not (names or snapshot.pseudonyms) or item.facts.stated == REFERENCE:
         return item
     policy = snapshot.policy
     try:
-        part, blocked, redactions = policy.content.filter(item.part, names)
+        part, blocked, redactions = (
+            policy.content.filter(item.part, names)
+            if snapshot.pseudonyms is None
+            else _pseudonymised(snapshot, item, names)
+        )
     except Denied as unreadable:
         return item._replace(objection=Denied(unreadable.rule, unreadable.reason))
     if not policy.categories.issuperset(item.facts.categories):
         # Categories travel outside the seal, so those that are the sender's own words are filtered too.
-        scrubbed = {policy.content.scrub(each, names).value for each in {*item.facts.categories} - policy.categories}
+        unknown = {*item.facts.categories} - policy.categories
+        scrubbed = {snapshot.content.scrub(each, snapshot.filters(names)).value for each in unknown}
         kept = scrubbed | policy.categories.intersection(item.facts.categories)
         item = item._replace(facts=item.facts._replace(categories=tuple(sorted(kept))))
     if part is item.part and not blocked:
@@ -73,6 +79,22 @@ def filtered(snapshot: Snapshot, item: LabelledItem, names: tuple[str, ...]) -> 
     return item._replace(
         part=part, given=part, blocked=item.blocked or blocked, redactions=item.redactions + redactions
     )
+
+
+def _pseudonymised(snapshot: Snapshot, item: LabelledItem, names: tuple[str, ...]) -> Filtered:
+    part, content = item.part, snapshot.content
+    assert part is not None and snapshot.pseudonyms is not None
+    if part.kind != "raw" or all(map(is_textual, item.facts.types)):
+        found = content.filter(part, snapshot.filters(names))
+    else:
+        # Bytes that are not text hold any short value by chance, so known ones are looked for only around them.
+        part, blocked, count = content.filter(part, names)
+        around = content.filter(part._replace(content=b""), snapshot.filters(()))
+        part = around.part._replace(content=part.content) if around.redactions else part
+        found = Filtered(part, blocked or around.blocked, count + around.redactions)
+    follows = partial(taints_of, snapshot.policy, item.label, item.origin, item.origin)
+    snapshot.pseudonyms.came_from(lambda: tuple(taint.text for taint in follows()))
+    return found
 
 
 def label_envelope(

@@ -29,14 +29,15 @@ class Run:
     encoding: str = "utf-8"
     detected: set[str] = field(default_factory=set)
     blocked: bool = False
+    more_filters: tuple[str, ...] = ()  # besides those of each chunk's label
 
     @classmethod
     def begin(cls, snapshot: Snapshot, item: LabelledItem, chunk: Chunk) -> "Run":
         assert item.part is not None
         kind, content, media_type, _, _ = item.part
-        run = cls(item, chunk, kind, media_type)
+        run = cls(item, chunk, kind, media_type, more_filters=snapshot.filters(()))
         if kind == "text" or (kind == "raw" and all(map(is_textual, item.facts.types))):
-            run.text = snapshot.policy.content.text_run()
+            run.text = snapshot.content.text_run()
         if run.text is not None and kind == "raw":
             run.encoding = charsets.read(content[:4], media_type).encoding
             # A chunk of bytes may end in the middle of a character.
@@ -53,6 +54,11 @@ class Run:
         text = self.decoder.decode(item.part.content) if self.decoder else item.part.content
         self.text.feed(text, apart=chunk.join != "append")
         return start, self.text.length
+
+    def settled(self, item: LabelledItem) -> int:
+        """Return the place up to which the text need not wait for another chunk."""
+        assert self.text is not None
+        return self.text.settled(item.label.filters + self.more_filters)
 
     def end(self) -> None:
         if self.text is not None and not self.text.ended:
@@ -78,7 +84,7 @@ class Run:
             detected = tuple(sorted({*self.detected, *item.facts.detected}))
             facts = item.facts._replace(detected=detected, claims=(item.label,))
             item = item._replace(facts=facts, label=(yield from label_for(facts)))
-        released, blocked, redactions = text.take(span[1], item.label.filters)
+        released, blocked, redactions = text.take(span[1], item.label.filters + self.more_filters)
         self.blocked |= blocked
         content = released.encode(self.encoding, "surrogateescape") if self.decoder else released
         if item.echo_of is not None and not changed and content == part.content:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from partseal.audit.entry import Entry, PartRecord
 from partseal.content.fields import ProtocolId
+from partseal.content.pseudonyms import KNOWN, Pseudonyms
+from partseal.content.rules import ContentRules
 from partseal.crypto.sealer import Sealer
 from partseal.model.errors import Denied, Refused
 from partseal.model.part import Part
@@ -25,6 +27,16 @@ class Snapshot(NamedTuple):
     peer: Principal = NOBODY  # the authenticated caller, who may be known by its token alone
     shadow: bool = False
     detect_faces: bool = False
+    pseudonyms: Pseudonyms | None = None  # of the sender at hand. Without them, `pseudonymise` redacts
+
+    @property
+    def content(self) -> ContentRules:
+        """The rules to filter by."""
+        return self.policy.content if self.pseudonyms is None else self.pseudonyms.rules(self.policy.content)
+
+    def filters(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """A value that has a stand-in keeps it in all that its writer sends, whatever the part's own filters are."""
+        return names if self.pseudonyms is None else (*names, KNOWN)
 
     def principal(self, name: str) -> Principal:
         """Return who `name` is, or raise Denied if it has been revoked."""

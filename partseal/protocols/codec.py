@@ -1,5 +1,6 @@
 """What a node asks of a protocol. A codec reads bytes into a `Message`, and writes only what has been `Cleared`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Container, Sequence
 from typing import Protocol
 
@@ -10,16 +11,25 @@ from partseal.protocols.events import Event
 from partseal.protocols.messages import HttpReply, HttpRequest
 
 
-class EventStream(Protocol):
-    """Reads one reply's events. It may gather several into one message, as for a tool call that comes in pieces.
+class EventStream(ABC):
+    """Reads one reply's events. It may gather several into one message, as for a tool call that comes in pieces."""
 
-    If it has a true `resumable`, it is given the events' ids too. If it has a true `opens_at_once`, the caller gets the
-    reply's headers without waiting for a first event.
-    """
+    resumable = False  # it is given the events' ids too
+    opens_at_once = False  # the caller gets the reply's headers without waiting for a first event
+    joins_deltas = False  # its `feed_all` joins those that came together, so that they are judged as one
 
+    @abstractmethod
     def feed(self, event: Event) -> Sequence[Message]: ...
 
+    @abstractmethod
     def end(self) -> Sequence[Message]: ...
+
+    def feed_all(self, events: Sequence[Event]) -> Sequence[Message]:
+        return [message for event in events for message in self.feed(event)]
+
+    def batches(self, events: list[Event]) -> list[list[Event]]:
+        """Return the events of one read, grouped for `feed_all`."""
+        return [events] if events and self.joins_deltas else [[event] for event in events]
 
 
 class Codec(Protocol):
@@ -27,6 +37,7 @@ class Codec(Protocol):
 
     name: str
     operations: Container[str]
+    reply_headers: tuple[str, ...]  # the beginnings of the names of a provider's headers that go back with a stream
 
     def read_request(self, request: HttpRequest) -> Message: ...
 

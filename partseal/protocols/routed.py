@@ -39,7 +39,6 @@ class Route(NamedTuple):
 
 class RoutedCodec(ServiceCodec):
     table: Sequence[Route]
-    reply_headers: tuple[str, ...]  # the beginnings of the names of those that go back
 
     @abstractmethod
     def read_head(self, at: Places, request: HttpRequest) -> None:

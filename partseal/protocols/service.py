@@ -23,6 +23,7 @@ class ServiceCodec(ABC):
 
     name: str
     operations: Container[str]  # they label metrics, so they are the codec's own words
+    reply_headers: tuple[str, ...] = ()  # the beginnings of the names of those that go back
 
     def __init__(self, limits: Limits, routes: tuple[str, ...] = ()) -> None:
         self.limits, self.routes = limits, routes

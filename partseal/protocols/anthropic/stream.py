@@ -12,6 +12,7 @@ from partseal.model.errors import BadUpstream
 from partseal.model.part import Json
 from partseal.protocols.anthropic.blocks import CALLS, read_block, read_citation, stand_in
 from partseal.protocols.anthropic.messages import end_turn, read_outcome, read_usage
+from partseal.protocols.codec import EventStream
 from partseal.protocols.events import Event
 from partseal.protocols.faults import AMBIGUOUS, Fault, PastLimit
 from partseal.protocols.messages import Limits, too_large
@@ -33,7 +34,9 @@ class _Gathered:
     replayed: bool | None = None  # every delta says that an earlier reply showed it
 
 
-class Stream:
+class Stream(EventStream):
+    joins_deltas = True
+
     def __init__(self, request: Message, limits: Limits) -> None:
         self._limits, self._read_message = limits, request.skeleton.meta.reply
         self._gathered: _Gathered | None = None

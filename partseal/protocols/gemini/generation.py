@@ -8,6 +8,7 @@ import orjson
 from partseal.core.message import Chunk, Message
 from partseal.core.stages import Cleared
 from partseal.model.part import Json
+from partseal.protocols.codec import EventStream
 from partseal.protocols.conversations import Seen
 from partseal.protocols.events import Event
 from partseal.protocols.faults import Fault
@@ -69,7 +70,7 @@ def read_responses(at: Places, root: Json) -> None:
         _read_response(at, response, noticed, "append" if type(root) is list else "beside")
 
 
-class Stream:
+class Stream(EventStream):
     """An answer's run lasts as long as the stream, since some servers give a `finishReason` in every event."""
 
     def __init__(self, limits: Limits) -> None:

@@ -10,6 +10,7 @@ from partseal.core.message import Chunk, Message
 from partseal.core.stages import Cleared
 from partseal.model.errors import BadUpstream, Refused
 from partseal.model.part import Json, Part
+from partseal.protocols.codec import EventStream
 from partseal.protocols.conversations import Seen
 from partseal.protocols.events import Event
 from partseal.protocols.faults import Fault, PastLimit, WrongType
@@ -142,7 +143,7 @@ class Codec(ServiceCodec):
         return b"event: error\ndata: %s\n\n" % _error(error)
 
 
-class _Events:
+class _Events(EventStream):
     """An event's data is an object or a list, or else the next piece of one text for each name of event."""
 
     def __init__(self, limits: Limits, tool: str | None) -> None:

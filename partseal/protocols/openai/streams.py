@@ -1,6 +1,6 @@
 """A reply's events. Text is judged as it comes, and a tool call's arguments once they are whole."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -8,6 +8,7 @@ import orjson
 
 from partseal.core.message import Chunk, Message
 from partseal.model.part import Json
+from partseal.protocols.codec import EventStream
 from partseal.protocols.events import Event
 from partseal.protocols.faults import Fault, PastLimit
 from partseal.protocols.messages import Limits
@@ -71,7 +72,9 @@ class _EventReading(Reading):
             del self.stream.open[run]
 
 
-class _Stream(ABC):
+class _Stream(EventStream):
+    joins_deltas = True
+
     def __init__(self, limits: Limits, audio: Json, added_to: list[str] | None) -> None:
         self.limits, self.audio, self._added_to = limits, audio, added_to
         self.open: dict[_Run, None] = {}
