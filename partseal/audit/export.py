@@ -28,6 +28,7 @@ _FHIR_TYPES = {
     "decision": _TRANSMIT,
     "delivery": _TRANSMIT,
     "stream-end": _TRANSMIT,
+    "restore": _TRANSMIT,
     "authentication": (_DICOM, "110114", "User Authentication"),
     **dict.fromkeys(("log-read", "prune"), _AUDIT_LOG_USED),
     **dict.fromkeys(("emergency", "emergency-review", "key-issue", "revocation", "policy-change"), _SECURITY_ALERT),

@@ -40,6 +40,7 @@ _ID = b"i1"  # the opaque id in the audit log. The 1 is this format's version
 _TAINT = b"t"  # followed by its text; the value is the audit id of the latest read
 _LINK = b"l"  # followed by the name of a map that this one belongs to
 _SPENT = b"b"  # followed by a digest of what was released; the value is its bits and the release's name
+_TABLE = b"n"  # followed by the id of a table of the values behind the agent's stand-ins
 _CLAIM = b"c"  # followed by a nonce: somebody wants this trace id
 _AFTER_LOSS = b"e"  # the time of the store's loss, if that was known and not accepted when this context began
 _PURPOSE, _PATIENT, _ELSEWHERE = b"p", b"s", b"x"
@@ -219,7 +220,22 @@ class Context:
         return {key: value for fields in maps for key, value in fields.items() if key[:1] not in (_LINK, _CLAIM)}
 
     async def add_reads_of(self, other: "Context") -> None:
-        await self.add({key: value for key, value in other.known().items() if key[:1] in (_TAINT, _ELSEWHERE)})
+        await self.add({key: value for key, value in other.known().items() if key[:1] in (_TAINT, _ELSEWHERE, _TABLE)})
+
+    async def tables(self) -> tuple[list[str], list[str]]:
+        """Return the tables of pseudonyms that a call may draw on, and for each context the one that it adds to."""
+        for name in self.names:
+            if not _tables(self._maps[name]):
+                alone = await Context(self._store, self.agent, self._life, [name]).refresh()
+                if not any(map(_tables, alone._maps.values())):
+                    # The log may have this id already.
+                    alone._new_id = self._new_id if name == self.names[0] else alone._new_id
+                    await alone.add({_TABLE + new_table().encode(): b"1"})
+                self._maps |= alone._maps
+                self._summarise()
+        maps = [fields for context in (self, *self.listed.values()) for fields in context._maps.values()]
+        written = {min(tables) for name in self.names if (tables := _tables(self._maps[name]))}
+        return sorted({table for fields in maps for table in _tables(fields)}), sorted(written)
 
     def linking(self, work: str) -> list[Change]:
         """Return the changes that make new work part of these contexts."""
@@ -310,6 +326,11 @@ def unfinished_key(agent: str) -> bytes:
     return f"unfinished\0{agent}".encode()
 
 
+def new_table() -> str:
+    """Of two tables that calls made at once for one context, all later calls take the earlier."""
+    return f"{time.time_ns():016x}{secrets.token_hex(8)}"
+
+
 def session_name(task: str | None, session: str | None) -> str | None:
     return f"session {session}" if session else f"task {task}" if task else None
 
@@ -386,6 +407,10 @@ def lost() -> Unavailable:
 
 def _links(fields: Fields) -> list[str]:
     return [key[1:].decode() for key in fields if key[:1] == _LINK]
+
+
+def _tables(fields: Fields) -> list[str]:
+    return [key[1:].decode() for key in fields if key[:1] == _TABLE]
 
 
 @lru_cache(maxsize=1024)

@@ -25,6 +25,7 @@ from partseal.node.exchange import Agent, Incoming, caller_too_slow, heavy, read
 from partseal.node.inflow import Bodies, Inflow
 from partseal.node.node import Node
 from partseal.node.packets import crossed, read_outline, verify
+from partseal.node.pseudonyms import Table, table_of
 from partseal.node.tasks import Tasks
 from partseal.node.work import context_life
 from partseal.protocols.messages import HttpRequest
@@ -45,6 +46,7 @@ class Request(NamedTuple):
     agent: Agent | None = None  # this node's own
     audience: Audience | None = None
     context: Context | None = None  # where it comes from, if the caller is this node's own agent
+    table: Table | None = None  # the values behind a plain peer's stand-ins
 
 
 def address(node: Node, incoming: Incoming) -> tuple[str, str, str]:
@@ -93,9 +95,14 @@ async def take_plain(call: Call, binding: Binding, message: Message, url: str) -
         call.leg = await tasks.check_owner(message._replace(session=None), call.leg)
     call.leg = context.stamp(call.leg) if context else call.leg
     labeller = Labeller(releases=binding.codec.name == "a2a" or message.tool is not None)
+    if table := table_of(call):
+        await (table.of_context(context) if context else table.of_caller(message, a2a=binding.codec.name == "a2a"))
+        labeller.pseudonyms = table.pseudonyms
     derived: dict[str | None, Derivation] = {None: context.summary.derivation} if context else {}
     (labelled,) = await driver.label(call, labeller, message, History(), context, derived)
-    return Request(binding, outline, _with_one_purpose(call, labelled), tasks, url=url, context=context)
+    if table:
+        await table.save()
+    return Request(binding, outline, _with_one_purpose(call, labelled), tasks, url=url, context=context, table=table)
 
 
 async def _own_context(call: Call, message: Message) -> Context:

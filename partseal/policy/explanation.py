@@ -6,6 +6,7 @@ The outcome and the rules come from the engine. This module only finds the words
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from partseal.content.pseudonyms import numbered
 from partseal.model.errors import InputError
 from partseal.model.formula import all_of
 from partseal.model.label import ASIDE, STRAY_CATEGORY, Decision, Facts, Label, PartPath, Taint
@@ -116,7 +117,8 @@ async def explain(
             release, taints = released[0].name, released[1]
     facts = policy.with_origin(facts, path.sender, tool)
     label = await engine.label(facts._replace(claims=(*facts.claims, claim_of(taints))) if taints else facts)
-    filtered, blocked, redactions = policy.content.filter(part, label.filters) if part else (None, False, 0)
+    content = numbered(policy.filters.values()).rules(policy.content)
+    filtered, blocked, redactions = content.filter(part, label.filters) if part else (None, False, 0)
     decision = await engine.decide(label, path, size, blocked, took=facts.types)
     for onward in [path._replace(recipient=each, forwarded=True) for each in reached or ()]:
         if not decision.rules and (there := await engine.decide(label, onward, size)).rules:

@@ -18,6 +18,7 @@ from partseal.node.bindings import size_of
 from partseal.node.call import Call
 from partseal.node.exchange import Incoming, Outgoing, agent_too_slow, heavy, read_whole
 from partseal.node.node import Node
+from partseal.node.pseudonyms import Table, table_of
 from partseal.node.tasks import Tasks
 from partseal.node.work import Work
 from partseal.protocols.a2a.items import Marks
@@ -32,6 +33,7 @@ class _Progress:
 
     in_order: asyncio.Lock = field(default_factory=asyncio.Lock)
     labeller: Labeller = field(default_factory=lambda: Labeller(streaming=True, whole=False, homeward=True))
+    table: Table | None = None
     marks: Marks = field(default_factory=dict)
     # If the agent posts a failed notification again, it must not count as the next chunk of its run.
     latest: bytes = b""
@@ -90,6 +92,10 @@ class Notifications:
             if not (progress.unsent and digest == progress.latest):
                 progress.latest = digest
                 derived = await work.derivations(message)
+                progress.table = table = progress.table or table_of(call)
+                if table and work.context:
+                    await table.of_context(work.context)
+                    progress.labeller.pseudonyms = table.pseudonyms
                 progress.unsent = deque(
                     await driver.label(call, progress.labeller, message, tasks.history, work.context, derived)
                 )

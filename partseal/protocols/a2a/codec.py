@@ -1,9 +1,9 @@
 """A2A as the core sees it."""
 
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from os import urandom
-from typing import NamedTuple
 
 from partseal.content.sniffing import sniff
 from partseal.core.message import Item, Message
@@ -17,6 +17,7 @@ from partseal.protocols.a2a.items import Marks, Skeleton, cut, fill, restore
 from partseal.protocols.a2a.routes import Routes
 from partseal.protocols.a2a.runs import ended_before
 from partseal.protocols.a2a.slots import Slot
+from partseal.protocols.codec import EventStream
 from partseal.protocols.events import Event
 from partseal.protocols.faults import Fault
 from partseal.protocols.messages import Headers, HttpReply, HttpRequest, Limits
@@ -30,6 +31,7 @@ _NOTHING = Part("text", "")
 class A2A:
     name = "a2a"
     operations: Container[str] = frozenset(Operation)
+    reply_headers: tuple[str, ...] = ()
 
     def __init__(self, limits: Limits = Limits(), routes: Routes = Routes()) -> None:  # noqa: B008
         self._limits, self._routes = limits, routes
@@ -104,7 +106,8 @@ class A2A:
         return reply_message(document, None)
 
 
-class _Events(NamedTuple):
+@dataclass
+class _Events(EventStream):
     request: Message
     limits: Limits
 

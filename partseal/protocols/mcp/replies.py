@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from partseal.core.message import Chunk, Message
 from partseal.model.part import Json
+from partseal.protocols.codec import EventStream
 from partseal.protocols.events import Event
 from partseal.protocols.faults import Fault
 from partseal.protocols.mcp import shapes
@@ -66,7 +67,7 @@ def read_message(request: Message, root: Json, size: int, answered: Answered, li
     return message._replace(items=items, final=False)
 
 
-class Events:
+class Events(EventStream):
     """A call's stream in a session can be resumed, by ids that this worker gives in place of the server's."""
 
     def __init__(self, request: Message, limits: Limits, memory: Memory) -> None:
