@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from partseal.core.deciding import Destination
 from partseal.core.packets import Outline
+from partseal.core.pseudonyms import Restoring
 from partseal.core.recording import Ledger
 from partseal.core.stages import Cleared, Decided, Labelled
 from partseal.crypto.frames import encode_head, encode_packet
@@ -19,7 +20,7 @@ from partseal.model.part import EXTENSION
 from partseal.node import driver
 from partseal.node.bindings import size_of
 from partseal.node.call import Call
-from partseal.node.exchange import FRAMES, Chunks, Outgoing, heavy
+from partseal.node.exchange import FRAMES, LARGE, Chunks, Outgoing, heavy
 from partseal.node.inflow import Bodies
 from partseal.node.packets import Arrival, with_outline
 from partseal.node.requests import Request
@@ -51,6 +52,7 @@ class Answering:
         self._call, self._request, self._outcomes, self._receipt = call, request, outcomes, receipt
         self._ledger: Ledger | None = None
         self._sequence = 0
+        self._restoring = request.table and Restoring(request.table.pseudonyms)
 
     async def one(self, arrival: Arrival) -> Outgoing:
         if self._request.packet is not None:
@@ -103,6 +105,8 @@ class Answering:
             call.free_stream()
             if summary := ledger.close():
                 call.node.audit.note(summary)
+            if self._restoring and (count := self._restoring.close(call.snapshot, call.leg)):
+                call.node.audit.note(count)
 
     async def _next(self, events: AsyncGenerator[Arrival, None]) -> Arrival | None:
         """Return the next event, unless the caller's token or certificate expires first."""
@@ -136,6 +140,12 @@ class Answering:
         to = Destination("plain", opens=request.agent is not None or call.leg.recipient.name == call.node.name)
         cleared = await driver.enforce(call, labelled, to, ledger=self._ledger)
         try:
+            if request.table and self._restoring:
+                restoring = self._restoring.restore(call.snapshot, call.leg, cleared)
+                cleared = await driver.run(call, restoring, in_thread=size_of(cleared) >= LARGE)
+                await request.table.answered(cleared.message)
+                # A value must be known in each of the call's contexts before the agent has it there.
+                await request.table.save()
             if request.context is not None:
                 await request.context.take(
                     call.snapshot, call.leg, cleared, patient=request.outline.patient, elsewhere=True

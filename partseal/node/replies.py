@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 
 from partseal.core.asides import check_ids
 from partseal.core.labeller import Labeller
@@ -15,10 +15,10 @@ from partseal.node.asking import read_answer
 from partseal.node.call import Call
 from partseal.node.exchange import Answer, agent_too_slow, heavy
 from partseal.node.packets import Arrival
+from partseal.node.pseudonyms import table_of
 from partseal.node.requests import Request
 from partseal.node.work import Work
-from partseal.protocols.codec import EventStream
-from partseal.protocols.events import Event, EventReader
+from partseal.protocols.events import EventReader
 from partseal.protocols.messages import Headers
 
 _HEARTBEAT = 1.0
@@ -31,6 +31,7 @@ class Replies:
         self._asked = request.labelled.message
         self._inherited = request.binding.inherited(self._asked)
         self._ended = False
+        self._table = table_of(call, like=request.table)
 
     async def whole(self, reached: Answer) -> Arrival:
         call, request, whole = self._call, self._request, None
@@ -45,7 +46,7 @@ class Replies:
 
     async def stream_headers(self, reached: Answer) -> Headers:
         """Return those of a provider's headers that go back, such as its request id. They are checked as ids are."""
-        call, names = self._call, getattr(self._request.binding.codec, "reply_headers", ())
+        call, names = self._call, self._request.binding.codec.reply_headers
         return {
             name: value
             for name, value in reached.headers.items()
@@ -60,15 +61,14 @@ class Replies:
         labeller = Labeller(streaming=True, whole=self._asked.task is None, homeward=request.packet is None)
         try:
             stream = request.binding.codec.read_events(self._asked)
-            resumable = getattr(stream, "resumable", False)
-            reader = EventReader(call.node.limits, reached.headers.get("content-encoding"), resumable=resumable)
-            if getattr(stream, "opens_at_once", False):
+            reader = EventReader(call.node.limits, reached.headers.get("content-encoding"), resumable=stream.resumable)
+            if stream.opens_at_once:
                 yield Arrival(None)
             while chunk := await self._next_chunk(reached):
                 await self._look_again()
                 await request.binding.before_events(call, self._asked, stream)
-                for events in _batches(stream, reader.feed(chunk)):
-                    for reply in await heavy(sum(len(event.data) for event in events), _feed, stream, events):
+                for events in stream.batches(reader.feed(chunk)):
+                    for reply in await heavy(sum(len(event.data) for event in events), stream.feed_all, events):
                         if self._asked.id is not None and request.tasks.has_news(reply.creates):
                             await self._work.refresh(reply)
                         for labelled in await self._label(labeller, reply):
@@ -98,7 +98,15 @@ class Replies:
         self._ended |= reply is None or reply.final
         reply = reply and await self._own(reply)
         derived = await self._work.derivations(reply, self._inherited)
-        return await driver.label(call, labeller, reply, tasks.history, self._work.context, derived)
+        table, context = self._table, self._work.context
+        if table is not None:
+            labeller.pseudonyms = table.pseudonyms
+            if context is not None and call.leg.sender.name == call.node.name:
+                await table.of_context(context)
+        labelled = await driver.label(call, labeller, reply, tasks.history, context, derived)
+        if table is not None:
+            await table.save()
+        return labelled
 
     async def _own(self, reply: Message) -> Message:
         """Make new tasks the caller's, and keep everybody else's from it."""
@@ -123,13 +131,3 @@ class Replies:
                 return await reached.read()
         except TimeoutError:
             raise agent_too_slow() from None
-
-
-def _batches(stream: EventStream, events: list[Event]) -> list[list[Event]]:
-    """A codec with `feed_all` can join the deltas that came together, so that they are judged as one."""
-    return [events] if events and hasattr(stream, "feed_all") else [[event] for event in events]
-
-
-def _feed(stream: EventStream, events: Sequence[Event]) -> Sequence[Message]:
-    messages: Sequence[Message] = stream.feed_all(events) if hasattr(stream, "feed_all") else stream.feed(events[0])
-    return messages
