@@ -8,6 +8,9 @@ Only the runner needs atheris.
 
 from pathlib import Path
 
-TARGETS = ("wire", "frames", "envelope", "formula", "policy", "openai", "anthropic", "gemini", "mcp", "http_api")
+TARGETS = (
+    *("wire", "frames", "envelope", "formula", "policy"),
+    *("openai", "anthropic", "gemini", "mcp", "http_api", "documents"),
+)
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "tests" / "samples" / "v1"

@@ -9,11 +9,20 @@ import re
 from encodings import aliases
 from typing import NamedTuple
 
+import re2
+
+LEGIBLE = "partseal-legible"  # a codec that reads only the runs of text among other bytes
 _WINDOW = 512
 _CONTROLS = bytes({*range(32), 127} - {*b"\t\n\v\f\r\x1b"})
 _HIGH = bytes(range(128, 256))
 _MARKS = {"\ufeff".encode(name): name for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")}
 _ASCII_RUN = re.compile(rb"[ -~]{11}")
+_OF_BYTES = re2.Options()
+_OF_BYTES.encoding = re2.Options.Encoding.LATIN1
+_IN_UTF8 = rb"(?:[\t\r\n -~]|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2})"
+# Long enough that compressed bytes hold about one in a megabyte.
+_LEGIBLE = re2.compile(rb"%b{24,}|[\w .,:@()+-]{11,}" % _IN_UTF8, _OF_BYTES)
+_LEGIBLE_IN_UTF16 = re2.compile(rb"(?:[\t\r\n -~]\x00){6,}[ -~]?", _OF_BYTES)
 _CHARSET = re.compile(r';\s*charset\s*=\s*"?([\w.:-]{1,24})"?', re.IGNORECASE | re.ASCII)
 # Python's own table, less the entries that are no character sets or exist only on Windows.
 _CODECS = {name for name in aliases.aliases.values() if not name.endswith("_codec")} - {"rot_13", "mbcs"} | {"koi8_u"}
@@ -29,8 +38,11 @@ class Reading(NamedTuple):
         return text.encode(self.encoding, "surrogateescape")
 
 
-def read(data: bytes, media_type: str | None = None, *, stated_text: bool = False) -> Reading:
-    """Of large bytes that are not said to be text, only the start, middle and end say whether to search them."""
+def read(data: bytes, media_type: str | None = None, *, stated_text: bool = False, typed: bool = False) -> Reading:
+    """Of large bytes that are not said to be text, only the start, middle and end say whether to search them.
+
+    `typed` says that they begin as a known file does.
+    """
     stated = _stated_encoding(media_type) or "utf-8"
     marked = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
     encoding = marked or {"utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(stated, stated)
@@ -41,6 +53,8 @@ def read(data: bytes, media_type: str | None = None, *, stated_text: bool = Fals
         if said := plain or marked or stated_text or stated != "utf-8":
             others |= dict.fromkeys(("utf-16-le", "utf-16-be"))
         in_places = len(windows) == 1 or any(map(_has_few_controls, windows)) or _ASCII_RUN.fullmatch(data[-11:])
+        if typed and in_places and not said and len(windows) > 1:
+            return Reading(None, encoding, plain, (LEGIBLE,))
         return Reading(None, encoding, plain, (*others,) if said or in_places else ())
     if encoding in _MARKS.values():
         # A byte-order mark proves nothing about what follows it.
@@ -49,6 +63,17 @@ def read(data: bytes, media_type: str | None = None, *, stated_text: bool = Fals
     elif encoding == "utf-8" and not any("\udc80" <= end <= "\udcff" for end in text[:1] + text[-1:]):
         others = {}
     return Reading(text, encoding, bool(text), tuple(each for each in others if each != encoding))
+
+
+def legible(data: bytes) -> str:
+    """Return the runs of text among bytes that are not text, a line for each."""
+    runs = [*_LEGIBLE.findall(data), *(run.replace(b"\0", b"") for run in _LEGIBLE_IN_UTF16.findall(data))]
+    return b"\n".join(runs).decode(errors="replace")
+
+
+# Any long stretch of compressed bytes, read as text, holds something like an e-mail address.
+_CODEC = codecs.CodecInfo(codecs.utf_8_encode, lambda data, errors="": (legible(bytes(data)), len(data)), name=LEGIBLE)
+codecs.register(lambda name: _CODEC if name.replace("_", "-") == LEGIBLE else None)
 
 
 def without_charset(media_type: str) -> tuple[str, str]:

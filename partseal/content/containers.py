@@ -16,6 +16,17 @@ _MPEG_KILOBITS = {
 }
 _SEGMENT, _TRACKS, _TRACK, _TRACK_TYPE, _CLUSTER = 0x18538067, 0x1654AE6B, 0xAE, 0x83, 0x1F43B675
 _ID3 = re.compile(rb"ID3[\x02-\x04]\0.[\0-\x7f]{4}", re.DOTALL)
+_ASF_AUDIO = bytes.fromhex("409e69f84d5bcf11a8fd00805f5c442b")
+_ASF_VIDEO = bytes.fromhex("c0ef19bc4d5bcf11a8fd00805f5c442b")
+_MAX_INDEX = 4 << 20  # of an ASF file's header, or a zip file's directory
+_ODF = re.compile(
+    rb"mimetype.{0,64}?(application/(?:epub\+zip|vnd\.oasis\.opendocument\."
+    rb"(?:text|spreadsheet|presentation|graphics|chart|formula)(?:-template|-master)?))",
+    re.DOTALL,
+)
+# Each name follows the 46 bytes that begin its entry in a zip file's directory.
+_OOXML = re.compile(rb"PK\x01\x02.{42}(?:(word)/document|(xl)/workbook|(ppt)/presentation)\d*\.(?:xml|bin)", re.DOTALL)
+_OOXML_KINDS = ("wordprocessingml.document", "spreadsheetml.sheet", "presentationml.presentation")
 
 
 class _CrowdedError(Exception):
@@ -53,6 +64,44 @@ def ogg_tracks(data: bytes) -> set[str]:
             tracks.add("audio" if data.startswith(_OGG_AUDIO, body) else "video")
         at = body + sum(data[at + 27 : body])
     return {"video"}
+
+
+def asf_tracks(data: bytes) -> set[str]:
+    """Each track is listed in the header, with an id for its kind."""
+    size = int.from_bytes(data[16:24], "little")
+    if size > min(len(data), _MAX_INDEX):
+        return set()
+    return {kind for kind, mark in (("audio", _ASF_AUDIO), ("video", _ASF_VIDEO)) if data.find(mark, 0, size) >= 0}
+
+
+def motion_start(data: bytes) -> int | None:
+    """Return where the video begins that a phone has put behind a JPEG or HEIC picture."""
+    if data.startswith(b"\xff\xd8"):
+        if data.endswith(b"\xff\xd9") and not re.search(rb"MotionPhoto|MicroVideo", data[: 1 << 17]):
+            return None
+        at = 0
+        for _ in range(_MAX_ELEMENTS):
+            if (at := data.find(b"ftyp", at + 4)) < 0:
+                return None
+            if data[at - 4 : at - 1] == b"\0\0\0":
+                return at - 4
+        return None
+    try:
+        return next((start for kind, start, _ in _boxes(data, 0, len(data)) if kind == b"mpvd"), None)
+    except _CrowdedError:
+        return None
+
+
+def office_type(data: bytes) -> str | None:
+    """Return which kind of document a zip file is, by its first member or the names in its directory."""
+    if odf := _ODF.match(data, 30, 256):
+        return odf[1].decode()
+    end = data.rfind(b"PK\x05\x06", -(1 << 16) - 22)
+    size = min(int.from_bytes(data[end + 12 : end + 16], "little") + 128, _MAX_INDEX)  # Zip64's records come between.
+    directory = data[max(0, end - size) : max(0, end)]
+    if b"[Content_Types].xml" in directory and (main := _OOXML.search(directory)):
+        return f"application/vnd.openxmlformats-officedocument.{_OOXML_KINDS[(main.lastindex or 0) - 1]}"
+    return None
 
 
 def is_dicom_data_set(data: bytes, at: int = 0) -> bool:

@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
-from urllib.parse import unquote_to_bytes
+from urllib.parse import quote, unquote_to_bytes
 
 import pybase64
 
 from partseal.content import budget
 from partseal.content.charsets import Reading, read
 from partseal.content.sniffing import OCTET_STREAM, canonical, examine, is_textual
+from partseal.content.views import spellings
+from partseal.content.wrapped import MAIL, holds_text, is_mail
 
 MIN_RUN = 12
 ALPHABET = "A-Za-z0-9+/_-"
@@ -25,6 +27,11 @@ _DATA_URL = re.compile(
 )
 _URL_END = re.compile(r"[\s\"]|\Z|data:", re.IGNORECASE)
 _STANDARD = bytes.maketrans(b"-_", b"+/")
+_MAX_ENCODINGS = 3
+# The smallest file that could hold an identifier, a gzip stream, has this many characters. Escapes may be among them.
+_FILE_RUN = b"x" * 38
+_RUNS = bytes(ord("x" if re.fullmatch(f"[%\\\\&#;{ALPHABET}]", chr(code)) else " ") for code in range(256))
+_UNWRAPPED = re.compile(rf"(?:[{ALPHABET}]{{4}}){{64,}}+(?=\r?\n[{ALPHABET}]{{1,255}}+(?:\r?\n|\Z))")
 _TEXT_START = re.compile(
     rb"(?:\xff\xfe|\xfe\xff)?(?:\0{0,3}[\t\n\r -~]|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2,3}){8}"
     rb"|(?:[\xe0-\xf4][\x80-\xbf]{2,3}){3}|[ -~\xc0-\xff]{20}|\xff\xfe.{2,}\0|\xfe\xff.{2,}\0",
@@ -38,6 +45,64 @@ class Payload(NamedTuple):
     data: bytes
     types: tuple[str, ...]
     reading: Reading
+
+
+class Encoded(NamedTuple):
+    start: int
+    end: int
+    data: bytes
+    types: tuple[str, ...]
+    editable: bool  # it is one layer of base64
+
+
+def may_hold_file(text: bytes) -> bool:
+    return text.translate(_RUNS).find(_FILE_RUN) >= 0
+
+
+def files(text: str, depth: int = 1) -> list[Encoded]:
+    """Return the documents, archives, pictures and e-mails that are encoded in a text, in order."""
+    if not may_hold_file(text.encode(errors="replace")):
+        return []
+    views, found = spellings(text), []
+    for view in views:
+        within = [*_files(view.text, depth, escaped=view is not views[-1])]
+        spans = view.locate([each[:2] for each in within])
+        found += [each._replace(start=start, end=end) for each, (start, end) in zip(within, spans, strict=True)]
+    kept: list[Encoded] = []
+    # Both spellings may show one file, and one line of an escaped file may look like the start of another.
+    for each in sorted(found, key=lambda each: each.start):
+        if not kept or each.start >= kept[-1].end or (not each.editable and each[:2] == kept[-1][:2]):
+            kept.append(each)
+    return kept
+
+
+def encoded_like(data: bytes, run: str) -> str:
+    """Return base64 with the alphabet, line length and escapes of this run."""
+    text = pybase64.b64encode_as_string(data, b"-_" if "-" in run or "_" in run else None)
+    if wrapped := re.match(r"([^\r\n]+)(\r?\n)", run):
+        width = len(wrapped[1])
+        return wrapped[2].join(text[at : at + width] for at in range(0, len(text), width))
+    return quote(text, safe="") if "%" in run else text
+
+
+def _files(text: str, depth: int, *, escaped: bool) -> Iterator[Encoded]:
+    for start, end, data, types, reading in payloads(text, escaped=escaped):
+        if line := _UNWRAPPED.match(text, start, end):
+            # A word on the line after one long line is no part of the file.
+            end, data = line.end(), _decode(line[0])
+            types = examine(data).types
+        if types := tuple(filter(holds_text, types)) or ((MAIL,) if is_mail(data) else ()):
+            yield Encoded(start, end, data, types, True)
+        elif reading.text and depth < _MAX_ENCODINGS:
+            yield from (Encoded(start, end, *each[2:4], False) for each in files(reading.text, depth + 1))
+    for url in _DATA_URL.finditer(text) if "%" in text else ():
+        budget.check()
+        stop = _URL_END.search(text, url.end())
+        end = stop.start() if stop else len(text)
+        if not url["parameters"].lower().endswith("base64"):
+            data = unquote_to_bytes(text[url.end() : end].encode(errors="replace"))
+            if types := tuple(filter(holds_text, examine(data).types)):
+                yield Encoded(url.end(), end, data, types, False)
 
 
 def payloads(text: str, *, escaped: bool = False) -> Iterator[Payload]:
@@ -60,7 +125,9 @@ def payloads(text: str, *, escaped: bool = False) -> Iterator[Payload]:
             if _TEXT_START.match(head) or examine(head).types:
                 data = _decode(text[start : run.end()])
                 types, sound = examine(data, canonical(stated))
-                yield Payload(start, run.end(), data, types, Reading() if sound else read(data, stated))
+                yield Payload(
+                    start, run.end(), data, types, Reading() if sound else read(data, stated, typed=bool(types))
+                )
                 break
 
 

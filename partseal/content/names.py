@@ -32,6 +32,7 @@ _MORE = {
     "audio/flac": "flac",
     "audio/mp4": "m4a",
     "audio/ogg": "ogg oga",
+    "audio/x-ms-wma": "wma",
     "image/jp2": "jp2",
     "image/jxl": "jxl",
     "text/markdown": "md",

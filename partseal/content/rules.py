@@ -16,7 +16,8 @@ import orjson
 from partseal.content import budget, charsets, embedded, fields, picture_metadata
 from partseal.content.claims import read_categories, read_claim
 from partseal.content.detectors import BUILT_IN
-from partseal.content.matching import REDACTED, STAND_IN, FilterRule, Matcher, Redact, Screen, redact, search
+from partseal.content.documents.inspection import File, Inspection, Scope
+from partseal.content.matching import REDACTED, STAND_IN, FilterRule, Hit, Matcher, Redact, Screen, redact, search
 from partseal.content.names import named_types
 from partseal.content.patterns import check_pattern
 from partseal.content.sniffing import canonical, examine, falls_under, is_textual, sniff
@@ -24,12 +25,13 @@ from partseal.content.streaming import TextRun
 from partseal.content.team_detectors import DetectorRule, TeamDetector
 from partseal.content.text_formats import TextFormats
 from partseal.content.views import spellings
+from partseal.content.wrapped import MAIL, MAIL_START, holds_text, is_mail
 from partseal.model.errors import Denied, Malformed, TooLarge
 from partseal.model.formula import fold
 from partseal.model.label import UNSTATED, Facts, Label
 from partseal.model.part import Json, Part
 
-__all__ = ["DETECTORS", "ContentRules", "FilterRule", "Filtered", "Scrubbed", "TextRun", "check_pattern"]
+__all__ = ["DETECTORS", "ContentRules", "FilterRule", "Filtered", "Scope", "Scrubbed", "TextRun", "check_pattern"]
 
 DETECTORS = tuple(BUILT_IN)
 MAX_TYPES = 32
@@ -39,6 +41,12 @@ _TEXT = "text/plain"
 _DEFAULT_TYPES = {"text": _TEXT, "data": "application/json", "url": "text/uri-list", "raw": "application/octet-stream"}
 _MEDIA_TYPE = re.compile(r"[a-z0-9][a-z0-9!#$&^_.+-]{0,126}/[a-z0-9][a-z0-9!#$&^_.+-]{0,126}")
 _EXPONENT = re.compile(rb"e\+?1[2-8]")
+_MAIL_START = re.compile(r"\ufeff?(?:From |[A-Za-z][!-9;-~]{0,75}:)")
+# In JSON: a file's bytes as characters, or a header of MIME.
+_MAY_BE_FILE = re.compile(rb"\\u00|%PDF-|=\?|(?i:mime-version|content-t)")
+# No byte of these escapes their readers, and searching their encoded form would find only what is not there.
+_READ_WHOLE = {MAIL, "application/gzip", "application/x-bzip2", "application/x-xz"}
+_JOINED = 256  # characters at the end of a run of base64 that may be text which follows the file
 _URGENCIES = ("low", "normal", "medium", "high")
 _COORDINATES = ("x", "y", "w", "h")
 
@@ -64,6 +72,7 @@ class ContentRules:
     `vocabulary` holds the folded categories, region kinds and attributes that the policy names. They are left alone
     where they steer the policy, so that a filter cannot undo a part's category. `declared` holds the media patterns
     of its declarations, `defined` its own detectors, and `stripping` the declarations that strip pictures.
+    `scopes` holds the scope of each filter, and `detecting` that of each `detects`.
     """
 
     def __init__(
@@ -74,6 +83,9 @@ class ContentRules:
         declared: Iterable[str] = (),
         defined: Mapping[str, DetectorRule] | None = None,
         stripping: Iterable[str] = (),
+        *,
+        scopes: Mapping[str, Scope] | None = None,
+        detecting: Iterable[Scope] = (Scope(),),
     ) -> None:
         self._stripping = frozenset(stripping)
         team = {name: TeamDetector(name, rule) for name, rule in (defined or {}).items()}
@@ -83,6 +95,8 @@ class ContentRules:
         self._everything = [*self._filters.values(), *self._detectors]
         self._screen = Screen(self._everything)
         self._redact: Redact = redact
+        self._scopes = {name: (scopes or {}).get(name, Scope()) for name in filters}
+        self._detecting = tuple(detecting) if self._detects else ()
         self._vocabulary = frozenset(vocabulary)
         self._declared = frozenset(declared)
         self.is_slow = self._screen.reads_prose  # even a short text must not be searched on the event loop
@@ -97,10 +111,11 @@ class ContentRules:
         rules._filters, rules._screen, rules._redact = {**self._filters, name: matcher}, screen(self._screen), replace
         return rules
 
-    def facts(self, part: Part, claims: tuple[Label, ...] = ()) -> Facts:
+    def facts(self, part: Part, claims: tuple[Label, ...] = (), *, opens: bool = True) -> Facts:
         """Return what labels the part. Raise Malformed for a bad media type, `security` or `content_category`.
 
-        Text that cannot be read raises Denied: here if the policy has `match.detects`, and else in `filter`.
+        Text that cannot be read raises Denied: here if the policy has `match.detects`, and else in `filter`. So does a
+        file that a `detects` could match. Reading one blocks: see `may_open`. Without `opens`, none is read.
         """
         stated, textual = _stated(part.kind, part.media_type)
         categories: tuple[str, ...] = ()
@@ -113,6 +128,9 @@ class ContentRules:
             return Facts(stated, self._all_types(part, stated, set()), categories, (), claims)
 
         walk = self._walk(self._detectors if textual else self._everything, set())
+        files: list[File] = []
+        if opens and self._detecting:
+            walk.open = lambda file: files.append(file) or file.data  # type: ignore[func-returns-value]
         with budget.Limited():
             walk.part(part)
         if walk.unreadable and self._detects:
@@ -123,8 +141,17 @@ class ContentRules:
         # A name or a URL does not make a picture a text, until there is something in it that a filter is there for.
         elif not textual and (part.kind == "text" or walk.plain or walk.redactions):
             types.add(_TEXT)
-        detected = tuple(sorted(walk.detected & self._detects))
-        return Facts(stated, self._all_types(part, stated, types), categories, detected, claims)
+        sniffed = self._all_types(part, stated, types)
+        # An aside comes as data, and is labelled as text.
+        if files and (scopes := self._could_detect((stated, *sniffed, *[_TEXT] * (part.kind == "data")))):
+            inspection = Inspection(self._detectors, scopes)
+            with budget.Limited():
+                for file in files:
+                    inspection.open(file)
+            if inspection.refusal is not None:
+                raise inspection.refusal
+            walk.detected |= inspection.detected
+        return Facts(stated, sniffed, categories, tuple(sorted(walk.detected & self._detects)), claims)
 
     def filter(self, part: Part, names: tuple[str, ...]) -> Filtered:
         """Apply these declarations' filters. The part is the same object when they found nothing."""
@@ -132,15 +159,39 @@ class ContentRules:
             return Filtered(part, False, 0)
         given, part = part, self.stripped(part, names)
         walk = self._walk(self._named(names), None)
+        inspection = Inspection(self._named(names), self._scopes_of(names), self._redact)
+        if any(name in self._scopes for name in names):
+            walk.open = inspection.open
         with budget.Limited():
             filtered = walk.part(part)
         if walk.unreadable:
             raise _unreadable()
-        return Filtered(filtered if walk.redactions else part, walk.blocked, walk.redactions + (part is not given))
+        blocked, redactions = walk.blocked or inspection.blocked, walk.redactions + inspection.redactions
+        if inspection.refusal is not None and not blocked:
+            raise inspection.refusal
+        return Filtered(filtered if redactions else part, blocked, redactions + (part is not given))
 
     def stripped(self, part: Part, names: tuple[str, ...]) -> Part:
         """Strip the metadata of the part's pictures, if one of these declarations asks. Raise Denied if that fails."""
         return part if self._stripping.isdisjoint(names) else picture_metadata.stripped(part)
+
+    def may_open(self, parts: Iterable[Part]) -> bool:
+        """Say cheaply whether `facts` or `filter` could read a file in these, and so wait for the sandbox."""
+        return bool(self._everything) and any(map(_may_hold_file, parts))
+
+    def opens(self, types: Iterable[str]) -> bool:
+        """Say whether a part of these types holds a file that this policy could read."""
+        return bool(self._everything) and any(each == MAIL or holds_text(each) for each in types)
+
+    def check_chunk(self, part: Part, earlier: Sequence[str], names: tuple[str, ...]) -> None:
+        """Raise Denied for bytes that go on with a file of the `earlier` types, if that must be searched."""
+        if part.kind == "raw" and part.content and self.opens(earlier) and not sniff(part.content):
+            inspection = Inspection((), [*self._scopes_of(names), *self._could_detect(earlier)])
+            for each in earlier:
+                if self.opens([each]):
+                    inspection.check(each, "damaged", "it comes in chunks; send it as one part")
+            if inspection.refusal is not None:
+                raise inspection.refusal
 
     def scrub(self, value: Json, names: tuple[str, ...]) -> Scrubbed:
         """Apply these declarations' filters to free text: any JSON value, its keys and numbers included."""
@@ -178,11 +229,18 @@ class ContentRules:
         kind, content, media_type, filename, metadata = part
         return (
             kind != "raw"
+            and not (kind == "text" and self._everything and _is_mail_text(content))
             and _passes(self._screen, content)
             and (not filename or _passes(self._screen, filename))
             and (not metadata or _passes(self._screen, metadata))
             and (not media_type or _passes(self._screen, media_type.partition(";")[2]))
         )
+
+    def _scopes_of(self, names: tuple[str, ...]) -> list[Scope]:
+        return [self._scopes[name] for name in names if name in self._scopes]
+
+    def _could_detect(self, types: Sequence[str]) -> list[Scope]:
+        return [scope for scope in self._detecting if any(falls_under(each, scope.media) for each in types)]
 
     def _named(self, names: tuple[str, ...]) -> list[Matcher]:
         return [self._filters[name] for name in names if name in self._filters]
@@ -204,6 +262,7 @@ class _Walk:
     ) -> None:
         self._matchers, self._screen, self._vocabulary, self._redact = matchers, screen, vocabulary, replace
         self.types = types  # None when nobody asks
+        self.open: Callable[[File], bytes] | None = None  # takes each file, and returns it redacted
         self.detected: set[str] = set()
         self._steps = self.redactions = 0
         self.blocked = False
@@ -222,11 +281,19 @@ class _Walk:
         return Part(kind, content, media_type, filename and self.text(filename), metadata and self._metadata(metadata))
 
     def text(self, text: str, marker: str = REDACTED, field: str = "") -> str:
+        if self.open and _is_mail_text(text):
+            data = text.encode(errors="replace")
+            text = text if (edited := self.open(File(data, (MAIL,)))) is data else edited.decode(errors="replace")
         if _passes(self._screen, text):
             return text
-        if self.types is not None and ("\0" in text[:512] or "%PDF-" in text[:1024] or not text[:8].isascii()):
+        if "\0" in text[:512] or "%PDF-" in text[:1024] or not text[:8].isascii():
             # A file's bytes, a character for each.
-            self.types.update(sniff(text[:4096].encode("latin-1", "replace")))
+            types = sniff(text[:4096].encode("latin-1", "replace"))
+            if self.types is not None:
+                self.types.update(types)
+            if self.open and (types := tuple(filter(holds_text, types))):
+                data = text.encode("latin-1" if max(text) <= "\xff" else "utf-8", "replace")
+                self.open(File(data, types, editable=False))
         return self._search(text, marker, field)
 
     def value(self, value: Json, key: str = "", depth: int = 0) -> Json:
@@ -246,11 +313,25 @@ class _Walk:
 
     def _search(self, text: str, marker: str = REDACTED, field: str = "") -> str:
         hits = search(text, self._matchers, self.types, field=field)
+        if self.open and (files := embedded.files(text)):
+            hits = self._with_files(text, hits, files, self.open)
         self.detected.update(hit.detector for hit in hits if hit.detector)
         self.blocked = self.blocked or any(hit.blocks for hit in hits)
         text, count = self._redact(text, hits, marker)
         self.redactions += count
         return text
+
+    @staticmethod
+    def _with_files(
+        text: str, hits: list[Hit], files: list[embedded.Encoded], open_file: Callable[[File], bytes]
+    ) -> list[Hit]:
+        for start, end, data, types, editable in files:
+            # The letters of base64 spell a short word by chance, and an edit there would damage the file.
+            hits = [hit for hit in hits if not start < hit.start < hit.end < end - _JOINED]
+            if (edited := open_file(File(data, types, editable=editable))) is not data:
+                hits = [hit for hit in hits if hit.blocks or not start <= hit.start < hit.end <= end]
+                hits.append(Hit(start, end, False, None, embedded.encoded_like(edited, text[start:end])))
+        return sorted(hits, key=lambda hit: (hit.start, -hit.end))
 
     def _scalar(self, value: Json, text: str, key: str) -> Json:
         if (redacted := self.text(text, field=key)) is not text:
@@ -269,24 +350,33 @@ class _Walk:
         types, sound = examine(data, stated)
         if self.types is not None:
             self.types.update(types)
+        wrapped = tuple(filter(holds_text, types)) or ((MAIL,) if not types and is_mail(data, stated) else ())
+        if self.open and wrapped:
+            data = self.open(File(data, wrapped, MAIL if wrapped == (MAIL,) else ""))
         if sound and not (textual and self.types is None):
             return data
-        reading = charsets.read(data, media_type, stated_text=textual)
+        reading = charsets.read(data, media_type, stated_text=textual, typed=bool(types))
         self.plain = reading.plain and not types
+        if self.open and holds_text(stated) and not (types or reading.plain or reading.text == ""):
+            self.open(File(data, (), stated))
+        if self.open and self.types is None and wrapped and {*wrapped} <= _READ_WHOLE:
+            return data
         self.unreadable = reading.text is None and not types and (textual or (self.plain and stated == UNSTATED))
-        if reading.text is not None and (textual or not types):
+        if reading.text is not None and not types:
             if (text := self.text(reading.text)) is not reading.text:
                 data = reading.encode(text)
         elif reading.text is not None:
-            self._search_only(reading.text)
+            self._search_only(reading.text, bool(wrapped))
         for encoding in reading.others:
-            self._search_only(data.decode(encoding, "replace"))
+            self._search_only(data.decode(encoding, "replace"), bool(wrapped))
         return data
 
-    def _search_only(self, text: str) -> None:
+    def _search_only(self, text: str, opened: bool) -> None:
         """An edit would damage bytes that may not be text, so a match in them blocks the part."""
-        before = self.redactions
+        before, opens = self.redactions, self.open
+        self.open = None if opened else opens
         self.text(text)
+        self.open = opens
         self.blocked = self.blocked or self.redactions > before
 
     def _metadata(self, metadata: dict[str, Json]) -> dict[str, Json]:
@@ -354,6 +444,25 @@ def _texts(part: Part, is_text: bool) -> Iterator[str]:
         text = spellings(text)[-1].text.replace('\\"', '"')
         yield text
         yield from (payload.reading.text or "" for payload in embedded.payloads(text))
+
+
+def _is_mail_text(text: str) -> bool:
+    return _MAIL_START.match(text) is not None and is_mail(text[:MAIL_START].encode(errors="replace"))
+
+
+def _may_hold_file(part: Part) -> bool:
+    kind, content, media_type, filename, metadata = part
+    if kind == "raw":
+        start = content[:MAIL_START]
+        is_file = any(map(holds_text, sniff(content))) or is_mail(start, media_type or "")
+        if is_file or embedded.may_hold_file(content.replace(b"\0", b"")):
+            return True
+        content = None
+    try:
+        text = orjson.dumps((content, media_type, filename, metadata))
+    except TypeError:
+        return True
+    return embedded.may_hold_file(text) or (_MAY_BE_FILE.search(text) is not None if b"\\" in text else False)
 
 
 def _unreadable() -> Denied:

@@ -3,8 +3,7 @@
 The table is small on purpose. Every signature needs bytes that prose does not have, and every match is returned, so
 a file that is two things at once is judged as both.
 
-MP4, WebM, Matroska and Ogg are audio if they have sound and no video track. A ZIP file that states an office format,
-and has its index, is nothing more.
+MP4, WebM, Matroska, Ogg and ASF are audio if they have sound and no video track. An office file is not also a zip file.
 """
 
 import re
@@ -35,6 +34,7 @@ _ALIASES = {
         "audio/ogg": "audio/opus audio/vorbis audio/x-ogg",
         "audio/matroska": "audio/x-matroska",
         "audio/midi": "audio/x-midi audio/mid",
+        "audio/x-ms-wma": "audio/wma",
         "video/mp4": "video/x-m4v",
         "video/matroska": "video/x-matroska",
         "video/x-msvideo": "video/avi video/msvideo",
@@ -51,6 +51,12 @@ _ALIASES = {
 _BASES = {"json": ("application/json",), "xml": ("application/xml", "text/xml")}
 _TEXTUAL = re.compile(r"text/.+|application/(?:.+\+)?(?:json|xml|yaml|x-ndjson|jsonl|toml|x-www-form-urlencoded)")
 _OFFICE = re.compile(r"application/(?:vnd\.(?:openxmlformats-|oasis\.opendocument\.|ms-).+|epub\+zip|msword)")
+# Templates and files with macros have types of their own, and senders often state the older format's.
+_VARIANTS = {
+    "wordprocessingml": ("wordprocessingml", "ms-word", "msword"),
+    "spreadsheetml": ("spreadsheetml", "ms-excel"),
+    "presentationml": ("presentationml", "ms-powerpoint"),
+}
 
 
 class _Format(NamedTuple):
@@ -99,7 +105,6 @@ _FORMATS = (
     _Format("audio/midi", rb"MThd\0\0\0\x06"),
     _Format("video/x-msvideo", rb"RIFF....AVI ", _sized(4, 8)),
     _Format("video/x-flv", rb"FLV\x01"),
-    _Format("video/x-ms-asf", rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11"),
     _Format("video/mpeg", rb"\0\0\x01(?:\xba[\x21\x44].{7,9}\0\0\x01|\xb3.{8}\0\0\x01)"),
     _Format("video/mp2t", rb"G[\0\x40][\0\x11][\x10-\x1f].{184}G.{187}G"),
     _Format("application/pdf", rb"%PDF-\d\.\d", _ends(b"%%EOF")),
@@ -134,7 +139,7 @@ def sniff(data: bytes, stated: str = "") -> tuple[str, ...]:
 
 
 def examine(data: bytes, stated: str = "") -> Sniffed:
-    """Look at a bounded number of bytes, whatever the size of the file.
+    """Look at a bounded number of bytes, except in a JPEG that has more behind it.
 
     The canonical `stated` type settles only what the bytes leave open: which office format an office container is,
     and whether a recording that lists no tracks is sound or video.
@@ -142,9 +147,11 @@ def examine(data: bytes, stated: str = "") -> Sniffed:
     found: dict[str, object] = {}
     if match := _SIGNATURES.match(data):
         known = _FORMATS[(match.lastindex or 0) - 1]
-        found[stated if _is_office(known.name, stated, data) else known.name] = known.sound(data)
+        found[_office(known.name, stated, data) or known.name] = known.sound(data)
     if recording := _recording(data, stated):
         found.update((recording,))
+    if ("image/jpeg" in found or "image/heic" in found) and (at := containers.motion_start(data)):
+        found.update(filter(None, [_recording(data[at:], "")]))
     if data[128:132] == b"DICM" and b"\0" in data[:160]:
         found[DICOM] = containers.is_dicom_data_set(data, 132)
         # DICOM (part 10, section 7.5) lets the preamble be a TIFF header that points at the same pixels.
@@ -190,10 +197,19 @@ def is_file_format(media_type: str) -> bool:
     return known or media_type.startswith(("image/", "audio/", "video/")) or bool(_OFFICE.fullmatch(media_type))
 
 
-def _is_office(container: str, stated: str, data: bytes) -> bool:
-    if container not in ("application/zip", "application/x-ole-storage") or not _OFFICE.fullmatch(stated):
-        return False
-    return container != "application/zip" or data[30:38] == b"mimetype" or b"[Content_Types].xml" in data[-65536:]
+def is_office(media_type: str) -> bool:
+    """Whether a canonical type is one of OOXML or ODF."""
+    return media_type.startswith(("application/vnd.openxmlformats-", "application/vnd.oasis.opendocument."))
+
+
+def _office(container: str, stated: str, data: bytes) -> str | None:
+    said = stated if _OFFICE.fullmatch(stated) else None
+    if container != "application/zip":
+        return said if container == "application/x-ole-storage" else None
+    if found := containers.office_type(data):
+        variants = _VARIANTS.get(found.split(".")[-2], ()) if "." in found else ()
+        return said if any(each in stated for each in variants) and said else found
+    return said if data[30:38] == b"mimetype" or b"[Content_Types].xml" in data[-65536:] else None
 
 
 def _recording(data: bytes, stated: str) -> tuple[str, bool] | None:
@@ -210,6 +226,9 @@ def _recording(data: bytes, stated: str) -> tuple[str, bool] | None:
         tracks, container = containers.matroska_tracks(data), "webm" if b"webm" in data[:64] else "matroska"
     elif data.startswith(b"OggS\0"):
         tracks, container = containers.ogg_tracks(data), "ogg"
+    elif data.startswith(b"\x30\x26\xb2\x75\x8e\x66\xcf\x11"):
+        tracks = containers.asf_tracks(data)
+        return "audio/x-ms-wma" if tracks == {"audio"} else "video/x-ms-asf", bool(tracks)
     elif data.startswith((b"ID3", b"\xff")) and (frames := containers.frame_audio_type(data)):
         return frames, containers.has_audio_frames(data)
     else:

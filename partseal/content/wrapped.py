@@ -1,0 +1,32 @@
+"""Which files wrap their text in a format, so that a flat search would miss it."""
+
+import re
+
+from partseal.content.sniffing import canonical, is_file_format
+
+MAIL = "message/rfc822"
+_PROGRAMS = ("application/x-executable", "application/vnd.microsoft.portable-executable")
+_HEADERS = re.compile(
+    rb"(?:\xef\xbb\xbf)?(?:From [^\n]*\n)?(?:[A-Za-z][!-9;-~]{0,75}:[^\n]*\n(?:[ \t][^\n]*\n)*+){2,}+"
+)
+_OF_MIME = re.compile(
+    rb"^(?:mime-version|content-transfer-encoding):|^content-type:\s*multipart/|=\?[\w-]+\?[bq]\?", re.I | re.M
+)
+MAIL_START = 65536
+
+
+def holds_text(media_type: str) -> bool:
+    """Whether a canonical type is that of a document, archive or picture, even one that partseal has no reader for."""
+    return (
+        is_file_format(media_type)
+        and not media_type.startswith(("audio/", "video/"))
+        and media_type not in (*_PROGRAMS, "image/svg+xml")
+    )
+
+
+def is_mail(data: bytes, stated: str = "") -> bool:
+    """Without a type that says so, it takes headers that use MIME. Any other e-mail is plain text throughout."""
+    if stated and canonical(stated) in (MAIL, "application/mbox"):
+        return True
+    headers = _HEADERS.match(data, 0, MAIL_START)
+    return headers is not None and _OF_MIME.search(headers[0]) is not None
