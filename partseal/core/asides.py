@@ -58,7 +58,7 @@ def label_asides(
             )
             if item.role == "aside":
                 aside = filtered(snapshot, aside, names if label is ordinary else (*{*names, *label.filters},))
-        except (Malformed, TooLarge) as error:
+        except (Denied, Malformed, TooLarge) as error:
             aside = LabelledItem(position, leg.sender, item.role, notice=error.rule)
         found.append(aside)
     return found
@@ -92,7 +92,7 @@ def check_ids(snapshot: Snapshot, ids: Sequence[str], parts: Sequence[LabelledIt
         content = snapshot.policy.content
         ordinary = yield from label_for(FREE_TEXT)
         value, blocked, _ = content.scrub(chosen, _filters(ordinary, parts))
-        if blocked or value != chosen or content.facts(Part("data", chosen)).detected:
+        if blocked or value != chosen or content.facts(Part("data", chosen), opens=False).detected:
             return Denied("content.blocked", "an id or the purpose holds protected text, and cannot be redacted")
     return None
 

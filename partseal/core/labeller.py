@@ -121,6 +121,10 @@ class Labeller:
             return _Draft(found)
         if run is None:
             run = self._open[chunk.run] = Run.begin(snapshot, found, chunk)
+        content = snapshot.policy.content
+        if run.text is not None and content.opens(found.facts.sniffed) and content.may_open([item.part]):
+            # The search across chunks reads no files, so a file in base64 is filtered in the chunk that holds it.
+            found = filtered(snapshot, found, found.label.filters)
         return _Draft(found, run, chunk, run.add(found, chunk))
 
     def _label(

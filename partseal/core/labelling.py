@@ -52,7 +52,13 @@ def label_part(
     urgency = "high" if isinstance(stated, str) and fold(stated.strip()) == "high" else None
     facts = snapshot.policy.with_origin(facts, maker or sender, item.tool)
     label = yield from label_for(facts)
-    return LabelledItem(position, sender, "content", label, facts, size, purpose, part, given=part, urgency=urgency)
+    found = LabelledItem(position, sender, "content", label, facts, size, purpose, part, given=part, urgency=urgency)
+    try:
+        if earlier is not None:
+            snapshot.policy.content.check_chunk(part, earlier.facts.types, label.filters)
+    except Denied as unreadable:
+        return found._replace(objection=unreadable)
+    return found
 
 
 def filtered(snapshot: Snapshot, item: LabelledItem, names: tuple[str, ...]) -> LabelledItem:

@@ -85,13 +85,13 @@ class Run:
             facts = item.facts._replace(detected=detected, claims=(item.label,))
             item = item._replace(facts=facts, label=(yield from label_for(facts)))
         released, blocked, redactions = text.take(span[1], item.label.filters + self.more_filters)
-        self.blocked |= blocked
+        self.blocked |= blocked or item.blocked
         content = released.encode(self.encoding, "surrogateescape") if self.decoder else released
         if item.echo_of is not None and not changed and content == part.content:
             return item
         if changed or content != part.content:
             item = item._replace(origin=sender, homeward=False, echo_of=None)
-        item = item._replace(blocked=self.blocked, redactions=redactions)
+        item = item._replace(blocked=self.blocked, redactions=item.redactions + redactions)
         if chunk.tail is None:
             # A chunk that stays where it is may be read by itself, so it is filtered by itself too.
             part = part._replace(content=content)

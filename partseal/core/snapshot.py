@@ -54,7 +54,8 @@ class Snapshot(NamedTuple):
             return None
         try:
             value, blocked, _ = self.policy.content.scrub(ProtocolId(chosen), tuple(self.policy.filters))
-            return None if blocked or self.policy.content.facts(Part("text", value)).detected else str(value)
+            detected = blocked or self.policy.content.facts(Part("text", value), opens=False).detected
+            return None if detected else str(value)
         except Refused:
             return None
 

@@ -51,7 +51,10 @@ async def label(
     """Label what a plain peer or an agent gave. In a stream, a message may have to wait for the next."""
     call.judged = tuple
     steps = labeller.label(call.snapshot, call.leg, message, history, derived)
-    in_thread = call.snapshot.policy.content.is_slow or (message is not None and message.size >= LARGE)
+    content = call.snapshot.policy.content
+    in_thread = content.is_slow or (
+        message is not None and (message.size >= LARGE or content.may_open(item.part for item in message.items))
+    )
     return await run(call, steps, in_thread=in_thread, context=context)
 
 
@@ -90,6 +93,8 @@ def is_heavy(call: Call, labelled: Labelled) -> bool:
     for item in labelled.items:
         if item.label.regions and (call.snapshot.detect_faces or _has_regions(item)):
             return True
+        if item.part is None and item.facts.sniffed and call.snapshot.policy.content.opens(item.facts.sniffed):
+            return True  # Once it is opened, its file may be read.
         size += 0 if item.run and item.part else item.size
     return size >= LARGE or call.snapshot.policy.content.is_slow
 

@@ -21,7 +21,7 @@ from partseal.policy.grammar import Declaration
 from partseal.policy.language import Policy
 from partseal.policy.source import Problem, closest
 
-_RECORDINGS = ("audio/", "image/", "video/")
+_RECORDINGS = ("audio/", "video/")
 _FAMILIES = ("application", "audio", "font", "haptics", "image", "message", "model", "multipart", "text", "video")
 
 
@@ -68,8 +68,10 @@ def _declaration(declaration: Declaration, usual: list[str]) -> Iterator[tuple[t
             for meant in difflib.get_close_matches(subtype, subtypes, n=1, cutoff=0.8):
                 if abs(len(meant) - len(subtype)) < 2 and not subtype.startswith(("vnd.", "x-")):
                     yield ("match", "media"), f"may never match: {pattern} is not a usual type", f"{family}/{meant}"
-    if match.detects and all(each.startswith(_RECORDINGS) and "svg" not in each for each in match.media):
-        yield ("match", "detects"), "can never match on a picture or a recording: detectors read only text", None
+    if match.detects and all(each.startswith(_RECORDINGS) for each in match.media):
+        yield ("match", "detects"), "can never match on a recording: detectors read only text", None
+    if declaration.allow_unread and not declaration.searches:
+        yield ("allow-unread",), "does nothing here: it belongs to the declaration with the filter or `detects`", None
     excepted = match.unless.media if match.unless and match.unless.model_fields_set == {"media"} else ()
     if all(any(media_matches(pattern, each) for pattern in excepted) for each in match.media):
         yield ("match", "unless"), "can never match: its exception covers all its types", None

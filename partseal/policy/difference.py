@@ -183,12 +183,22 @@ def _protections(
     for what in sorted(lost):
         yield f"{'no longer' if gained else 'now'} {what}", {}
     may = "may now" if gained else "may no longer"
+    if (strict := _unread(tight, before)) is not None:
+        for reason in sorted((_unread(loose, after) or set()) - strict):
+            yield f"{may} pass with a file unread ({reason})", {}
     if before.purposes is not None:
         more = ["any purpose"] if after.purposes is None else sorted({*after.purposes} - {*before.purposes})
         if more:
             yield f"{may} be sent for {', '.join(more)}", {"purpose": "any" if after.purposes is None else more[0]}
     if before.max_size is not None and (after.max_size is None or after.max_size > before.max_size):
         yield f"{may} be over {before.max_size:,} bytes", {"size": before.max_size + 1}
+
+
+def _unread(policy: Policy, label: Label) -> set[str] | None:
+    """Return why a file may stay unread, or None if nothing asks to read it."""
+    declared = (policy.declarations[name] for name in label.declarations if name in policy.declarations)
+    allowed = [{*map(str, each.allow_unread)} for each in declared if each.searches]
+    return set.intersection(*allowed) if allowed else None
 
 
 def _guards(policy: Policy, label: Label) -> set[str]:

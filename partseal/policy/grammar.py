@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from partseal.content.documents.limits import Reason
 from partseal.content.rules import check_pattern
 from partseal.content.sniffing import canonical, falls_under
 from partseal.content.team_detectors import LONGEST_NEAR_WORD
@@ -283,6 +284,9 @@ class Declaration(Needs):
     senders: FormulaText | None = Field(None, description="A formula for who may send it.")
     integrity: Literal["signed"] | None = Field(None, description="The origin signs it and every node verifies it.")
     filter: Filter | None = None
+    allow_unread: Annotated[tuple[Reason, ...], AfterValidator(_ordered)] = Field(
+        (), description="Why a file may pass although its filter or `detects` could not read all of it."
+    )
     regions: dict[Word, FormulaText] = Field({}, description="For each kind of image region, who may see it.")
     picture_metadata: Literal["strip"] | None = Field(
         None, description="Pictures lose their location, owner and other metadata, or are refused."
@@ -292,6 +296,11 @@ class Declaration(Needs):
     derived: Annotated[Needs, BeforeValidator(_none_or_needs)] | None = Field(
         None, description="What follows into all that a reader makes, in place of this declaration's keys; or `none`."
     )
+
+    @property
+    def searches(self) -> bool:
+        """Whether it has a filter or a `detects`, and so needs files to be read."""
+        return bool(self.filter or self.match.detects or (self.match.unless and self.match.unless.detects))
 
     @property
     def following(self) -> Needs:

@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from partseal.content.rules import ContentRules, FilterRule
+from partseal.content.rules import ContentRules, FilterRule, Scope
 from partseal.content.team_detectors import DetectorRule
 from partseal.model.errors import InputError
 from partseal.model.formula import Formula, fold
@@ -77,8 +77,21 @@ class Policy:
         self.categories = frozenset(self.free_categories).union(*(match.category for match in matches))
         detects = {detector for each in self.conditions for detector in each.detects}
         declared = {pattern for match in matches for pattern in match.media}
+        scopes = {name: Scope(each.match.media, each.allow_unread) for name, each in self.declarations.items()}
+        detecting = [
+            scopes[name]
+            for name, each in self.declarations.items()
+            if each.match.detects or (each.match.unless and each.match.unless.detects)
+        ]
         self.content = ContentRules(
-            self.filters, sorted(detects), self._vocabulary(), declared, self.detectors, self.stripping
+            self.filters,
+            sorted(detects),
+            self._vocabulary(),
+            declared,
+            self.detectors,
+            self.stripping,
+            scopes=scopes,
+            detecting=detecting,
         )
 
     def principal(self, name: str) -> Principal:
@@ -187,6 +200,8 @@ class Policy:
             },
             *([self.detectors] if self.detectors else []),
         ]
+        if unread := {name: each.allow_unread for name, each in self.declarations.items() if each.allow_unread}:
+            meaning.append(unread)
         return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
 
 

@@ -17,6 +17,11 @@ def lost(before: Needs, covering: Sequence[Needs]) -> list[str]:
         if key == "emergency":
             # The glass may be broken only if every matching declaration allows it.
             kept = len(stated) < len(covering) or (asked is not None and implies(all_of(stated), asked))
+        elif key == "allow_unread":
+            allowed = {reason for each in covering for reason in getattr(each, key)}
+            if before.searches and (more := allowed - {*asked}):  # type: ignore[attr-defined]
+                found.append(f"the search of files, by `allow-unread: {', '.join(sorted(more))}`")
+            continue
         elif key in ("match", "derived") or asked is None or (hipaa and key in ("confidentiality", "cache", "audit")):
             kept = True
         else:
