@@ -25,7 +25,15 @@ __all__ = ["NAME", "Kind", "Span", "find", "load"]
 NAME = "phi"
 _UNUSUAL = re.compile("[^\t\n\r -~]")
 _MARK = re.compile(r"\[REDACTED\]|%5BREDACTED%5D|\b[A-Z]{2,16}_[b-df-hj-np-tv-xz]{10}\b")  # left by an earlier filter
+# A model's name has the date of its release.
+_MODEL = re.compile(r"\b(?:gpt|claude|gemini|gemma|llama|mistral|qwen|deepseek|grok|o[1-9])[a-z\d.-]{0,32}-20\d\d-?\d\d-?\d\d\b")
 _NOTHING = re.compile(r"[\W_]*(?:n/?a|none|null|nil|unknown|unk|true|false|yes|no|not \w+|self|declined)?[\W_]*", re.I)
+# A line's end in the middle of a sentence: after a long line and before no label or item, or before a small letter.
+_WRAP = re.compile(
+    r" ?\r?\n(?:(?<=\S\n)|(?<=\S[ \r]\n))(?![\w/ ]{1,32}:)"
+    r"(?:(?=[a-z])(?<=[^\n]{32}\n)|"
+    r"(?=[A-Za-z]|\d+[^.)])(?:(?<=[^\n]{60}[\w,.]\n)|(?<=[^\n]{60}[\w,.][ \r]\n)))"
+)
 _LONGEST_VALUE = 160
 
 
@@ -39,7 +47,9 @@ def find(text: str, field: str = "") -> list[Span]:
     view = _plain(text)
     if isinstance(text, ProtocolId) and " " not in text:
         return _located(view, merged(find_certain(view.text.lower())))
-    values = cells(text, records.is_header) or ([Cell(0, len(text), field)] if field else [])
+    values = cells(text, records.is_header)
+    view = view if values else view.sub(_WRAP, lambda _: " ")
+    values = values or ([Cell(0, len(text), field)] if field else [])
     spans = _located(view, find_in_prose(view.text))
     if not values:
         return spans
@@ -100,7 +110,9 @@ def _within(text: str, spans: list[Span], values: list[Cell], meanings: list[rec
 
 def _plain(text: str) -> View:
     view = spellings(text)[-1].sub(_UNUSUAL, _plain_character)
-    return View(_MARK.sub(lambda mark: "~" * len(mark[0]), view.text), view.steps)
+    for pattern in (_MARK, _MODEL):
+        view = view._replace(text=pattern.sub(lambda match: "~" * len(match[0]), view.text))
+    return view
 
 
 @lru_cache(maxsize=4096)

@@ -27,7 +27,7 @@ _TIME = r"(?:t\d\d:?\d\d(?::?\d\d(?:\.\d{1,9})?)?(?:z|[+-]\d\d:?\d\d)?)?"
 _WRITTEN = re.compile(
     rf"(?<![a-z0-9])(?:{_WEEKDAY},? (?:the )?)?(?:"
     rf"{_D}[-/.]?{_MONTH}[-/.]?(?:{_Y}|\d\d)(?!\d)|(?:{_Y}[-/ ])?{_MONTH}[-/]{_D}(?:[-/](?:{_Y}|\d\d))?(?!\d)"
-    rf"|(?<!\d[/.:])(?:{_DAYS}(?:\s{{1,3}}(?:day )?of)?[\s-]{{0,3}}|{_ORDINAL}\s(?:day )?of\s){_MONTH}"
+    rf"|(?<!\d[/.:])(?:{_DAYS}(?:\s{{1,3}}(?:day )?of)?[\s-]{{0,3}}|(?:the )?{_ORDINAL}\s(?:day )?of\s){_MONTH}"
     rf"(?:\.?{_YEAR}| \d\d(?=[.,;)]\s|\.?$))?"
     rf"|{_MONTH}[.,]?\s{{0,3}}(?:the )?(?:{_DAYS}|{_ORDINAL})(?![a-z0-9]|[./]\d|{UNIT})"
     rf"(?:{_YEAR}|, \d\d(?=[.,;)]\s|\.?$))?"
@@ -50,7 +50,7 @@ _ALONE = re.compile(
 _DATED = re.compile(
     r"\b(?:on|since|from|until|till|thru|through|by|dated?|dob|dos|doa|born|admit\w*|adm|discharged?|d/c'?d?|seen|due"
     r"|as of|started|stopped|placed|done|drawn|scheduled(?: for)?|appt|appointment|visit|f/u|follow[ -]up|lmp|edd|last"
-    rf"|surgery|ct|mri|cxr|echo|ekg|ecg|cx|cultures?|died|expired|{_WEEKDAY})[\s:,(]{{1,3}}\Z"
+    rf"|surgery|ct|mri|cxr|echo|ekg|ecg|cx|cultures?|died|expired|return|rtc|{_WEEKDAY})[\s:,(]{{1,3}}\Z"
 )
 _SCORED = re.compile(
     r"\b(?:pain|strength|power|grade|score[ds]?|gcs|mmse|moca|apgars?|bp|ratio|murmur|rate[ds]|rating|vision|acuity|va"
@@ -68,7 +68,7 @@ _AGE = re.compile(
     rf"|{_OLD}(?:th|st|nd|rd)(?= birthday)|{_OLD}(?= ?(?:years?|yrs?)? (?:fe)?male\b)|(?:nonagenarian|centenarian))\b"
     rf"|\b(?:aged?(?: of| is|/sex|/gender)?|turn(?:ed|s|ing)|in (?:his|her|their)(?: early| late| mid)?"
     rf"|(?:s?he|who|patient|pt|mother|father|wife|husband)(?: is| was|'s)(?: now)?|died at)"
-    rf"[\s:=-]{{1,3}}((?:{_OLD}|{_OLD_IN_WORDS})s?|nineties)\b(?![./]\d|{UNIT}| (?:days|weeks|months|on)\b)"
+    rf"[\s:=-]{{1,3}}((?:{_OLD}|{_OLD_IN_WORDS})s?(?: years old)?|nineties)\b(?![./]\d|(?! ?years?){UNIT}| on (?:ra|room|\d))"
     rf"|(?:^|\b(?:a|this|is|pt|patient|hpi|id)[ :,]{{1,3}})({_OLD} ?[mf])\b"
     r"(?= (?:with|w/|p/w|h/o|hx|pmh|who|s/p|here|from|pres|adm)|,)",
     re.MULTILINE,

@@ -19,6 +19,7 @@ TAGGER = "dslim/bert-base-NER-uncased", "301540b48433e31000058882c971ddd7bc72654
 CASED = "dslim/bert-base-NER", "d1a3e8f13f8c3566299d95fcfc9a8d2382a9affc"
 _LOCALES = (
     "en en_US en_GB en_IE en_IN en_KE en_NG en_NZ en_PK es_ES es_MX es_CO pt_BR fr_FR de_DE it_IT pl_PL ja_JP zh_CN"
+    " nl_NL sv_SE cs_CZ ro_RO tr_TR yo_NG ig_NG sw"
 )
 _NAME_LISTS = {"given": ("first_names", "first_romanized_names"), "surnames": ("last_names", "last_romanized_names")}
 _LEAST_POPULATION = {"US": 1000, **dict.fromkeys(("GB", "IE", "CA", "AU", "NZ"), 10_000)}

@@ -67,6 +67,7 @@ _OTHER = re.compile(
     r"|\b\d[a-z][a-z0-9]\d-?[a-z][a-z0-9]\d-?[a-z]{2}\d\d\b"  # a Medicare beneficiary's
     r"|(?:\bx{3}-x{2}-|\*{3}-\*{2}-)\d{4}\b"
 )
+_REFERENCE = re.compile(r"\b(?:patient|relatedperson|practitioner|encounter)/([a-z.-]{0,32}\d[a-z\d.-]{0,64})(?<!\.)")
 _LAST_DIGITS = re.compile(
     r"\b(?:end(?:s|ing) (?:in|with)|last (?:4|four)(?: digits)?(?: of [a-z ]{1,16})?)[a-z :]{1,6}(\d{4})\b"
 )
@@ -90,7 +91,7 @@ def find_numbers(lower: str) -> Iterator[Span]:
     yield from (Span(*match.span(), "ip") for match in _IP.finditer(lower) if _is_address(match[0]))
     yield from _labelled(lower)
     yield from (Span(*match.span(), "id") for match in _OTHER.finditer(lower))
-    yield from (Span(*match.span(1), "id") for match in _LAST_DIGITS.finditer(lower))
+    yield from (Span(*match.span(1), "id") for each in (_LAST_DIGITS, _REFERENCE) for match in each.finditer(lower))
     yield from (Span(*match.span(), "id") for match in _CODE.finditer(lower) if len(match[0]) > 4 and _is_code(match))
 
 

@@ -7,214 +7,204 @@ from partseal.content import budget
 from partseal.content.phi.spans import Span
 from partseal.content.phi.vocabulary import (
     CREDENTIALS,
-    EPONYMS,
     FACILITIES,
     FUNCTION,
+    KIN,
+    LETTERED,
     NAMED_THINGS,
     PARTICLES,
     PLAIN_TITLES,
-    RELATIONS,
+    ROLES,
     SERVICES,
     TITLES,
+    either,
+    listed,
 )
 from partseal.content.phi.words import Word, Words
 
 _LONGEST = 5  # words
+_RELATIONS = KIN | ROLES
+_NEVER = FUNCTION | TITLES | FACILITIES | (_RELATIONS - {"ho"})
+_OWNERS = "patient pt first last middle given family full maiden preferred legal member client contact his her my whose"
 _NAME_FOLLOWS = re.compile(
-    r"(?:(?:^|[\n\r\t|,;.(*]|  )\W{0,4}|\b(?:patient|pt|first|last|middle|given|family|full|maiden|preferred|legal|member"
-    r"|client|child|mother|father|contact|his|her|my|whose)(?:'s)?[ _])(?:sur|fore|nick)?name(?:\*{0,2} ?[:=][\s*]{0,8}| is )\Z"
+    rf"(?:(?:^|[\n\r\t|,;.(*]|  )\W{{0,4}}|\b(?:{either(KIN | listed(_OWNERS))})(?:'s)?[ _])"
+    r"(?:sur|fore|nick)?name(?:\*{0,2} ?[:=][\s*]{0,8}| is )\Z"
 )
+_LABELS = _RELATIONS | listed("by cc re to from attn signed signature author contact kin nok insured witness name")
 _PERSON_FOLLOWS = re.compile(
-    r"(?:\b(?:by|cc|re|to|from|attn|signed|signature|author|provider|contact|kin|nok|guarantor|insured|subscriber|witness|name"
-    rf"|{'|'.join(sorted(RELATIONS))})\*{{0,2}} ?:[\s*]{{0,8}}|\b(?:sincerely|regards|faithfully|truly|wishes),?\s{{1,8}}"
-    r"|\b(?:signed|dictated|transcribed|reviewed|seen|referred|accompanied|examined|written|authored) by "
-    r"|\b(?:spoke|spoken|talked|discussed|met|lives) (?:with |to |w/ ?)|\bd/w |\b(?:goes by|known as|name is|seeing|referring) )\Z"
+    rf"\b(?:(?:{either(_LABELS)})\*{{0,2}} ?:[\s*]{{0,8}}|(?:sincerely|regards|faithfully|truly|wishes),?\s{{1,8}}"
+    r"|(?:signed|dictated|transcribed|reviewed|seen|referred|accompanied|examined|written|authored) by "
+    r"|(?:spoke|spoken|talked|discussed|met|lives) (?:with |to |w/ ?)|(?:d/w|goes by|name is|seeing|referring) )\Z"
 )
-_LEADS = RELATIONS | {
-    "by",
-    "cc",
-    "re",
-    "to",
-    "from",
-    "attn",
-    "signed",
-    "signature",
-    "author",
-    "provider",
-    "contact",
-    "kin",
-}
-_LEADS |= {
-    "nok",
-    "guarantor",
-    "insured",
-    "subscriber",
-    "witness",
-    "name",
-    "surname",
-    "forename",
-    "nickname",
-    "is",
-    "as",
-}
-_LEADS |= {"faithfully", "truly", "wishes", "with", "w", "seeing", "referring"}
-_LETTERED = {
-    "vitamin",
-    "vit",
-    "hepatitis",
-    "hep",
-    "type",
-    "group",
-    "class",
-    "stage",
-    "grade",
-    "factor",
-    "protein",
-    "part",
-}
-_AGE_FOLLOWS = re.compile(
-    r"(?:,| is| was)? ?\(?(?:an? )?(?:\d{1,3}[ -]?(?:y/?o|y\.o|years?[ -]old|yr|[mf]\b)|dob\b|mrn\b)"
+# The last words of those two patterns, which spare most words a search.
+_LEADS = _LABELS | listed("surname forename nickname is faithfully truly wishes with w seeing referring")
+_DESCRIBED = re.compile(
+    r"(?:,| is| was)? ?\(?(?:an? )?(?:\d{1,3}[ -]?(?:y/?o|y\.o|years?[ -]old|yr|[mf]\b)|dob\b|mrn\b)|,? [md]\.[do]\."
+    rf"|(?: ?\(|, (?=his|her|my|the))(?:(?:his|her|my|the|pt'?s|patient's) )*(?:{either(KIN)})[),]"
 )
-_NEVER = FUNCTION | TITLES | FACILITIES | (RELATIONS - {"ho"})
 
 
 def find_titled(words: Words) -> Iterator[Span]:
-    for at, word in enumerate(words.all):
-        name = words[at + 1]
-        if word.low not in TITLES or word.taken or word.owns or name.gap not in (" ", ". ", ".", "  ", "\n", ".\n"):
-            continue
-        budget.check()
-        # MS and MR are diagnoses too, `Dr` is a street, and a sentence may end with `father`.
-        is_plain = (word.low in PLAIN_TITLES or word.text in ("Ms", "Miss")) and not (
-            word.text == "MR" and name.capital
-        )
-        if "." in name.gap and len(word.low) > 4:
-            continue
-        if is_plain and word.text != "MR":
-            fits = _is_initial(name) or _fits(name) or (name.capital and name.low not in FUNCTION)
-            fits = fits and not (name.low in ("will", "may") and not name.capital and not words[at + 2].proper)
-        else:
-            fits = _starts_name(words, at + 1) or (word.capital and name.capital and name.listed and _fits(name))
-        if fits and not name.taken:
-            last = _last(words, at + 1)
-            start, end = words.take(at if is_plain or len(word.low) < 5 else at + 1, last)
-            yield Span(start, _with_stop(words, last, end), "name")
+    for at, title in enumerate(words.all):
+        if title.low in TITLES and not (title.taken or title.owns) and _is_title(words, at):
+            budget.check()
+            yield _taken(words, at if title.low in PLAIN_TITLES or len(title.low) < 5 else at + 1, _last(words, at + 1))
 
 
 def find_people(words: Words) -> Iterator[Span]:
     for at, word in enumerate(words.all):
-        if word.taken or (word.low in _NEVER and len(word.low) > 1):
+        if word.taken or not (len(word.low) == 1 or (word.low not in _NEVER and _may_be_name(word))):
             continue
-        budget.check(at)
-        is_labelled = words[at - 1].low in _LEADS and bool(_NAME_FOLLOWS.search(words.before(at)))
-        if (is_labelled and not word.traits.clinical) or (is_labelled and word.listed):
-            last: int | None = (
-                _last(words, at, surname_first=True) if word.listed or word.proper or word.capital else None
-            )
-        elif word.listed or word.proper or word.capital or len(word.low) == 1:
-            last = _introduced(words, at)
-            last = _by_form(words, at) if last is None else last
-        else:
-            continue
-        if last is not None:
-            start, end = words.take(at, last)
-            yield Span(start, _with_stop(words, last, end), "name")
+        budget.check()
+        is_led = words[at - 1].low in _LEADS
+        is_labelled = is_led and bool(_PERSON_FOLLOWS.search(words.before(at)))
+        last = _last(words, at, surname_first=True)
+        if is_led and _NAME_FOLLOWS.search(words.before(at)) and (_fits(word) or (last > at and _is_initial(word))):
+            yield _taken(words, at, last)
+        elif (is_labelled and _is_introduced(words, at, last)) or _has_form_of_name(words, at, last):
+            yield _taken(words, at, last)
+        elif _is_placed(words, at, last := _last(words, at)):
+            yield _taken(words, at, last)
 
 
 def whole_name(words: Words, at: int) -> Span:
     """Return the name that this word is a part of."""
     first = at
-    while at - first < 2 and _joins(words, first) and not words[first - 1].taken and not words[first - 1].owns:
-        before = words[first - 1]
-        if not (before.proper and _same_case(before, words[at])):
+    while at - first < 3 and words[first].follows and _fits(before := words[first - 1]):
+        is_alike = before.capital == words[at].capital and before.text.isupper() == words[at].text.isupper()
+        is_name = before.proper or (before.capital and before.traits.given and not before.first)
+        if before.owns or not ((is_alike and is_name) or before.low in PARTICLES):
             break
         first -= 1
-    last = _last(words, at)
-    start, end = words.take(first, last)
-    return Span(start, _with_stop(words, last, end), "name")
+    return _taken(words, first, _last(words, at, surname_first=first == at))
 
 
-def _introduced(words: Words, at: int) -> int | None:
-    """`daughter Keisha`, `Attending: R. Patel`, `Okafor, RN` and `Okafor is a 45 yo`."""
-    word, lead = words[at], words[at - 1]
-    if not (_fits(word) or _is_initial(word)):
-        return None
-    is_labelled = lead.low in _LEADS and bool(_PERSON_FOLLOWS.search(words.before(at)))
-    is_related = lead.low in RELATIONS and not lead.owns and word.gap in (" ", ", ", " (", " - ", ' "')
-    last = _last(words, at, surname_first=is_labelled)
-    named = words.all[at : last + 1]
-    if is_labelled or is_related:
-        is_given = word.traits.given and not word.traits.clinical and word.capital and word.low not in SERVICES
-        is_listed = (
-            last > at and all(each.listed or each.proper for each in named) and any(each.proper for each in named)
-        )
-        if is_given or is_listed or _starts_name(words, at):
-            is_thing = words[last + 1].low in NAMED_THINGS or (last == at and not word.traits.given)
-            return None if is_thing and words.is_eponym(at, last) else last
-    after = words[last + 1]
-    has_letters = after.low in CREDENTIALS and after.gap in (" ", ", ", ",") and after.text != "do"
-    has_letters = has_letters or bool(re.match(r",? [md]\.[do]\.", words.lower[words[last].end : words[last].end + 7]))
-    if has_letters or _AGE_FOLLOWS.match(words.lower, _with_stop(words, last, words[last].end)):
-        is_sure = any(each.proper and (each.listed or each.capital or last > at) for each in named)
-        is_sure = is_sure or (
-            last > at and all(each.listed or _is_initial(each) for each in named) and not word.text.islower()
-        )
-        begins = word.listed or word.proper or _is_initial(word)
-        if is_sure and begins and not (last == at and (word.traits.town or word.low in EPONYMS) and not word.listed):
-            return last
-    return None
-
-
-def _by_form(words: Words, at: int) -> int | None:
-    """`Mary Johnson`, `Mary J.`, `M. Johnson`, `JOHNSON, MARY` and `Mary`."""
-    word, after = words[at], words[at + 1]
-    if (word.traits.clinical and not (word.capital and word.traits.given)) or (
-        word.cased and word.text.islower() and not word.proper
+def _taken(words: Words, first: int, last: int) -> Span:
+    """An unknown word with a capital just before a name is a given name that the lists lack."""
+    before = words[first - 1]
+    if (
+        words[first].follows
+        and words[first].capital
+        and before.capital
+        and before.proper
+        and _fits(before)
+        and not before.owns
     ):
-        return None
+        first -= words[first].low not in TITLES
+    return Span(words.take(first, last)[0], _end(words, last), "name")
+
+
+def _end(words: Words, last: int) -> int:
+    """An initial's full stop belongs to it."""
+    return words[last].end + (len(words[last].low) == 1 and words.text.startswith(".", words[last].end))
+
+
+def _is_title(words: Words, at: int) -> bool:
+    title, name = words[at], words[at + 1]
+    if name.taken or name.gap not in (" ", ". ", ".", "  ") or ("." in name.gap and len(title.low) > 4):
+        return False
+    # MS and MR are diagnoses too, and `nurse` or `father` need not come before a name.
+    if title.text == "MR" or not (title.low in PLAIN_TITLES or title.text in ("Ms", "Miss")):
+        is_shortened = "." in name.gap and not name.capital and name.traits.surname and _fits(name)
+        return (
+            _starts_name(words, at + 1)
+            or is_shortened
+            or (title.capital and name.capital and name.listed and _fits(name))
+        )
+    if name.low in PARTICLES and _leads_to_surname(words, at + 1):
+        return True
+    if name.low in ("will", "may") and not name.capital:
+        return words[at + 2].proper
+    return _is_initial(name) or _fits(name) or (name.capital and name.low not in FUNCTION)
+
+
+def _is_placed(words: Words, first: int, last: int) -> bool:
+    """`daughter Keisha`, `Okafor, RN`, `Okafor is a 45 yo` and `Mark (son)`."""
+    word, lead, after = words[first], words[first - 1], words[last + 1]
+    is_related = lead.low in _RELATIONS and not lead.owns and word.gap in (" ", ", ", " (", " - ", ' "')
+    if is_related and _is_introduced(words, first, last):
+        return True
+    has_letters = after.low in CREDENTIALS and after.gap in (" ", ", ", ",") and after.text != "do"
+    if not (has_letters or _DESCRIBED.match(words.lower, _end(words, last))):
+        return False
+    named = words.all[first : last + 1]
+    if first == last:
+        is_name = word.proper and (word.listed or (word.capital and not word.traits.town))
+        return (is_name or (word.capital and word.traits.given and _fits(word))) and not words.is_eponym(first, last)
+    if not (word.listed or word.proper or _is_initial(word)):
+        return False
+    return any(each.proper for each in named) or all(each.listed or _is_initial(each) for each in named)
+
+
+def _is_introduced(words: Words, first: int, last: int) -> bool:
+    """Whether these words are a name, where a label or a relation lets one be expected."""
+    word, named = words[first], words.all[first : last + 1]
+    if not (_fits(word) or _is_initial(word)):
+        return False
+    if words[last + 1].low in NAMED_THINGS or (first == last and not word.traits.given):
+        return _starts_name(words, first) and not words.is_eponym(first, last)
+    if word.traits.given and word.capital and word.low not in SERVICES and (last > first or not word.traits.clinical):
+        return True
+    is_listed = last > first and all(each.listed or each.proper or len(each.low) == 1 for each in named)
+    is_pair = word.traits.given and word.low not in ("will", "may") and not words[last].traits.given
+    return _starts_name(words, first) or (is_listed and (is_pair or any(each.proper for each in named)))
+
+
+def _has_form_of_name(words: Words, first: int, last: int) -> bool:
+    word = words[first]
     if len(word.low) == 1:
-        is_name = _is_initial(word) and after.gap in (". ", ".") and after.proper and (after.capital or after.listed)
-        is_name = is_name and words[at - 1].low not in _LETTERED and not word.gap.endswith(("/", ".", "&", "-", "+"))
-        is_name = (is_name and not word.gap.rstrip()[-1:].isdigit()) or (is_name and word.first)
-        last = _last(words, at)
-        return last if is_name and last > at and not words.is_eponym(at + 1, last) else None
-    last = _last(words, at, surname_first=True)
-    rest = words.all[at + 1 : last + 1]
-    is_plain = word.traits.common or word.traits.clinical
-    if not rest:
-        is_name = word.capital and word.traits.given and not (is_plain or word.traits.region or word.traits.town)
-        is_name = is_name and not (word.first and word.traits.known)
-    elif "," in after.gap:
-        is_name = word.proper and (word.listed or not word.capital) and after.proper and not word.traits.town
-        is_name = is_name or (word.text.isupper() and word.traits.surname and after.proper)
-    elif len(after.low) == 1 and len(rest) == 1:
-        is_name = (
-            word.low not in _LETTERED and (word.capital or word.traits.given) and (word.traits.given or word.proper)
-        )
-        is_name = is_name and (not is_plain or (word.capital and words.text.startswith(".", after.end)))
-    elif word.capital:
-        is_name = word.traits.given and any(each.listed or each.proper or not is_plain for each in rest)
-        is_name = is_name and not (
-            is_plain and word.first and not any(each.proper or each.traits.surname for each in rest)
-        )
-        is_name = is_name or (word.proper and any(each.traits.surname and each.proper for each in rest))
-    else:
-        is_name = word.traits.given and any(each.proper and (each.listed or not is_plain) for each in rest)
-        is_name = (is_name and word.low not in ("will", "may")) or (
-            word.traits.given and not is_plain and rest[-1].traits.surname
-        )
-    return last if is_name and not words.is_eponym(at, last) else None
+        return last > first and _is_initial_and_surname(words, first) and not words.is_eponym(first + 1, last)
+    if (word.traits.clinical and not word.capital) or (word.cased and word.text.islower() and not word.proper):
+        return False
+    return _is_spelt_as_name(words, first, last) and not words.is_eponym(first, last)
+
+
+def _is_spelt_as_name(words: Words, first: int, last: int) -> bool:
+    word, rest, traits = words[first], words.all[first + 1 : last + 1], words[first].traits
+    is_plain = traits.common or traits.clinical
+    if not rest:  # Mary
+        is_place = traits.region or traits.town
+        return word.capital and traits.given and not (is_plain or is_place or (word.first and traits.known))
+    if "," in rest[0].gap:  # JOHNSON, MARY
+        if word.text.isupper() and traits.surname:
+            return rest[0].proper
+        return word.proper and rest[0].proper and not traits.town and (word.listed or rest[0].traits.given)
+    if all(len(each.low) == 1 for each in rest):  # Mary J.
+        if word.low in LETTERED or not (traits.given or (word.capital and word.proper)):
+            return False
+        return not is_plain or words.text.startswith(".," if not word.capital else ".", rest[-1].end)
+    if word.capital:  # Mary Johnson
+        if not traits.given:
+            return word.proper and any(each.traits.surname and each.proper for each in rest)
+        if is_plain and word.first:
+            return any(each.proper or each.traits.surname for each in rest)
+        return not is_plain or any(each.listed or each.proper for each in rest)
+    if not traits.given or word.low in ("will", "may"):  # mary johnson
+        return False
+    return any(each.proper and each.listed for each in rest) or (not is_plain and _may_be_name(rest[-1]))
+
+
+def _is_initial_and_surname(words: Words, at: int) -> bool:
+    """`M. Johnson`, but not `Vitamin D. Okafor`, `a.m. Lasix` or `100 F. Okafor`."""
+    word, surname = words[at], words[at + 1 + (len(words[at + 1].low) == 1)]
+    if not _is_initial(word) or words[at - 1].low in LETTERED or word.gap.endswith(("/", ".", "&", "-", "+")):
+        return False
+    if word.gap.rstrip(" ")[-1:].isdigit() or "." not in words[at + 1].gap:
+        return False
+    return (surname.proper and (surname.capital or surname.listed)) or (
+        surname.capital and surname.traits.surname and word.low != "a" and not word.first
+    )
 
 
 def _starts_name(words: Words, at: int) -> bool:
-    word = words[at]
+    word, after = words[at], words[at + 1]
     if _is_initial(word):
-        return (
-            words[at + 1].gap in (". ", ".", " ")
-            and words[at + 1].proper
-            and (word.text.isupper() or words[at + 1].listed)
-        )
+        return after.gap in (". ", ".", " ") and after.proper and (word.text.isupper() or after.listed)
     return word.proper and word.low not in _NEVER and (word.listed or word.capital) and not word.traits.region
+
+
+def _may_be_name(word: Word) -> bool:
+    return word.capital or word.listed or word.proper
 
 
 def _fits(word: Word) -> bool:
@@ -230,10 +220,6 @@ def _is_initial(word: Word) -> bool:
     return len(word.text) == 1 and not word.taken and (word.text.isupper() or not word.cased)
 
 
-def _same_case(one: Word, other: Word) -> bool:
-    return one.capital == other.capital and one.text.isupper() == other.text.isupper()
-
-
 def _joins(words: Words, at: int) -> bool:
     return words[at].follows or (len(words[at - 1].low) == 1 and words[at].gap in (". ", "."))
 
@@ -242,49 +228,49 @@ def _last(words: Words, first: int, *, surname_first: bool = False) -> int:
     """Return the last word of the name that begins at `first`."""
     last = first
     for at in range(first + 1, first + _LONGEST):
-        word, before, after = words[at], words[at - 1], words[at + 1]
-        is_turned = (
-            surname_first and word.gap in (", ", ",", "^") and (at == first + 1 or words[first].low in PARTICLES)
-        )
-        is_turned = (
-            is_turned and (word.traits.given or (word.proper and not word.traits.town)) and not word.traits.region
-        )
-        is_wrapped = (
-            word.gap in ("\n", "\r\n") and before.traits.given and at == first + 1 and word.proper and word.listed
-        )
-        if before.owns or word.taken or not (_joins(words, at) or is_turned or is_wrapped):
+        word, before = words[at], words[at - 1]
+        if before.owns or word.taken:
             break
-        if len(word.low) == 1:
-            stop = words.text[word.end : word.end + 1]
-            is_word = (
-                word.low in "aiwxsc"
-                and stop == " "
-                and not (word.text.isupper() and before.capital and word.low != "i")
-            )
-            if (
-                not _is_initial(word)
-                or is_word
-                or stop in ("/", "&", "-", "'")
-                or (word.text.islower() and before.capital)
-            ):
+        if word.gap in (", ", ",", "^"):
+            is_given = word.traits.given or (word.proper and not word.traits.town)
+            is_surname = at == first + 1 or words[first].low in PARTICLES
+            if not (surname_first and is_surname and is_given and _fits(word)) or word.traits.region:
                 break
-        elif word.low in PARTICLES and after.follows and _fits(after) and (after.capital or after.proper):
+        elif word.low in PARTICLES and word.follows and _leads_to_surname(words, at):
             continue
-        elif not _fits(word) or (word.low in CREDENTIALS and not (word.capital and word.listed)):
-            break
-        elif words.text.startswith(":", word.end) and not word.proper:
-            break
-        elif not word.capital:
-            is_surname = word.traits.surname and (before.traits.given or len(before.low) == 1)
-            if (before.capital and word.text.islower()) or not (word.proper or is_surname or is_turned):
-                break
-        elif len(before.low) == 1 and at > first + 1 and not (word.proper or word.traits.surname):
-            break  # the full stop after an initial ended the sentence
-        elif word.low in NAMED_THINGS and not word.listed:
+        elif not (_joins(words, at) or _is_wrapped(words, at)) or not _continues(words, at, at - first):
             break
         last = at
     return last
 
 
-def _with_stop(words: Words, last: int, end: int) -> int:
-    return end + (len(words[last].low) == 1 and words.text.startswith(".", end))
+def _leads_to_surname(words: Words, at: int) -> bool:
+    surname = words[at + 1 + (words[at + 1].low in PARTICLES)]
+    return surname.follows and _fits(surname) and (surname.capital or surname.proper)
+
+
+def _is_wrapped(words: Words, at: int) -> bool:
+    word = words[at]
+    return (
+        word.gap in ("\n", "\r\n")
+        and words[at - 1].traits.given
+        and word.proper
+        and not word.traits.given
+        and word.listed
+    )
+
+
+def _continues(words: Words, at: int, count: int) -> bool:
+    word, before, stop = words[at], words[at - 1], words.text[words[at].end : words[at].end + 1]
+    if before.capital and word.text.islower():
+        return False
+    if len(word.low) == 1:
+        is_word = word.low in "aiwxsc" and stop == " " and not (before.capital and word.low != "i")
+        return _is_initial(word) and not is_word and stop not in ("/", "&", "-", "'")
+    if not _fits(word) or (stop in (":", "#") and (word.gap == "  " or not word.proper)):
+        return False
+    if word.low in CREDENTIALS or word.low in NAMED_THINGS:
+        return word.capital and word.listed
+    if len(before.low) == 1 and count > 1:
+        return word.proper or word.traits.surname  # or else the initial's full stop ended the sentence
+    return word.capital or word.proper or (word.traits.surname and (before.traits.given or len(before.low) == 1))

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from partseal.content import budget
-from partseal.content.phi import people, places
+from partseal.content.phi import facilities, people, towns
+from partseal.content.phi.addresses import find_addresses
 from partseal.content.phi.dates import find_dates
 from partseal.content.phi.memory import remembered
 from partseal.content.phi.numbers import find_numbers
@@ -17,15 +18,15 @@ from partseal.content.phi.words import Words
 @remembered
 def find_in_prose(text: str) -> list[Span]:
     lower = text.lower()
-    addresses = [*places.find_addresses(text, lower)]
+    addresses = [*find_addresses(text, lower)]
     spans = merged([*addresses, *find_dates(text, lower), *find_numbers(lower)])
     words, ends = Words(text, spans), {span.end for span in addresses}
     spans += people.find_titled(words)
-    spans += places.find_facilities(words)
-    spans += places.find_towns(words, ends, surely=True)
-    spans += places.find_attended(words)
+    spans += facilities.find_facilities(words)
+    spans += facilities.find_attended(words)
+    spans += towns.find_towns(words, ends, surely=True)
     spans += people.find_people(words)
-    spans += places.find_towns(words, ends, surely=False)
+    spans += towns.find_towns(words, ends, surely=False)
     spans += [*_repeated(words, spans)]
     if unplaced := [*find_unplaced(words)]:
         spans += (*unplaced, *_repeated(words, unplaced))
@@ -61,7 +62,7 @@ def _joined(text: str, spans: list[Span]) -> list[Span]:
     for span in spans:
         last = joined[-1] if joined else span
         if span.kind == "place" and last is not span:
-            between = text[last.end : span.start]
+            between = text[last.end : span.start].lower()
             if (last.kind == "place" and between in (" ", ", ", "., ", " in ")) or (
                 last.kind == "name" and between == "'s "
             ):

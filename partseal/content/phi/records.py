@@ -41,6 +41,7 @@ _WITHIN: dict[tuple[str, str], Meaning] = {
     **{("name", key): "name" for key in ("given", "family", "text", "first", "last", "middle")},
     **{(parent, key): "place" for parent in ("address", "addr") for key in ("line", "text", "district")},
     **{(parent, "display"): "person" for parent in _WHO.split("|")},
+    **{(parent, "display"): "place" for parent in ("organization", "managing organization", "service provider")},
     **{(parent, "name"): "name" for parent in _WHO.split("|")},
 }
 _HL7_FIELDS: dict[Meaning, str] = {
@@ -65,6 +66,8 @@ def meaning_of(field: str) -> Meaning | None:
         return _of_key(field) if field else None
     if hl7 := re.fullmatch(r"([A-Z0-9]{3}-\d+)(?:\.(\d+))?", field.path[-1]):
         meaning, component = _HL7.get(hl7[1]), int(hl7[2] or 1)
+        if meaning == "id" and component == 4:  # the facility that gave out the number
+            return "place"
         if component not in _COMPONENTS.get(meaning or "", {1}):
             return None
         return ("id" if component == 1 else "name") if meaning == "person" else meaning

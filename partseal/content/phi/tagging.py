@@ -1,56 +1,44 @@
 """Ask the model about the words that no rule could place. It costs far more than the rules, so it sees little else."""
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 
 from partseal.content import budget
-from partseal.content.phi import model, people, places
+from partseal.content.phi import model, people, towns
 from partseal.content.phi.memory import remembered
 from partseal.content.phi.numbers import UNIT
 from partseal.content.phi.spans import Span
-from partseal.content.phi.vocabulary import FUNCTION, RELATIONS, SERVICES, TITLES
+from partseal.content.phi.vocabulary import KIN, SERVICES, listed
 from partseal.content.phi.words import Word, Words
 
 _AROUND = 4  # words on each side
 _WIDEST = 32
 _MAX_ASKED = 2  # about one word in one text
+_LAST_LATIN = "\u024f"
+# The model learnt from news, and takes a drug that it does not know for a person.
 _DOSED = re.compile(rf" \d[\d.,/-]*(?:{UNIT})| (?:po|iv|prn|bid|tid|daily|gtt|drip)\b")
-_GIVEN = {
-    "started",
-    "start",
-    "gave",
-    "given",
-    "continue",
-    "hold",
-    "held",
-    "takes",
-    "taking",
-    "on",
-    "prescribed",
-    "stop",
-}
+_PRESCRIBES = listed("started start given continue hold held takes taking prescribed stop")
+_SAYS = listed("is was has had reports states denies presents says said called came lives")
 
 
 def find_unplaced(words: Words) -> Iterator[Span]:
     asked: Counter[str] = Counter()
-    doubtful = []
+    doubtful: deque[int] = deque()
     for at, word in enumerate(words.all):
+        budget.check(at)
         if not word.taken and asked[word.low] < _MAX_ASKED and _is_doubtful(words, at):
             asked[word.low] += 1
             doubtful.append(at)
     while doubtful:
         budget.check()
-        first, last = _window(words, doubtful[0])
-        count = 1
-        while count < len(doubtful) and doubtful[count] <= last + 1 and doubtful[count] - first < _WIDEST:
-            last, count = _window(words, doubtful[count])[1], count + 1
-        within, doubtful = doubtful[:count], doubtful[count:]
-        pieces = [
-            piece
-            for word in words.all[first : last + 1]
-            for piece in (word.gap[-12:], words.text[word.start : word.stop])
-        ]
+        within = [doubtful.popleft()]
+        first, last = _window(words, within[0])
+        while doubtful and doubtful[0] <= min(last + 1, first + _WIDEST):
+            within.append(doubtful.popleft())
+            last = _window(words, within[-1])[1]
+        around = words.all[first : last + 1]
+        pieces = [piece for word in around for piece in (word.gap[-8:], words.text[word.start : word.stop])]
         scores = _tagged("\0".join(["", *pieces[1:], "."]))
         for at in within:
             if not words[at].taken and (span := _accepted(words, at, scores[at - first])):
@@ -64,41 +52,38 @@ def _tagged(pieces: str) -> list[dict[str, float]]:
 
 def _is_doubtful(words: Words, at: int) -> bool:
     word = words[at]
-    if (
-        word.low in FUNCTION
-        or word.traits.clinical
-        or len(word.low) < 2
-        or (not word.low.isascii() and word.low > "\u0250")
-    ):
+    if word.low in towns.NOT_A_NAME or word.traits.clinical or len(word.low) < 2 or word.low > _LAST_LATIN:
         return False
-    if word.capital:
-        is_label = words.text.startswith(":", word.end) and not word.listed
-        is_doubtful = (word.proper and not is_label) or (
-            word.traits.given and word.low not in SERVICES and _stands_alone(words, at)
-        )
-        is_doubtful = is_doubtful or (not word.first and not word.traits.common)
-    elif word.proper:
-        is_listed = (word.listed or word.traits.town) and len(word.low) > 2
-        is_acronym = word.text.isupper() and not (words[at - 1].text.isupper() or words[at + 1].text.isupper())
-        is_doubtful = is_listed or (len(word.low) > 4 and not word.cased and not is_acronym)
-    else:
-        is_doubtful = word.traits.given and not word.cased and words[at - 1].low in RELATIONS - {"pt", "patient"}
-        is_doubtful = is_doubtful and word.low not in ("will", "may") and word.follows
-    if not is_doubtful or word.low in TITLES or word.low in RELATIONS or _DOSED.match(words.lower, word.end):
+    if not (_may_be_written_name if word.capital else _may_be_plain_name)(words, at):
         return False
-    is_given = words[at - 1].low in _GIVEN and word.follows and not word.listed
-    return not (is_given or words.is_eponym(at, at) or places.is_region(words, at))
+    lead = words[at - 1].low if word.follows and not word.listed else ""
+    is_drug = lead in _PRESCRIBES or (lead == "on" and not word.capital) or _DOSED.match(words.lower, word.end)
+    return not (is_drug or words.is_eponym(at, at) or towns.is_in_region(words, at))
 
 
-def _stands_alone(words: Words, at: int) -> bool:
-    """Among other capitals, an everyday word is part of a heading."""
-    after = words[at + 1]
-    is_subject = after.low in ("is", "was", "has", "had", "reports", "states", "denies", "presents") or words[at].owns
-    return (
-        is_subject
-        if words[at].first
-        else not ((after.capital and after.follows) or (words[at - 1].capital and not words[at - 1].first))
-    )
+def _may_be_written_name(words: Words, at: int) -> bool:
+    word, before, after = words[at], words[at - 1], words[at + 1]
+    if words.text.startswith(":", word.end) and not word.proper:
+        return False
+    if word.proper or not (word.traits.common or (word.first and not word.listed)):
+        return True
+    if not word.listed or word.low in SERVICES:
+        return False
+    if word.first:
+        return word.owns or after.low in _SAYS
+    # Among other capitals, an everyday word is part of a heading.
+    return not ((after.capital and after.follows) or (before.capital and not before.first))
+
+
+def _may_be_plain_name(words: Words, at: int) -> bool:
+    word = words[at]
+    if not word.proper:  # son mark
+        is_related = words[at - 1].low in KIN and word.follows and word.low not in ("will", "may")
+        return is_related and word.traits.given and not word.cased
+    is_acronym = word.text.isupper() and not (words[at - 1].text.isupper() or words[at + 1].text.isupper())
+    if word.listed or word.traits.town:
+        return len(word.low) > (3 if is_acronym else 2)
+    return len(word.low) > 4 and not (word.cased or is_acronym)
 
 
 def _window(words: Words, at: int) -> tuple[int, int]:
@@ -118,12 +103,32 @@ def _accepted(words: Words, at: int, scores: dict[str, float]) -> Span | None:
     word, lead = words[at], words[at - 1].low
     person, place, body = scores["PER"], scores["LOC"], scores["ORG"]
     is_plain = word.traits.common or not (word.capital or word.listed or word.traits.town)
-    if word.listed and word.proper and not word.traits.town:
-        person += body + place  # the lists already say which kind of name it would be
+    if _can_only_be_person(words, at):
+        person += body + place
     if person > (0.8 if is_plain else 0.4):
         return people.whole_name(words, at)
-    if word.traits.town or lead in ("at", "from", "in", "near"):
-        place += body * (word.capital or word.traits.town)
-    if place + person > (0.9 if is_plain else 0.6) and not word.traits.common:
-        return places.whole_place(words, at, at)
-    return None
+    if word.traits.town or (word.capital and lead in ("at", "from", "in", "near", "outside")):
+        place += body
+    if place + person <= (0.9 if is_plain else 0.6) or word.traits.common:
+        return None
+    first = at
+    while at - first < 2 and words[first].follows and _leads_name(words[first - 1]):
+        first -= 1
+    return towns.whole_place(words, first, towns.last_of_run(words, at))
+
+
+def _can_only_be_person(words: Words, at: int) -> bool:
+    """The model often takes a rare name for a company's, where the lists or the next word say otherwise."""
+    word, after = words[at], words[at + 1]
+    if word.traits.town or words[at - 1].low in ("at", "from", "in", "near", "outside"):
+        return False
+    if word.listed and word.proper:
+        return True
+    is_pair = word.proper and after.proper and (after.follows or after.gap == ", ") and word.capital and after.capital
+    has_initial = len(after.low) == 1 and words.text.startswith(".", after.end)
+    is_subject = after.low in _SAYS and (after.low not in ("is", "was", "has", "had") or word.traits.given)
+    return is_pair or (after.follows and (is_subject or has_initial))
+
+
+def _leads_name(word: Word) -> bool:
+    return word.capital and not (word.first or word.taken or word.low in towns.NOT_A_NAME)

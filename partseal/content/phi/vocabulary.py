@@ -3,143 +3,172 @@
 import re
 
 
-def words(listed: str) -> frozenset[str]:
-    return frozenset(listed.split())
+def listed(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+def either(words: frozenset[str]) -> str:
+    """Return a pattern for any of the words."""
+    return "|".join(sorted(words))
 
 
 # Never part of a person's name.
-FUNCTION = words("""
-    a an the this that these those and or but nor if then than so as at by for from in into of off on onto out over per to
-    up via with w without re about after before during since until till while when where which who whom whose what why how
-    i me my we us our you your he him his she her it its they them their is am are was were be been being has have had do
-    does did can could would should shall must might not no yes none all any some each both other another also here there
-    now today yesterday tomorrow tonight again still very please thanks thank unknown unnamed male female man woman boy
-    girl baby infant child adult patient patients pt pts name date dob age aged sex gender mrn ssn id phone tel fax email
-    address room bed self family said says states reports denies called notified aware updated paged visited present
-    presents presented seen admitted discharged who's he's she's it's n/a na nil null true false redacted else ever
-    monday tuesday wednesday thursday friday saturday sunday january february september october november december
-    team colleague colleagues madam sirs staff doctor doctors nurse
+FUNCTION = listed("""
+    a an the this that these those and or but nor if then than so as at by for from in into of off on onto out over per
+    to up via with w without re about after before during since until till while when where which who whom whose what
+    why how i me my we us our you your he him his she her it its they them their is am are was were be been being has
+    have had do does did can could would should shall must might not no yes none all any some each both other another
+    also here there now today yesterday tomorrow tonight again still very please thanks thank unknown unnamed male
+    female man woman boy girl baby infant child adult patient patients pt pts name date dob age aged sex gender mrn ssn
+    id phone tel fax email address room bed self family said says states reports denies called notified aware updated
+    paged visited present presents presented seen admitted discharged who's he's she's it's n/a na nil null true false
+    redacted else ever monday tuesday wednesday thursday friday saturday sunday january february september october
+    november december team colleague colleagues madam sirs staff doctor doctors nurse
 """)
-TITLES = words("""
-    mr mrs ms miss mx dr drs doctor prof professor sir dame rev reverend pastor rabbi imam chaplain sgt officer
-    nurse sister father fr master
+TITLES = listed("""
+    mr mrs ms miss mx dr drs doctor prof professor sir dame rev reverend pastor rabbi imam chaplain sgt officer nurse
+    sister father fr master aunt uncle
 """)
-PLAIN_TITLES = words("mr mrs mx dr drs prof")  # the others have another meaning too
-CREDENTIALS = words("""
+PLAIN_TITLES = listed("mr mrs mx dr drs prof")  # the others have another meaning too
+CREDENTIALS = listed("""
     md do rn np pa pa-c phd pharmd lpn lvn cna crna aprn fnp fnp-c fnp-bc dnp msw lcsw licsw rd rrt dpt otr dds dmd dpm
     mbbs mbchb frcp frcs mrcp mrcgp facc facs facp bsn msn cnm psyd jr sr esq
 """)
-RELATIONS = words("""
+KIN = listed("""
     wife husband spouse partner son daughter dtr dau mother mom mum father dad brother sister sibling aunt uncle niece
     nephew cousin grandson granddaughter grandmother grandfather grandma grandpa fiance fiancee boyfriend girlfriend
     friend neighbor neighbour caregiver carer guardian proxy hcp poa roommate stepson stepdaughter son-in-law
-    daughter-in-law mother-in-law father-in-law sister-in-law brother-in-law twin baby child boy girl
-    patient pt client resident male female man woman gentleman lady veteran named called nee aka
-    rn np pa md ho sw cm rt lpn cna nurse attending intern fellow surgeon physician pcp gp therapist pharmacist worker
-    manager interpreter chaplain midwife dietitian cardiologist oncologist psychiatrist consultant registrar
-    dear hi hello thanks regards sincerely
+    daughter-in-law mother-in-law father-in-law sister-in-law brother-in-law twin baby child boy girl stepfather
+    stepmother grandchild
 """)
-PARTICLES = words("van von der den de del della di da dos das du la le el al bin ibn bint ben st mc mac ter")
+ROLES = listed("""
+    provider assistant author guarantor subscriber counselor counsellor anesthesiologist radiologist pathologist
+    neurologist patient pt client resident male female man woman gentleman lady veteran named called nee aka rn np pa md
+    ho sw cm rt lpn cna nurse attending intern fellow surgeon physician pcp gp therapist pharmacist worker manager
+    interpreter chaplain midwife dietitian cardiologist oncologist psychiatrist consultant registrar dear hi hello
+    thanks regards sincerely
+""")
+LETTERED = listed("vitamin vit hepatitis hep type group class stage grade factor protein part")
+PARTICLES = listed("van von der den de del della di da dos das du la le el al bin ibn bint ben st mc mac ter")
 
 # What an eponym names, as in `Wells score`.
-NAMED_THINGS = words("""
-    disease diseases syndrome disorder sign reflex score scale criteria criterion index classification class stage staging
-    grade grading questionnaire inventory maneuver manoeuvre phenomenon triad law rule rules formula equation risk trial
-    study protocol regimen diet method technique procedure operation repair fundoplication anastomosis test testing stain
-    smear assay virus fever encephalitis encephalopathy palsy lymphoma sarcoma tumor tumour carcinoma ulcer cyst node nodes
-    nodule cell cells body bodies fracture hernia tear lesion aneurysm diverticulum esophagus oesophagus thyroiditis angina
-    anemia anaemia ataxia chorea dystrophy dementia aphasia contracture neuroma deformity anomaly malformation murmur
-    catheter cath tube drain line shunt valve filter pump mask collar boot splint lift monitor pouch gland duct tendon
-    position incision block respirations breathing solution lactate wort guideline guidelines definition model
-    calculator chart curve coma pain depression anxiety cognitive sleepiness stool ankle knee heart fall exercises
+NAMED_THINGS = listed("""
+    disease diseases spotted needle clamp trocar forceps retractor blade syndrome disorder sign reflex score scale
+    criteria criterion index classification class stage staging grade grading questionnaire inventory maneuver manoeuvre
+    phenomenon triad law rule rules formula equation risk trial study protocol regimen diet method technique procedure
+    operation repair fundoplication anastomosis test testing stain smear assay virus fever encephalitis encephalopathy
+    palsy lymphoma sarcoma tumor tumour carcinoma ulcer cyst node nodes nodule cell cells body bodies fracture hernia
+    tear lesion aneurysm diverticulum esophagus oesophagus thyroiditis angina anemia anaemia ataxia chorea dystrophy
+    dementia aphasia contracture neuroma deformity anomaly malformation murmur catheter cath tube drain line shunt valve
+    filter pump mask collar boot splint lift monitor pouch gland duct tendon position incision block respirations
+    breathing solution lactate wort guideline guidelines definition model calculator chart curve coma pain depression
+    anxiety cognitive sleepiness stool ankle knee heart fall exercises
 """)
+# As in `pouch of Douglas`.
+NAMED_PARTS = listed(
+    "pouch circle ligament sphincter tetralogy islets loop bundle angle ampulla canal foramen triangle"
+)
 # After `Maria's`, these are hers.
-OWNED_THINGS = words("""
-    disease score test testing procedure operation risk study diet regimen chart pain depression anxiety heart knee ankle
-    fall stool tumor tumour fracture catheter tube drain line pump position incision breathing fever body ulcer lesion
-    stage grade dementia anemia murmur valve hernia lymphoma carcinoma cognitive exercises monitor mask lactate
+OWNED_THINGS = listed("""
+    disease score test testing procedure operation risk study diet regimen chart pain depression anxiety heart knee
+    ankle fall stool tumor tumour fracture catheter tube drain line pump position incision breathing fever body ulcer
+    lesion stage grade dementia anemia murmur valve hernia lymphoma carcinoma cognitive exercises monitor mask lactate
 """)
-EPONYMS = words("""
-    addison alzheimer apgar asperger babinski baker barrett bartholin bell bence billroth bishop boerhaave braden breslow
-    broca brudzinski brugada budd buerger burkitt caprini centor chaddock chagas charcot cheyne chiari chvostek cockcroft
-    colles conn coombs creutzfeldt crohn cushing dix dobhoff doppler down duchenne duke dupuytren ehlers epley epstein
-    ewing fallot fanconi foley fontan fournier fowler framingham gault gaucher gehrig gilbert glasgow gleason goodpasture
-    gram graves guillain hallpike hartmann hashimoto heimlich hemovac henoch hickman hirschsprung hodgkin holter homan
-    homans horner hoyer huntington jakob kaposi karnofsky kawasaki kegel kerley kernig killip klinefelter korsakoff
-    kussmaul lachman lewy lyme lynch mallampati mallory marfan mcburney mcmurray meckel meniere mobitz mohs morse murphy
-    nissen osgood paget parkinson penrose peyronie phalen pratt prinzmetal pugh ranson raynaud reiter reye ringer rinne
-    romberg roux sachs schatzki seldinger sjogren snellen stokes swan ganz takayasu takotsubo tanner tinel tourette
-    trendelenburg trousseau turner valsalva venturi virchow waldenstrom weber wegener wells wenckebach wernicke whipple
-    willebrand wilms wilson wolff yankauer zenker zollinger achilles barre danlos weiss stevens lou willis purkinje
-    rankin hounsfield norovirus ebola zika nile hurthle langerhans merkel sternberg schwann levine luer kerlix
+EPONYMS = listed("""
+    achilles addison allred alzheimer apgar asperger babinski baker barlow barre barrett bartholin bell bence berg
+    billroth bishop boerhaave bosniak bovie braden breslow broca brudzinski brugada budd buerger burkitt caprini centor
+    chaddock chagas charcot cheyne chiari chvostek cobb cockcroft colles conn coombs creutzfeldt crohn cushing danlos
+    dix dobhoff doppler down duchenne duke dupuytren ebola ehlers epley epstein ewing fallot fanconi fleischner foley
+    fontan fournier fowler framingham ganz gaucher gault gehrig gilbert glasgow gleason goodpasture gower gram graves
+    guillain hallpike hartmann hashimoto hasson hawkins heimlich hemovac henoch hickman hirschsprung hodgkin holter
+    homan homans horner hounsfield hoyer huntington hurthle jakob kaposi karnofsky kawasaki kegel kerley kerlix kernig
+    killip klinefelter kocher korsakoff kussmaul lachman langerhans levine lewy lisfranc lou luer lyme lynch mallampati
+    mallory marfan mcburney mcmurray meckel meniere merkel mobitz mohs morison morse murphy neer nile nissen norovirus
+    ortolani osgood paget parkinson penrose peyronie pfannenstiel phalen pratt prinzmetal pugh purkinje rankin ranson
+    raynaud reiter reye ringer rinne romberg roux sachs schatzki schirmer schmorl schwann seldinger sjogren snellen
+    spurling sternberg stevens stokes swan takayasu takotsubo tanner tinel tinetti tourette trendelenburg trousseau
+    turner valsalva venturi veress virchow waldenstrom weber wegener weiss wells wenckebach wernicke whipple willebrand
+    willis wilms wilson wolff yankauer zenker zika zollinger
 """)
-CLINICAL = words("""
-    abd abg abx ac ace acei acl acs ada adhd adl adls adm af afb afeb afib a-fib aha acc ahi aids aki alk alt ama amb ams ana
-    anc ao aox appt approx arb ards asa asap ascvd assoc ast av avr ax bid bilat bipap bka ble bm bmi bmp bnp bp bph bpm brbpr
-    bs bsa bue bun bx cabg cad cath cbc cbg cbt ccu cdc ceph chem chemo chf chol cicu ciwa ckd cll cml cmp cmv cns cont copd
-    covid cp cpap cpr cr creat crp crrt csf ct cta ctab cv cva cvicu cvp cx cxr dbp dc ddx derm dexa diff dispo dka dm dmard
-    dme dmards dnr dni doac doacs doe dsg dvt dx ebv ecg echo ecmo ecog ed eeg ef egd egfr ekg emg ems endo ent eomi ep epi er
-    ercp esbl esr esrd etoh ett eval ext fda fena ffp fhx fio flu fsbs fu fx gad gcs gdmt gen gerd gfr gi glp gluc gsw gtt gu gyn
-    hba hbv hcg hct hctz hcv hd hdl heent heme hep hf hfnc hfpef hfref hgb hiv hld hob hosp hpi hpv hr hrt hs hsv htn hx iabp ibd ibs
-    icd icp icu idsa ild im incl inr intol io ip ir iud iv ivc ivf ivig ivp jp jvd jvp kub lad lbbb lcx ldh ldl lfts lft lle lll llq
-    lmp lmwh loc los lp ltac ltach ltc lue lul luq lv lvad lvef lvh lytes mae mag map mar mca mcl mcp mcv mdd mdi med meds mets
-    mgmt mi micu mmse moca mra mri mrcp mrsa ms msk mssa mva mvc nad nafld nash nc nccn neb nebs neg neph neuro ng ngt nhs nice
-    nicu nih nihss nka nkda noac noc npo nrb ns nsaid nsaids nsclc nsr nstemi nt nyha ob obgyn ocd ogt onc oob op ophtho ortho osa
-    osh ot otc outpt inpt pacu pap pca pci pcos pcp pcr pd pe peds peep peg perrl perrla pet pft pfts phos phq picc picu pip piv plt
-    pmh pmhx pna po pod postop post-op ppd ppi preop pre-op prbc prn psa psh psych ptsd ptt pulm pvc pvcs pvd qam qd qhs qid qod qpm
-    qrs qt qtc ra rbbb rbc rca rec recs rehab resp rheum rle rll rlq rml rom ros rr rrr rsv rue rul ruq rv rvr rx sah sao sats sbo
-    sbp sc scd scds sdh sglt shx sicu sirs sl sle slp snf snri sob spo sq ssi ssri ssris std stemi sti subq svt sx sxs tachy tavr
-    tb tbi tee tele tha tia tid tka tmj tnf tpa tpn trach trop trops tsh tte ttp tx ua uc uop uri uro uspstf uti va vac vanc vanco
-    vbg vent vit vre vs vss vt vte wbc wnl wob wt xr xray yo yr yrs brady coli pylori aureus difficile staph strep klebsiella
-    pseudomonas candida enterococcus enterobacter proteus serratia legionella listeria salmonella shigella giardia aspergillus
-    norco percocet augmentin keflex senna trelegy nepro ensure glucerna jevity tegaderm mepilex xeroform aquacel dexcom
-    impella watchman medtronic omnipod libre tums lido neo levo dilt amio fent prop lasix mucinex robitussin vicodin lortab
-    medicare medicaid tricare hipaa fhir dicom loinc snomed pubmed cochrane uptodate medline json csv pdf http https api url
-    hispanic latino latina caucasian asian african american english spanish mandarin cantonese vietnamese arabic french
-    russian chinese jewish ashkenazi catholic christian muslim hindu mediterranean european indian native pacific
-    ok okay info etc vs min mins hrs wk wks mo mos temp lab labs sig disp tab tabs cap caps dept attn appts
+ALSO_SURNAMES = listed("""
+    baker barrett bell bishop cobb duke ewing fowler gilbert graves hawkins levine lynch mallory morse murphy pratt
+    stevens tanner turner weber weiss wells willis wilson wolff
+""")
+CLINICAL = listed("""
+    abd abg abx ac ace acei acl acs ada adhd adl adls adm af afb afeb afib a-fib aha acc ahi aids aki alk alt ama amb
+    ams ana anc ao aox appt approx arb ards asa asap ascvd assoc ast av avr ax bid bilat bipap bka ble bm bmi bmp bnp bp
+    bph bpm brbpr bs bsa bue bun bx cabg cad cath cbc cbg cbt ccu cdc ceph chem chemo chf chol cicu ciwa ckd cll cml cmp
+    cmv cns cont copd covid cp cpap cpr cr creat crp crrt csf ct cta ctab cv cva cvicu cvp cx cxr dbp dc ddx derm dexa
+    diff dispo dka dm dmard dme dmards dnr dni doac doacs doc colon pls dsg dvt dx ebv ecg echo ecmo ecog ed eeg ef egd
+    egfr ekg emg ems endo ent eomi ep epi er ercp esbl esr esrd etoh ett eval ext fda fena ffp fhx fio flu fsbs fu fx
+    gad gcs gdmt gen gerd gfr gi glp gluc gsw gtt gu gyn hba hbv hcg hct hctz hcv hd hdl heent heme hep hf hfnc hfpef
+    hfref hgb hiv hld hob hosp hpi hpv hr hrt hs hsv htn hx iabp ibd ibs icd icp icu idsa ild im incl inr intol io ip ir
+    iud iv ivc ivf ivig ivp jp jvd jvp kub lad lbbb lcx ldh ldl lfts lft lle lll llq lmp lmwh loc los lp ltac ltach ltc
+    lue lul luq lv lvad lvef lvh lytes mae mag map mar mca mcl mcp mcv mdd mdi med meds mets mgmt mi micu mmse moca mra
+    mri mrcp mrsa ms msk mssa mva mvc nad nafld nash nc nccn neb nebs neg neph neuro ng ngt nhs nice nicu nih nihss nka
+    nkda noac noc npo nrb ns nsaid nsaids nsclc nsr nstemi nt nyha ob obgyn ocd ogt onc oob op ophtho ortho osa osh ot
+    otc outpt inpt pacu pap pca pci pcos pcp pcr pd pe peds peep peg perrl perrla pet pft pfts phos phq picc picu pip
+    piv plt pmh pmhx pna po pod postop post-op ppd ppi preop pre-op prbc prn psa psh psych ptsd ptt pulm pvc pvcs pvd
+    qam qd qhs qid qod qpm qrs qt qtc ra rbbb rbc rca rec recs rehab resp rheum rle rll rlq rml rom ros rr rrr rsv rue
+    rul ruq rv rvr rx sah sao sats sbo sbp sc scd scds sdh sglt shx sicu sirs sl sle slp snf snri sob spo sq ssi ssri
+    ssris std stemi sti subq svt sx sxs tachy tavr tb tbi tee tele tha tia tid tka tmj tnf tpa tpn trach trop trops tsh
+    tte ttp tx ua uc uop uri uro uspstf uti va vac vanc vanco vbg vent vit vre vs vss vt vte wbc wnl wob wt xr xray yo
+    yr yrs brady coli pylori aureus difficile staph strep klebsiella pseudomonas candida enterococcus enterobacter
+    proteus serratia legionella listeria salmonella shigella giardia aspergillus norco percocet augmentin keflex senna
+    trelegy nepro ensure glucerna jevity tegaderm mepilex xeroform aquacel dexcom impella watchman medtronic omnipod
+    libre tums lido neo levo dilt amio fent prop lasix breo ellipta caltrate ocuvite mucinex robitussin vicodin lortab
+    medicare medicaid tricare hipaa npi dea acct fhir dicom loinc snomed pubmed cochrane uptodate medline json csv pdf
+    http https api url hispanic latino latina caucasian asian african american english spanish mandarin cantonese
+    vietnamese arabic french russian chinese jewish ashkenazi catholic christian muslim hindu mediterranean european
+    indian native pacific ok okay info etc min mins hrs wk wks mo mos temp lab labs sig disp tab tabs cap caps dept attn
+    appts
 """)
 CLINICAL_FORM = re.compile(
-    r"(?:hyper|hypo|anti|non-?|post|pre-|peri|intra|neuro|cardio|gastro|hepat|nephr|immun|thromb|osteo|broncho|chemo|pharma"
-    r"|radio|psycho|haem|hemo|contra|multi|poly|micro|endo|para[a-z]{3})[a-z-]{3,}"
-    r"|[a-z-]{2,}(?:itis|osis|[ae]mia|emic|pathy|pathies|ectomy|tomy|stomy|plasty|scopy|graphy|ogram|ology|ologist|logic|algia"
-    r"|uria|penia|pnea|plegia|rrhea|lysis|genic|cardia|cytes?|ation|ative|ness|ity|ities|ical|ally|ized|ised|ated|ating|ment"
-    r"|tions?|sions?|ous|ular|able|ive|therapy|mab|nib|pril|olol|statin|sartan|azole|mycin|cillin|oxacin|flozin|tide|noma|toma)s?"
+    r"(?:hyper|hypo|anti|non|post|pre-|peri|intra|neuro|cardio|gastro|hepat|nephr|immun|thromb|osteo|broncho|chemo"
+    r"|pharma|radio|psycho|haem|hemo|contra|multi|poly|micro|endo|para[a-z]{3})[a-z-]{4,}"
+    r"|[a-z-]{2,}(?:itis|osis|[ae]mia|emic|pathy|pathies|tomy|plasty|scopy|graphy|ogram|ology|ologist|logic|algia|uria"
+    r"|penia|pnea|plegia|rrhea|lysis|genic|cardia|cyte|ative|ness|ity|ities|ical|ally|ized|ised|ated|ating|ment|tion"
+    r"|sion|ous|ular|able|ive|therapy|mab|nib|pril|olol|statin|sartan|azole|mycin|cillin|oxacin|flozin|tide|[nt]oma)s?"
 )
 
 # Facilities.
-FACILITIES = words("""
+FACILITIES = listed("""
     hospital hospitals hosp clinic clinics infirmary hospice sanatorium healthcare pharmacy polyclinic
 """)
 FACILITY_PHRASE = re.compile(
-    r"(?:medical|med|health|cancer|care|surgery|surgical|rehab|rehabilitation|dialysis|trauma|heart|treatment|imaging)\.? "
-    r"(?:center|centre|ctr|cntr|group|institute|system|practice|associates|facility)\b|(?:nursing|care|rest|retirement) "
-    r"(?:home|facility)\b|(?:assisted|senior) living\b|urgent care\b|(?:high|middle|elementary|primary) school\b"
-    r"|family (?:practice|medicine)\b|health care\b"
+    r"(?:(?:medical|med|health|cancer|care|surgery|surgical|rehab|rehabilitation|dialysis|trauma|heart|treatment"
+    r"|imaging)\.? (?:center|centre|ctr|cntr|group|institute|system|practice|associates|facility)"
+    r"|(?:nursing|care|rest|retirement) (?:home|facility)|(?:assisted|senior) living|(?:urgent|health) care"
+    r"|(?:high|middle|elementary|primary) school|family (?:practice|medicine))\b"
 )
 # These make a facility only of a proper name.
-ENDINGS = words("""
-    center centre ctr cntr health medical med general gen memorial regional institute university univ college school academy
-    associates group practice surgery office rehab rehabilitation manor house lodge gardens village methodist presbyterian
-    baptist lutheran adventist children childrens va vamc er ed icu campus pavilion laboratories labs diagnostics pediatrics
-    cardiology oncology orthopedics inc llc ltd corp corporation company trust county parish township borough
+ENDINGS = listed("""
+    center centre ctr cntr health medical general gen memorial regional institute university univ college school academy
+    associates rehab rehabilitation manor lodge gardens village methodist presbyterian baptist lutheran adventist
+    children childrens vamc campus pavilion laboratories diagnostics pediatrics orthopedics inc llc ltd corp corporation
+    company trust
 """)
-FACILITY_NAMES = words("""
-    general memorial regional community county city university children childrens women mercy samaritan methodist baptist
-    presbyterian lutheran veterans central downtown valley lakeside riverside sacred holy royal saint st mt mount grace hope
-    providence metro metropolitan north south east west northwest northeast southwest southeast good
+WEAK_ENDINGS = listed("surgery practice group er ed icu labs office house med va cardiology oncology")
+AREAS = listed("county parish township borough")
+STREETS = listed("street avenue ave road rd boulevard blvd parkway pkwy highway hwy terrace crescent")
+SAINTS = listed("st saint mt mount ft fort")
+FACILITY_NAMES = listed("""
+    general memorial regional community county city university children childrens women mercy samaritan methodist
+    baptist presbyterian lutheran veterans central downtown valley lakeside riverside sacred holy royal saint st mt
+    mount grace hope providence metro metropolitan north south east west northwest northeast southwest southeast good
 """)
-SERVICES = words("""
-    outside local brief home mental public behavioral behavioural occupational primary urgent emergency outpatient inpatient
-    acute subacute chronic skilled nursing medical med health care surgical surgery specialty teaching tertiary rural urban
-    referring receiving previous prior current same nearest new follow-up followup walk-in free private day pain wound heart
-    failure sleep memory diabetes diabetic renal kidney liver lung breast eye skin spine stroke cancer fracture transplant
-    dialysis infusion anticoagulation coumadin lipid allergy asthma travel fertility prenatal antenatal pediatric paediatric
-    pediatrics geriatric psychiatric psychiatry orthopedic orthopaedic orthopedics pulmonary vascular cardiac dental sports
-    medicine internal family physical trauma burn rehabilitation palliative intensive critical level department unit ward
-    floor service services triage admission discharge baseline rest night bedtime risk goal bedside birth time times work
-    school least onset presentation diagnosis screening visit week day month stage grade type step phase high low moderate
-    increased assisted senior imaging treatment sexual reproductive global population digital mail retail call contact
-    methadone endocrine infectious disease respiratory chest hand foot headache epilepsy weight bariatric maternal
+SERVICES = listed("""
+    outside local brief home mental public behavioral behavioural occupational primary urgent emergency outpatient
+    inpatient acute subacute chronic skilled nursing medical med health care surgical surgery specialty teaching
+    tertiary rural urban referring receiving previous prior current same nearest new follow-up followup walk-in free
+    private day pain wound heart failure sleep memory diabetes diabetic renal kidney liver lung breast eye skin spine
+    stroke cancer fracture transplant dialysis infusion anticoagulation coumadin lipid allergy asthma travel fertility
+    prenatal antenatal pediatric paediatric pediatrics geriatric psychiatric psychiatry orthopedic orthopaedic
+    orthopedics pulmonary vascular cardiac dental sports medicine internal family physical trauma burn rehabilitation
+    palliative intensive critical level department unit ward floor service services triage admission discharge baseline
+    rest night bedtime risk goal bedside birth time times work school least onset presentation diagnosis screening visit
+    week month stage grade type step phase high low moderate increased assisted senior imaging treatment sexual
+    reproductive global population digital mail retail call contact methadone endocrine infectious disease respiratory
+    chest hand foot headache epilepsy weight bariatric maternal
 """)
-BODIES = words("world national american european international federal society association organization organisation")
+BODIES = listed("world national american european international federal society association organization organisation")

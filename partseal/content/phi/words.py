@@ -9,12 +9,16 @@ from partseal.content import budget
 from partseal.content.phi import model
 from partseal.content.phi.spans import Span
 from partseal.content.phi.vocabulary import (
+    ALSO_SURNAMES,
     CLINICAL,
     CLINICAL_FORM,
     EPONYMS,
     FUNCTION,
+    KIN,
+    NAMED_PARTS,
     NAMED_THINGS,
     OWNED_THINGS,
+    SERVICES,
     TITLES,
 )
 
@@ -44,7 +48,7 @@ class Word:
         self.text, self.low, self.gap = text, text.lower(), gap
         self.start, self.end, self.stop = start, start + len(text), stop  # `stop` is after any 's
         self.traits = _traits(self.low)
-        self.capital = text[:1].isupper() and (not text.isupper() or "-" in text[:2])
+        self.capital = (text[:1].isupper() and not text.removesuffix("s").isupper()) or text in ("Ms", "As", "Is")
         self.first = False  # of a sentence, a line or a value, where any word has a capital
         self.cased = False  # words near it show that the writer gives names a capital
         self.taken = False  # it is part of something that has been found
@@ -106,19 +110,26 @@ class Words:
     def is_eponym(self, first: int, last: int) -> bool:
         """Whether these words name a disease, a score or the like: `Wells score`, `Glasgow Coma Scale`."""
         parts = [part for word in self.all[first : last + 1] for part in word.low.split("-")]
-        is_known = any(part in EPONYMS for part in parts)
-        for at in range(last + 1, last + 4):
-            word = self[at]
+        known, word = [part in EPONYMS for part in parts], self[last]
+        if self[first - 1].low == "of" and self[first - 2].low in NAMED_PARTS:
+            return True
+        if (thing := self._thing_after(last)) is None:
+            # Wilson and Murphy are more often people, but `Wilson's` and `Foley` stand for themselves.
+            is_person = (word.owns and self[last + 1].low in KIN) or (word.low in ALSO_SURNAMES and not word.owns)
+            return all(known) and not is_person and not (last > first and self[first].traits.given and word.listed)
+        if not self[first].traits.given or not (last > first or word.owns):
+            return True
+        return all(known) if thing in OWNED_THINGS else any(known) or not word.owns
+
+    def _thing_after(self, last: int) -> str | None:
+        for word in self.all[last + 1 : last + 4]:
             if not word.follows or word.low in FUNCTION:
                 break
             if word.low in NAMED_THINGS:
-                is_person = self[first].traits.given and (last > first or self[last].owns)
-                if word.low in OWNED_THINGS and is_person:
-                    return all(part in EPONYMS for part in parts)
-                return is_known or not (is_person and self[last].owns)
+                return word.low
             if not (word.capital or word.low in EPONYMS):
                 break
-        return all(part in EPONYMS for part in parts)
+        return None
 
     def _spread_case(self, at: int) -> None:
         for near in range(at, max(-1, at - _CASE_REACH), -1):
@@ -142,9 +153,11 @@ def _traits(low: str) -> Traits:
         re.sub("ie[sd]$", "y", low),
         re.sub(r"(.)\1$", r"\1", stem),
     }
-    common = low in lexicon.common or low in FUNCTION
-    clinical = low in CLINICAL or (
-        not (given or surname or town) and (low in lexicon.drugs or bool(CLINICAL_FORM.fullmatch(low)))
+    common = low in lexicon.common or low in FUNCTION or low in SERVICES
+    clinical = (
+        low in CLINICAL
+        or (low[:-1] in CLINICAL and low[-1] == "s" and not (given or surname))
+        or (not (given or surname or town) and (low in lexicon.drugs or bool(CLINICAL_FORM.fullmatch(low))))
     )
     known = common or clinical or any(each in lexicon.dictionary or each in lexicon.common for each in stems)
     if "-" in low and not (known or town):

@@ -1,0 +1,200 @@
+"""Hospitals, clinics, schools, employers, counties and streets that have a name of their own."""
+
+import re
+from collections.abc import Iterator
+
+from partseal.content import budget
+from partseal.content.phi.spans import Span
+from partseal.content.phi.towns import NOT_A_NAME, last_of_region, last_of_run, last_of_town, whole_place
+from partseal.content.phi.vocabulary import (
+    AREAS,
+    BODIES,
+    ENDINGS,
+    EPONYMS,
+    FACILITIES,
+    FACILITY_NAMES,
+    FACILITY_PHRASE,
+    FUNCTION,
+    NAMED_THINGS,
+    SAINTS,
+    SERVICES,
+    STREETS,
+    TITLES,
+    WEAK_ENDINGS,
+    listed,
+)
+from partseal.content.phi.words import Word, Words
+
+_ATTENDS = re.compile(
+    r"\b(?:(?:seen|treated|admitted|evaluated|diagnosed|managed|followed|operated|performed|done|hospitali[sz]ed|care"
+    r"|visit|appointment|surgery|follow-up|check-?up|consult\w*|born|stay|patient|pt|student|resident|resides|lives"
+    r"|works?|working|teaches|teacher|studies|records?|notes?)\b(?:[^.;\n]|(?<![a-z]{4})\.){0,32} (?:at|@)|\w+ed (?:at|@)"
+    r"|(?:admitted|transferred|transfer|discharged|presented|brought|taken|airlifted|records|faxed)"
+    r" (?:to|from)"
+    r"|(?:works?|worked|working) for|employed by|retired from|attends|(?:employer|facility|hospital|school) ?:)"
+    r"(?: the| our)?\s{1,4}\Z"
+)
+_PHRASE_STARTS = {*re.findall(r"[a-z]{3,}", FACILITY_PHRASE.pattern)}
+_HEADS = FACILITIES | ENDINGS | WEAK_ENDINGS | AREAS | STREETS
+_ORDERS = listed("call contact see visit follow continue return refer left need")
+_NAMED_FOR_SAINTS = listed("wort valve mechanical dance encephalitis")
+
+
+def find_facilities(words: Words) -> Iterator[Span]:
+    for at, word in enumerate(words.all):
+        if word.taken:
+            continue
+        budget.check(at)
+        is_phrase = word.low in _PHRASE_STARTS and bool(FACILITY_PHRASE.match(words.lower, word.start))
+        if is_phrase or word.low in _HEADS:
+            first = _first(words, at)
+            if _is_named(words, first, at, is_sure=is_phrase or word.low in FACILITIES):
+                yield whole_place(words, first, _last(words, at + is_phrase))
+        elif word.low in SAINTS and _is_saint(word, words[at + 1], _lead(words, at)):
+            if words[at + 2].low in _NAMED_FOR_SAINTS:
+                words.take(at, at + 1)
+            else:
+                yield whole_place(words, at, _last(words, at + 1))
+
+
+def find_attended(words: Words) -> Iterator[Span]:
+    """`seen at UCSF` and `works for Acme`: a facility with no word that says so."""
+    for at, word in enumerate(words.all):
+        lead = _lead(words, at)
+        is_led = lead in ("at", "to", "from", "for", "by", "attends") or ":" in word.gap or "@" in word.gap
+        if not is_led or word.taken or word.low in FUNCTION or word.low in TITLES:
+            continue
+        budget.check()
+        last = _last_attended(words, at)
+        named = words.all[at : last + 1]
+        if not (own := _own(named)) or last_of_region(words, at) == last or _names_a_thing(words, at, last):
+            continue
+        is_proper = any(each.proper and len(each.low) > 2 for each in own)
+        is_written_so = any(each.capital for each in own) and (last > at or not word.first)
+        if lead == "at" and word.follows and is_written_so and (is_proper or last > at):
+            yield whole_place(words, at, last)
+        elif (is_proper or is_written_so or words[last].low in ENDINGS) and _ATTENDS.search(words.before(at, 72)):
+            yield whole_place(words, at, last)
+
+
+def _lead(words: Words, at: int) -> str:
+    return words[at - 1 - (words[at - 1].low in ("the", "our"))].low
+
+
+def _own(named: list[Word]) -> list[Word]:
+    """Leave out the words that any facility could have, as in `Heart Failure Clinic`."""
+    general = (SERVICES, FACILITIES, NOT_A_NAME)
+    return [each for each in named if not (each.traits.clinical or any(each.low in words for words in general))]
+
+
+def _names_a_thing(words: Words, first: int, last: int) -> bool:
+    is_thing = words[last].low in NAMED_THINGS or words[last + 1].low in NAMED_THINGS
+    return is_thing and (words[first].low in EPONYMS or words.is_eponym(first, last))
+
+
+def _last_attended(words: Words, first: int) -> int:
+    if words[first].cased:
+        return last_of_run(words, first)
+    last = first
+    for at in range(first + 1, first + 4):
+        word = words[at]
+        if word.gap not in (" ", " & ") or word.taken or word.low in NOT_A_NAME or _is_verb(word):
+            break
+        if word.proper or word.owns or word.low in ENDINGS or word.low in FACILITIES:
+            last = at
+    return last
+
+
+def _is_saint(saint: Word, name: Word, lead: str) -> bool:
+    """Not `ST elevation`."""
+    if name.gap not in (" ", ". ", ".") or name.taken or name.low in FUNCTION or name.traits.clinical:
+        return False
+    if (saint.capital and name.capital) or (lead == "at" and not name.traits.common):
+        return True
+    return name.proper and (name.listed or name.traits.town or name.owns or saint.low not in ("st", "ft"))
+
+
+def _first(words: Words, head: int) -> int:
+    first = head
+    for at in range(head - 1, max(-1, head - 8), -1):
+        word, after = words[at], words[at + 1]
+        if word.taken or not (after.gap in (" ", " & ", "-") or (after.gap in (". ", ".") and not after.first)):
+            break
+        if word.low == "and" and words[at - 1].proper and after.owns:  # Brigham and Women's
+            continue
+        if (word.low in NOT_A_NAME and word.text != "MD") or not _may_name(word, words[head]):
+            break
+        first = at
+    while first < head and words[first].first and _is_verb(words[first]):
+        first += 1
+    return first
+
+
+def _may_name(word: Word, head: Word) -> bool:
+    if word.capital or word.proper or (word.text.isupper() and not head.text.isupper()):
+        return not word.traits.clinical or word.capital or word.text in ("VA", "MD")
+    return not (head.capital or word.cased or word.traits.clinical or _is_verb(word))
+
+
+def _is_verb(word: Word) -> bool:
+    return word.traits.known and not word.traits.town and (word.low in _ORDERS or word.low.endswith(("ed", "ing")))
+
+
+def _is_named(words: Words, first: int, at: int, *, is_sure: bool) -> bool:
+    """`is_sure` says that the word at `at` can only be a facility, as `hospital` can and `general` cannot."""
+    named, head, after = words.all[first:at], words[at], words[at + 1]
+    if after.low in BODIES or (not is_sure and any(each.low in BODIES for each in named)):
+        return False
+    if head.capital and after.low in ("of", "for") and words[at + 2].capital and (is_sure or head.low == "university"):
+        return True
+    if (is_sure or head.low in ("office", "practice")) and words[at - 1].taken and words[at - 1].owns and head.capital:
+        return True  # Dr. Okafor's Office
+    if not (own := _own(named)) or (not is_sure and after.follows and after.low in NAMED_THINGS):
+        return False
+    is_led = _lead(words, first) in ("at", "from", "to", "in")
+    is_proper = (
+        any(each.proper and (is_sure or is_led or each.capital or each.listed or each.traits.town) for each in own)
+        or any(last_of_town(words, each) not in (None, each) for each in range(first, at))
+        or (head.capital and any(each.text.isupper() and len(each.low) > 1 for each in own))
+    )
+    if head.low in AREAS or head.low in STREETS:
+        return is_proper or head.capital
+    if is_sure:
+        is_usual = any(each.low in FACILITY_NAMES for each in own) and words[first - 1].low not in ("a", "an")
+        leads = ("at",) if head.low in ("clinic", "pharmacy", "hospice") else ("at", "from", "to")
+        is_bare = words[first - 1].low in leads and not head.cased
+        is_written_so = any(each.capital and (head.capital or not each.first) for each in own)
+        return is_proper or is_usual or is_bare or is_written_so
+    if head.low in WEAK_ENDINGS and any(each.low in EPONYMS for each in own):  # Mohs surgery
+        return False
+    if is_proper and (head.capital or is_led):
+        return True
+    return (is_led and head.capital) or (named[-1].low == "mass" and head.low in ("general", "gen"))
+
+
+def _last(words: Words, last: int) -> int:
+    for _ in range(6):
+        word, after = words[last + 1], words[last + 2]
+        if word.taken or not (word.follows or word.gap == " & "):
+            break
+        if (
+            word.low in ("of", "for")
+            and after.follows
+            and after.capital
+            and not after.taken
+            and after.low not in TITLES
+        ):
+            end = last_of_run(words, last + 2)
+            # Hospital for Special Surgery, but not `at Mercy Hospital for Crohn's`.
+            if word.low == "for" and not (after.traits.common and not after.listed and end > last + 2):
+                break
+            last = end
+        elif (
+            word.low in FACILITIES
+            or any(FACILITY_PHRASE.match(words.lower, each.start) for each in (words[last], word))
+            or (word.capital and word.low in ENDINGS)
+        ):
+            last += 1
+        else:
+            break
+    return last
