@@ -124,8 +124,8 @@ def rotate(
 ) -> None:
     """Replace a principal's own keys, or the authority's. What was sealed or logged still opens and verifies."""
     from partseal.crypto.roster import AUTHORITY
+    from partseal.keys import renewal
     from partseal.keys.home import Folder
-    from partseal.keys.renewal import renew
 
     if fold(name.strip()) == AUTHORITY:
         with _admin(home, as_json) as admin:
@@ -136,7 +136,41 @@ def rotate(
         _renew_remotely(folder, url, as_json, rotate=True)
     else:
         with _admin(home, as_json) as admin:
-            renew(folder, admin.answer, rotate=True)
+            renewal.renew(folder, admin.answer, rotate=True)
+
+
+@app.command()
+def rotate_ca(
+    home: HomeOption,
+    finish: Annotated[bool, typer.Option("--finish", help="Make no new CA; stop trusting earlier ones now.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Replace the CA. The old one is trusted until a week after every principal has renewed its certificate."""
+    with _admin(home, as_json) as admin:
+        admin.retire_cas() if finish else admin.rotate_ca()
+        awaited = admin.authority().awaited()
+    if not (as_json or finish):
+        names = ", ".join(awaited[:40]) + (", ..." if len(awaited) > 40 else "")
+        lines = [f"The old CA stays trusted until a week after these have renewed: {names}"] if awaited else []
+        lines = lines or ["The old CA stays trusted for a week. By then, stock clients must load their new files."]
+        _report({}, [*lines, "Make a new backup."], as_json)
+
+
+@app.command()
+def rotate_wrapping_key(home: HomeOption, as_json: JsonOption = False) -> None:
+    """Encrypt the vault under a new wrapping key. Its file keeps the earlier keys, which open earlier backups."""
+    with _admin(home, as_json) as admin:
+        admin.rotate_wrapping_key()
+    if not as_json:
+        place = admin.key.file or "the environment"
+        _report({}, [f"The new key is in {place}. Copy it to where you keep the key for backups."], as_json)
+
+
+@app.command()
+def renew(home: HomeOption, as_json: JsonOption = False) -> None:
+    """Renew the certificates and the CA that are due, and apply no policy. Nodes in HOME run this by themselves."""
+    with _admin(home, as_json) as admin:
+        admin.renew_certificates()
 
 
 @app.command()
@@ -228,12 +262,12 @@ def _admin(home: Path, as_json: bool) -> Iterator[AuthorityAdmin]:
 
 
 def _renew_remotely(folder: Folder, url: str | None, as_json: bool, *, rotate: bool) -> None:
+    from partseal.keys import renewal
     from partseal.keys.client import AuthorityClient
-    from partseal.keys.renewal import renew
 
     client, known = AuthorityClient(folder, url), folder.roster()
-    folder.remember(known.updated(client.roster(known)))
-    renewed = renew(folder, client.renew, keys=folder.token_file.exists(), rotate=rotate)
+    folder.remember(renewal.newest_roster(folder, client, known))
+    renewed = renewal.renew(folder, client.renew, keys=folder.token_file.exists(), rotate=rotate)
     changes = [{"event": "key-rotation" if rotate else "renewal", "principal": folder.name}] if renewed else []
     roster = folder.roster()
     _report_changes(changes, roster.version, roster.epoch, [], [], as_json)

@@ -19,7 +19,7 @@ def init(
 ) -> None:
     """Make a working set-up: the policy, a key authority, and keys and a certificate for each principal."""
     from partseal.crypto.roster import AUTHORITY, Roster
-    from partseal.keys.authority import vault
+    from partseal.keys.authority import wrapping
     from partseal.keys.authority.founding import create_home
     from partseal.keys.home import POLICY, PRINCIPALS, ROSTER
     from partseal.keys.keyfiles import read_file
@@ -28,7 +28,7 @@ def init(
     create_home(home, policy, trust_domain)
     roster = read_file(home / ROSTER, Roster)
     names = [name for name in roster.names if name != AUTHORITY]
-    key_file = home / vault.DEFAULT_KEY
+    key_file = home / wrapping.DEFAULT_KEY
     if as_json:
         wrapping_key = str(key_file) if key_file.exists() else None
         report = {"home": str(home), "principals": names, "fingerprint": roster.fingerprint}
@@ -41,6 +41,7 @@ def init(
         f"  authority   {home / AUTHORITY}/ (it can open all that is sealed to attributes; keep it off gateways)",
     ]
     if key_file.exists():
-        lines.append(f"The vault's wrapping key lies beside it. Move {key_file} elsewhere, and set {vault.VARIABLE}.")
+        advice = f"Move {key_file} elsewhere, and set {wrapping.VARIABLE}."
+        lines.append(f"The vault's wrapping key lies beside it. {advice}")
     lines.append(f"After changing the policy's principals: partseal authority sync --home {shlex.quote(str(home))}")
     print("\n".join(shown(line, 2000) for line in lines))

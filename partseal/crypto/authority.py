@@ -23,6 +23,8 @@ from partseal.model.errors import Denied, InputError, TooLarge
 
 MAX_SIGNING_KEYS = 256  # for one enrolment, so that no principal can bloat the roster
 _EPOCHS_PER_KEY = 64
+# Once every principal has a certificate from the new CA, programs have this long to load theirs.
+CA_OVERLAP = 7 * 86400
 
 
 @dataclass(repr=False)
@@ -36,6 +38,10 @@ class Authority:
     roster: Roster
     attributes: dict[str, frozenset[str]] = field(default_factory=dict)  # what the policy last gave each principal
     vouched_since: int | None = None  # when this epoch's first key for an issuer's attributes was issued
+    interim: Roster | None = None  # what nodes are given in place of `roster`, until its epoch's keys have gone out
+    earlier_cas: list[x509.Certificate] = field(default_factory=list)
+    unrenewed: set[str] = field(default_factory=set)  # who has had no certificate from the newest CA
+    last_renewed: int = 0  # when the last of the others got one
 
     def __post_init__(self) -> None:
         self.draft = self.roster.contents
@@ -49,12 +55,16 @@ class Authority:
         return cls([master], key, [certificates.new_key()], CertificateAuthority.create(trust_domain, now), roster)
 
     def sign(self, now: float, staleness: float | None = None) -> Roster:
-        fresh_until = None if staleness is None else int(now) + int(staleness)
-        draft = self.draft._replace(version=self.roster.version + 1, issued=int(now), fresh_until=fresh_until)
-        # `updated` is the check that nodes make, so the authority never publishes a roster that they would refuse.
-        self.roster = self.roster.updated(draft.signed_by(self.roster_key).to_bytes())
+        self._sign(self.draft, now, staleness)
         self.draft = self.roster.contents
         return self.roster
+
+    def sign_interim(self, now: float, staleness: float) -> None:
+        """If the draft begins an epoch, first sign all else that it changes. A new era is never urgent, and waits."""
+        if self.draft.epoch != self.roster.epoch and self.interim is None:
+            if self.draft.eras == self.roster.contents.eras:
+                self._sign(self.draft._replace(epoch=self.roster.epoch), now, staleness, interim=True)
+            self.interim = self.roster
 
     def enrol(self, request: KeyRequest, hosts: Sequence[str] = certificates.LOOPBACK) -> None:
         """Accept a principal's keys. If it had others, they and their certificates are revoked."""
@@ -103,7 +113,8 @@ class Authority:
 
     def new_epoch(self) -> None:
         """Begin an epoch with the next roster. Several reasons for one still make one."""
-        self.draft = self.draft._replace(epoch=self.roster.epoch + 1)
+        # A restore may start from an interim roster, and then keys for the epoch after it are already out.
+        self.draft = self.draft._replace(epoch=self.roster.epoch + 1 + self.roster.contents.interim)
         self.vouched_since = None
 
     def rotate(self) -> None:
@@ -116,6 +127,43 @@ class Authority:
         self.masters.append(master)
         self.roster_key = key
         self.token_keys = [self.token_keys[-1], certificates.new_key()]
+
+    def rotate_ca(self, now: float) -> None:
+        """Issue from a new CA, and trust it beside those that are trusted now."""
+        trusted = self.draft.cas or (certificates.certificate_pem(self.ca.certificate),)
+        self.earlier_cas += [each for each in (self.ca.certificate, *self.roster.cas) if each not in self.earlier_cas]
+        self.ca = self.ca.successor(now, links=len(trusted) + 1)
+        self.draft = self.draft._replace(cas=(certificates.certificate_pem(self.ca.certificate), *trusted))
+        self.unrenewed = {AUTHORITY, *self.current()}
+
+    def ca_is_due(self, now: float) -> bool:
+        """It is near its end, or this is a restored backup that lacks the key of the newest CA."""
+        newest = self.roster.cas[0] if self.roster.cas else self.ca.certificate
+        return newest != self.ca.certificate or certificates.ca_is_due(newest, now)
+
+    def awaited(self) -> list[str]:
+        """Return the principals for whose sake an earlier CA is still trusted."""
+        return sorted(name for name in self.unrenewed if not self.draft.members[name].revoked)
+
+    def may_retire_cas(self, now: float) -> bool:
+        self.last_renewed = min(self.last_renewed, int(now))  # the clock was ahead, and has been corrected
+        return len(self.draft.cas) > 1 and not self.awaited() and now >= self.last_renewed + CA_OVERLAP
+
+    def retire_cas(self) -> None:
+        self.draft = self.draft._replace(cas=self.draft.cas[:1])
+        self.unrenewed = set()
+
+    def check_lapsed(self, name: str, certificate: x509.Certificate, now: float) -> None:
+        """Raise Denied unless this was `name`'s certificate, and nothing but its dates or its CA's keep it from TLS."""
+        trusted, serial = self.roster.cas or [self.ca.certificate], certificate.serial_number
+        series = self.roster.series(name, self.roster.member(name).enrolment)
+        issuer = next((ca for ca in (*trusted, *self.earlier_cas) if certificates.issued_by(certificate, ca)), None)
+        if issuer is None or serial >> certificates.SERIAL_RANDOM_BITS != series:
+            raise Denied("certificate.untrusted", "this authority did not issue that certificate to this principal")
+        if self.roster.is_revoked_certificate(serial):
+            raise Denied("certificate.revoked", "the certificate is revoked")
+        if issuer in trusted and certificates.in_date(certificate, now) and certificates.in_date(issuer, now):
+            raise Denied("certificate.current", "the certificate is still good, so it must be shown in TLS")
 
     def catch_up(self, roster: bytes) -> None:
         """After a restore, take over a roster that was signed after the backup was made."""
@@ -139,6 +187,9 @@ class Authority:
     def certify(self, name: str, public: ec.EllipticCurvePublicKey, now: float, life: float) -> x509.Certificate:
         member = self.roster.member(name)
         series = self.roster.series(name, member.enrolment)
+        if name in self.unrenewed:
+            self.unrenewed.discard(name)
+            self.last_renewed = int(now)
         return self.ca.issue(name, public, now=now, life=life, hosts=member.hosts, series=series)
 
     def current(self) -> list[str]:
@@ -156,6 +207,11 @@ class Authority:
             "roster": self.roster.to_bytes(),
             "attributes": {name: sorted(held) for name, held in self.attributes.items()},
             "vouched_since": self.vouched_since,
+            "interim": self.interim and self.interim.to_bytes(),
+            "ca_links": [certificates.certificate_pem(each) for each in self.ca.links],
+            "earlier_cas": [certificates.certificate_pem(each) for each in self.earlier_cas],
+            "unrenewed": sorted(self.unrenewed),
+            "last_renewed": self.last_renewed,
         }
         return pack("authority", fields)
 
@@ -164,15 +220,28 @@ class Authority:
         with unpacked("authority", data) as fields:
             roster = Roster(fields["roster"])
             ca = x509.load_pem_x509_certificate(fields["ca"])
+            links = tuple(map(x509.load_pem_x509_certificate, fields.get("ca_links", ())))
             return cls(
                 [fabeo.MasterKey.from_bytes(master) for master in fields["masters"]],
                 SigningKey(sized(fields["roster_key"], 32)),
                 [certificates.read_key(pem) for pem in fields["token_keys"]],
-                CertificateAuthority(roster.trust_domain, certificates.read_key(fields["ca_key"]), ca),
+                CertificateAuthority(roster.trust_domain, certificates.read_key(fields["ca_key"]), ca, links),
                 roster,
                 {name: frozenset(held) for name, held in typed(fields["attributes"], dict).items()},
                 fields["vouched_since"],
+                Roster(fields["interim"]) if fields.get("interim") else None,
+                [x509.load_pem_x509_certificate(pem) for pem in fields.get("earlier_cas", ())],
+                set(fields.get("unrenewed", ())),
+                fields.get("last_renewed", 0),
             )
+
+    def _sign(self, draft: Contents, now: float, staleness: float | None, *, interim: bool = False) -> None:
+        fresh_until = None if staleness is None else int(now) + int(staleness)
+        draft = draft._replace(
+            version=self.roster.version + 1, issued=int(now), fresh_until=fresh_until, interim=interim
+        )
+        # `updated` is the check that nodes make, so the authority never publishes a roster that they would refuse.
+        self.roster = self.roster.updated(draft.signed_by(self.roster_key).to_bytes())
 
     def _add_keys(self, request: KeyRequest, member: Member) -> None:
         if any(key_id_of(public) == key_id_of(request.signing) for public, _ in member.signing):

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -22,6 +23,8 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 CA_LIFE = 3650 * 86400
 SERIAL_RANDOM_BITS = 96
 
+_CA_NOTICE = 365 * 86400  # a CA is replaced this long before it ends
+_CA_NAME = "partseal CA "
 _BACKDATE = 300  # for peers whose clocks run behind
 _DOMAIN = r"[a-z0-9._-]{1,255}"
 _SEGMENT = r"(?!\.\.?(?:/|\Z))[A-Za-z0-9._-]+"
@@ -67,25 +70,31 @@ def check_host(text: str) -> str:
 
 
 class CertificateAuthority(NamedTuple):
+    """`links` are the latest CAs' keys, newest first, each certified by the CA before it (RFC 4210, section 4.4).
+
+    They go with each certificate, so that a peer which trusts only an earlier CA accepts it.
+    """
+
     trust_domain: str
     key: ec.EllipticCurvePrivateKey
     certificate: x509.Certificate
+    links: tuple[x509.Certificate, ...] = ()
 
     @classmethod
     def create(cls, trust_domain: str, now: float) -> "CertificateAuthority":
-        key = new_key()
         # Verifiers look an issuer up by name, so two set-ups must not share one.
-        name = _subject(f"partseal CA {os.urandom(6).hex()}")
-        builder = (
-            _builder(name, name, key.public_key(), x509.random_serial_number(), now, now + CA_LIFE)
-            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-            .add_extension(_usage(ca=True), critical=True)
-            .add_extension(
-                x509.SubjectAlternativeName([x509.UniformResourceIdentifier(f"spiffe://{trust_domain}")]),
-                critical=False,
-            )
-        )
-        return cls(trust_domain, key, builder.sign(key, hashes.SHA256()))
+        name, key = _subject(_CA_NAME + os.urandom(6).hex()), new_key()
+        return cls(trust_domain, key, _signed(_ca_builder(trust_domain, name, key.public_key(), now, now), key))
+
+    def successor(self, now: float, links: int) -> "CertificateAuthority":
+        """Return a CA with a new key, and that many links. It keeps the name, since a path length of 0 allows a link
+        only between two keys of one name. It keeps the start too, in case the clock is ahead and is later corrected.
+        """
+        key, starts = new_key(), min(now, self.certificate.not_valid_before_utc.timestamp() + _BACKDATE)
+        builder = _ca_builder(self.trust_domain, self.certificate.subject, key.public_key(), starts, now)
+        link = _ca_builder(self.trust_domain, self.certificate.subject, key.public_key(), starts, now)
+        chain = (_signed(link, self.key), *self.links)[:links]
+        return CertificateAuthority(self.trust_domain, key, _signed(builder, key), chain)
 
     def issue(
         self,
@@ -104,14 +113,13 @@ class CertificateAuthority(NamedTuple):
             raise InputError("the certificate authority's own certificate has expired")
         names = [x509.UniformResourceIdentifier(spiffe_id(self.trust_domain, name)), *map(_host_name, hosts)]
         uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
-        return (
+        return _signed(
             _builder(_subject(name), self.certificate.subject, public, serial, now, ends)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
             .add_extension(_usage(ca=False), critical=True)
             .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
-            .add_extension(x509.SubjectAlternativeName(names), critical=False)
-            .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key()), critical=False)
-            .sign(self.key, hashes.SHA256())
+            .add_extension(x509.SubjectAlternativeName(names), critical=False),
+            self.key,
         )
 
 
@@ -146,6 +154,44 @@ def renewal_time(certificate: x509.Certificate) -> float:
     """Return when two thirds of the certificate's life have passed."""
     start = certificate.not_valid_before_utc.timestamp() + _BACKDATE
     return start + (certificate.not_valid_after_utc.timestamp() - start) * 2 / 3
+
+
+def in_date(certificate: x509.Certificate, now: float) -> bool:
+    return certificate.not_valid_before_utc.timestamp() <= now <= certificate.not_valid_after_utc.timestamp()
+
+
+def issued_by(certificate: x509.Certificate, ca: x509.Certificate) -> bool:
+    try:
+        certificate.verify_directly_issued_by(ca)
+    except (InvalidSignature, ValueError, TypeError):
+        return False
+    return True
+
+
+def is_own_ca(ca: x509.Certificate) -> bool:
+    return _CA_NAME in ca.subject.rfc4514_string()
+
+
+def ca_is_due(ca: x509.Certificate, now: float) -> bool:
+    return not (in_date(ca, now) and in_date(ca, now + _CA_NOTICE))
+
+
+def _signed(builder: x509.CertificateBuilder, key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
+    """This is the only use of a CA's key."""
+    issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key())
+    return builder.add_extension(issuer, critical=False).sign(key, hashes.SHA256())
+
+
+def _ca_builder(
+    trust_domain: str, name: x509.Name, public: ec.EllipticCurvePublicKey, starts: float, now: float
+) -> x509.CertificateBuilder:
+    uri = x509.UniformResourceIdentifier(f"spiffe://{trust_domain}")
+    return (
+        _builder(name, name, public, x509.random_serial_number(), starts, now + CA_LIFE)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(_usage(ca=True), critical=True)
+        .add_extension(x509.SubjectAlternativeName([uri]), critical=False)
+    )
 
 
 def _builder(

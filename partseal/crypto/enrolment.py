@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from cryptography.exceptions import InvalidSignature
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
@@ -16,6 +17,7 @@ from partseal.crypto.signing import PUBLIC_SIZE, SigningKey, verify
 from partseal.model.errors import Denied
 
 _DOMAIN = b"key-request"
+_LAPSED = b"partseal lapsed certificate\0"
 _ECDSA = ec.ECDSA(hashes.SHA256())
 
 
@@ -82,3 +84,24 @@ def key_request(
         "by_tls": tls and tls.sign(body, _ECDSA),
     }
     return pack("key request", {"body": body, **proofs})
+
+
+def lapsed_request(request: bytes, certificate: bytes, key: ec.EllipticCurvePrivateKey) -> bytes:
+    """Add to a key request the proof that TLS would give, for a certificate (as PEM) that TLS no longer accepts."""
+    signature = key.sign(_LAPSED + request, _ECDSA)
+    return pack("lapsed request", {"request": request, "certificate": certificate, "signature": signature})
+
+
+def read_lapsed_request(data: bytes) -> tuple[bytes, x509.Certificate]:
+    """Return the key request, and a certificate whose key its sender holds. Nothing else is checked."""
+    with unpacked("lapsed request", data) as fields:
+        request = typed(fields["request"], bytes)
+        try:
+            certificate = x509.load_pem_x509_certificate(fields["certificate"])
+            public = certificate.public_key()
+            if not isinstance(public, ec.EllipticCurvePublicKey):
+                raise ValueError
+            public.verify(typed(fields["signature"], bytes), _LAPSED + request, _ECDSA)
+        except (InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion):
+            raise Denied("signature.invalid") from None
+    return request, certificate

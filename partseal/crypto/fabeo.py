@@ -10,9 +10,10 @@ from __future__ import annotations
 import hmac
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from functools import cache, cached_property, lru_cache
 from hashlib import shake_256
+from itertools import count
 from operator import add, mul
 from typing import Any, TypeVar
 
@@ -26,6 +27,7 @@ _ATTRIBUTE_TAG = b"PARTSEAL-V01-ATTRIBUTE-with-BLS12381G1_XMD:SHA-256_SSWU_RO_"
 _BASE_TAG = b"PARTSEAL-V01-BASE-with-BLS12381G1_XMD:SHA-256_SSWU_RO_"
 _SEED, _G1, _G2 = 32, 48, 96
 _MAX_KEY = 8 << 20
+_USES_BEFORE_TABLE = 16
 
 _Point = TypeVar("_Point", G1Point, G2Point)
 
@@ -58,6 +60,10 @@ class MasterKey:
     @cached_property
     def public(self) -> PublicKey:
         return PublicKey(gt.encode(gt.power(GT(), self.alpha)))
+
+    @cached_property
+    def point(self) -> G1Point:
+        return G1Point() * Scalar(self.alpha)
 
     def to_bytes(self) -> bytes:
         return cbor.encode([1, self.alpha.to_bytes(32)], _MAX_KEY, "master key")
@@ -99,10 +105,10 @@ def setup() -> tuple[MasterKey, PublicKey]:
 
 def issue(master: MasterKey, attributes: Iterable[str]) -> AttributeKey:
     """Return a key for folded `name:value` attributes and the `epoch_attribute` of each epoch that it may open."""
-    r = Scalar(_random_scalar())
-    root = G1Point() * Scalar(master.alpha) + _base() * r
-    pieces = {attribute: (_hash(attribute) * r).to_compressed_bytes() for attribute in attributes}
-    return AttributeKey(root.to_compressed_bytes(), (G2Point() * r).to_compressed_bytes(), pieces)
+    r, (times_base, times_g2) = _random_scalar(), _tables()
+    root = master.point + times_base(r)
+    pieces = {attribute: _multiples(attribute)(r).to_compressed_bytes() for attribute in attributes}
+    return AttributeKey(root.to_compressed_bytes(), times_g2(r).to_compressed_bytes(), pieces)
 
 
 def epoch_attribute(epoch: int) -> str:
@@ -235,6 +241,14 @@ def _stored(data: bytes, shape: cbor.Shape, what: str) -> list[Any]:
 @lru_cache(maxsize=4096)
 def _hash(attribute: str) -> G1Point:
     return G1Point.hash_to_curve(attribute.encode(), _ATTRIBUTE_TAG)
+
+
+@lru_cache(maxsize=256)
+def _multiples(attribute: str) -> Callable[[int], G1Point]:
+    """A new epoch multiplies a common attribute once for each principal. After a few times, a table is quicker."""
+    point, uses = _hash(attribute), count()
+    table = cache(lambda: gt.Powers(point, G1Point.identity(), add, 5))
+    return lambda r: point * Scalar(r) if next(uses) < _USES_BEFORE_TABLE else table()(r)
 
 
 @cache

@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from cryptography import x509
 from cryptography.hazmat.primitives import hpke
 
 from partseal.crypto import fabeo, recipient
@@ -25,6 +26,7 @@ AUTHORITY = "authority"  # the name under which the authority serves and logs; n
 
 _ROSTER = b"roster"
 _SUCCESSOR = b"roster-key"
+_OPTIONAL = ("cas", "interim")
 
 
 class Era(NamedTuple):
@@ -62,10 +64,12 @@ class Contents(NamedTuple):
     eras: tuple[Era, ...]
     members: Mapping[str, Member]
     revoked_certificates: frozenset[int]
+    cas: tuple[bytes, ...] = ()  # the trusted CAs as PEM, newest first; none until the first is rotated
+    interim: bool = False  # the next epoch's keys are going out, and its roster follows
 
     def signed_by(self, key: SigningKey) -> Roster:
         fields = self._asdict() | {"revoked_certificates": [f"{each:x}" for each in sorted(self.revoked_certificates)]}
-        body = pack("roster body", fields)
+        body = pack("roster body", {name: value for name, value in fields.items() if value or name not in _OPTIONAL})
         return Roster(pack("roster", {"body": body, "signature": key.sign(_ROSTER, body)}))
 
 
@@ -78,6 +82,7 @@ class Roster:
         with unpacked("roster", data) as outer, unpacked("roster body", typed(outer["body"], bytes)) as fields:
             contents = _read(fields)
             verify(contents.eras[-1].roster_key, _ROSTER, outer["body"], sized(outer["signature"], SIGNATURE_SIZE))
+            self.cas = [x509.load_pem_x509_certificate(pem) for pem in contents.cas]
         for earlier, later in pairwise(contents.eras):
             verify(earlier.roster_key, _SUCCESSOR, later.roster_key, later.endorsement)
         self.contents = contents
@@ -207,6 +212,8 @@ def _read(fields: dict[str, Any]) -> Contents:
         ),
         {typed(name, str): _member(*member) for name, member in typed(fields["members"], dict).items()},
         frozenset(int(typed(serial, str), 16) for serial in fields["revoked_certificates"]),
+        tuple(typed(pem, bytes) for pem in fields.get("cas", ())),
+        typed(fields.get("interim", False), bool),
     )
 
 

@@ -13,14 +13,14 @@ _OWN_FILES = "/proc/self/fd"
 
 
 @contextmanager
-def atomic_write(path: Path, mode: int) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, mode: int, *, encrypted: bool = False) -> Iterator[BinaryIO]:
     """Yield a file that durably replaces `path` when the block succeeds. On any failure `path` stays as it was.
 
     On Linux the file has no name until it is whole. Elsewhere, and on file systems such as NFS, it has a hidden one,
-    which `removed_afterwards` guards if only the owner may read the file.
+    which `removed_afterwards` guards if only the owner may read the file, and it is not `encrypted`.
     """
     hidden = path.with_name(f".partseal-{os.urandom(8).hex()}")
-    secret = not mode & 0o077
+    secret = not (mode & 0o077 or encrypted)
     with ExitStack() as stack:
         nameless = descriptor = _open_nameless(path.parent, mode)
         if descriptor is None:

@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 
 import orjson
 
-from partseal.crypto.certificates import spiffe_id
+from partseal.crypto.certificates import read_key, spiffe_id
+from partseal.crypto.enrolment import lapsed_request
 from partseal.crypto.records import MAX_SIZE
 from partseal.crypto.roster import AUTHORITY, Roster
 from partseal.keys.home import Folder
@@ -16,8 +17,13 @@ from partseal.model.errors import Denied, InputError, Unavailable
 from partseal.policy.document import shown
 
 MEDIA_TYPE = "application/cbor"
+LAPSED_PATH = "/v1/lapsed"
 _POLL_TIMEOUT = 3.0
 _ISSUE_TIMEOUT = 30.0
+
+
+class HungUp(Unavailable):
+    """The authority proved itself and then hung up, which is how TLS 1.3 refuses a client's certificate."""
 
 
 class AuthorityClient:
@@ -46,6 +52,12 @@ class AuthorityClient:
     def renew(self, request: bytes) -> bytes:
         return self._call("POST", "/v1/keys", request, self._credentials())
 
+    def renew_lapsed(self, request: bytes) -> bytes:
+        """Renew without showing the certificate in TLS, which would refuse it."""
+        folder = self._folder
+        body = lapsed_request(request, read_file(folder.cert, bytes), read_file(folder.key, read_key))
+        return self._call("POST", LAPSED_PATH, body, {"Content-Type": MEDIA_TYPE})
+
     def emergency(self, request: bytes) -> bytes:
         return self._call("POST", "/v1/emergency", request, self._credentials())
 
@@ -57,20 +69,24 @@ class AuthorityClient:
 
     def _call(self, method: str, path: str, body: bytes | None, headers: dict[str, str]) -> bytes:
         timeout = _POLL_TIMEOUT if body is None else _ISSUE_TIMEOUT
+        proven = False
         try:
-            connection = http.client.HTTPSConnection(self._host, self._port, timeout=_POLL_TIMEOUT, context=self._tls())
+            context = self._tls(with_certificate=path != LAPSED_PATH)
+            connection = http.client.HTTPSConnection(self._host, self._port, timeout=_POLL_TIMEOUT, context=context)
             with closing(connection):
                 connection.connect()
                 # Every principal's certificate is good for a server, so the name is checked before anything is sent.
                 if self._identity not in (connection.sock.getpeercert() or {}).get("subjectAltName", ()):
                     raise Denied("authority.impostor", "the server's certificate is not the authority's")
+                proven = True
                 connection.sock.settimeout(timeout)
                 connection.request(method, self._prefix + path, body, headers)
                 reply = connection.getresponse()
                 answer = reply.read(MAX_SIZE + 1)
         except (OSError, http.client.HTTPException) as error:
             cause = getattr(error, "strerror", None) or type(error).__name__
-            raise Unavailable("authority.unreachable", f"{self._host}:{self._port}: {cause}") from None
+            failure = HungUp if proven and not isinstance(error, TimeoutError) else Unavailable
+            raise failure("authority.unreachable", f"{self._host}:{self._port}: {cause}") from None
         self._folder.remember_authority(self._url)
         if reply.status in (200, 304):
             return answer
@@ -80,12 +96,13 @@ class AuthorityClient:
             raise kind(shown(refusal["rule"]), shown(refusal["reason"], 400))
         raise kind("authority.refused", f"it answered {reply.status}")
 
-    def _tls(self) -> ssl.SSLContext:
+    def _tls(self, *, with_certificate: bool) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=self._folder.ca)
         context.minimum_version = ssl.TLSVersion.TLSv1_3
         context.verify_flags |= ssl.VERIFY_X509_STRICT
         context.check_hostname = False  # the SPIFFE id is checked instead
-        context.load_cert_chain(self._folder.cert, self._folder.key, password="")  # never prompt
+        if with_certificate:
+            context.load_cert_chain(self._folder.cert, self._folder.key, password="")  # never prompt
         return context
 
 

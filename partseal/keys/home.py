@@ -39,6 +39,7 @@ class Folder:
         self.cert = path / "cert.pem"
         self.key = path / "key.pem"
         self.next_key = path / "key.next.pem"
+        self.renewal_lock = path / ".renewal.lock"
         self.ca = path / CA
         self.secrets_file = path / "secrets.cbor"
         self.grant_file = path / "grant.cbor"
@@ -116,12 +117,17 @@ class Folder:
         return roster
 
     def remember(self, roster: Roster) -> None:
-        """Keep `roster` as the oldest that this folder will ever accept. A read-only folder keeps nothing."""
+        """Keep `roster` as the oldest that this folder will ever accept, and trust the CAs that it lists.
+
+        A read-only folder keeps nothing.
+        """
         seen = self.roster_files[0]
         with suppress(OSError), locked(self.path / ".roster.lock"):
             known = read_file(seen, Roster) if seen.exists() else None
             if known is None or known.updated(roster.to_bytes()) is not known:
                 write_file(seen, roster.to_bytes())
+                known = roster
+            update_trust(self.ca, known)
 
     def remember_authority(self, url: str) -> None:
         """Keep the address at which the service answered, so that commands ask it too without being told."""
@@ -194,6 +200,18 @@ def policies_in_force(home: Path) -> list[InForce]:
         return InForce.every(home, sorted(filter(os.path.isdir, (home / PRINCIPALS).glob("*"))))
     folder = Folder.alone(home)
     return policies_in_force(folder.home) if folder.home else InForce.every(home, [])
+
+
+def update_trust(path: Path, roster: Roster) -> None:
+    """Make a CA file hold the roster's CAs, beside any others that its operator has put there.
+
+    A file with none of the authority's CAs is the operator's own, and is left alone, as is one that cannot be read.
+    """
+    with suppress(InputError):
+        held = read_file(path, x509.load_pem_x509_certificates) if roster.cas else []
+        others = [each for each in held if each.subject != roster.cas[0].subject]
+        if others != held:
+            update_file(path, b"".join(map(certificates.certificate_pem, [*roster.cas, *others])))
 
 
 def is_home(path: Path) -> bool:

@@ -37,9 +37,9 @@ def text_of(data: bytes) -> str:
     return data.decode(encoding, "replace").strip().rstrip("\x1a").strip()
 
 
-def write_file(path: Path, data: bytes, *, private: bool = False) -> None:
+def write_file(path: Path, data: bytes, *, private: bool = False, encrypted: bool = False) -> None:
     mode = 0o600 if private else 0o644
-    with atomic_write(path, mode) as file:
+    with atomic_write(path, mode, encrypted=encrypted) as file:
         os.fchmod(file.fileno(), mode)  # whatever the umask is
         if os.geteuid() == 0:
             # Root often runs these commands for a node that has an account of its own, and must still read them.

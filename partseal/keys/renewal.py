@@ -1,7 +1,7 @@
 """Keeping one principal's keys current: from files that change under it, and from the authority's service.
 
 A certificate is renewed, with a new TLS key, after two thirds of its life. A node that follows no authority never goes
-stale and cannot renew, so it logs a warning for the last third.
+stale. It renews from the authority's files, or from the service that its folder last reached, and otherwise warns.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import structlog
 from cryptography import x509
@@ -18,15 +19,17 @@ from partseal.crypto import certificates
 from partseal.crypto.enrolment import key_request
 from partseal.crypto.keyring import Grant, Keyring
 from partseal.crypto.records import typed, unpacked
-from partseal.crypto.roster import Roster
-from partseal.keys.client import AuthorityClient, known_address
+from partseal.crypto.roster import AUTHORITY, Roster
+from partseal.keys import upkeep
+from partseal.keys.client import AuthorityClient, HungUp, known_address
 from partseal.keys.home import ROSTER, Folder, has_vault
 from partseal.keys.keyfiles import Stamp, locked, read_file, stamp, update_file, write_file
 from partseal.model.errors import Denied, InputError, PartsealError, Unavailable
 
 POLL_INTERVAL = 5.0
 _CATCH_UP_INTERVAL = 0.5
-_CATCH_UP_TIMEOUT = 5.0
+_CATCH_UP_TIMEOUT = 20.0  # an authority that is down fails sooner; this is for one that is busy with a new epoch
+_UPKEEP_INTERVAL = 3600.0
 _RETRY_INTERVAL = 30.0  # after a refused renewal, since each refusal is an entry in the authority's log
 
 _log = structlog.get_logger()
@@ -46,16 +49,21 @@ class LiveKeys:
         self._polling: asyncio.Task[None] | None = None
         self._reloading = asyncio.Lock()
         self._polled = self._refused = self._checked = -float("inf")
+        self._upkeep: asyncio.Task[None] | None = None
+        self._due: object = None
         self._vouched: object = None
         self._last_errors: dict[str, str] = {}
 
     async def refresh(self) -> bool:
         """Return True if the keyring has changed since the last refresh. Only the first waits for the authority."""
-        first = self._polling is None
+        first = self._upkeep is None
         self._start_poll(self._poll_interval)
         if first and self._polling:
             await asyncio.shield(self._polling)
         await self._reload()
+        self._start_upkeep()
+        if first and self._upkeep and self._due and not self._in_date(time.time()):
+            await asyncio.shield(self._upkeep)
         changed, self._reported = self.keyring is not self._reported, self.keyring
         return changed
 
@@ -80,8 +88,8 @@ class LiveKeys:
             _check_fresh(self.keyring.roster, now)
 
     async def close(self) -> None:
-        if self._polling:
-            await self._polling
+        for task in filter(None, (self._polling, self._upkeep)):
+            await task
 
     def _stamps(self) -> tuple[list[Stamp], list[Stamp]]:
         folder = self._folder
@@ -96,10 +104,38 @@ class LiveKeys:
             if (roster_stamps, key_stamps) != (self._roster_stamps, self._key_stamps):
                 await asyncio.to_thread(self._read_keys, key_stamps != self._key_stamps)
                 self._roster_stamps, self._key_stamps = roster_stamps, key_stamps
-            if time.monotonic() - self._checked > 3600:
-                self._checked = time.monotonic()
-                if not self._client and (due := certificate_due(self._folder, self.keyring.roster)):
-                    _log.warning("certificate needs renewing", cause=due, remedy="partseal authority sync")
+
+    def _start_upkeep(self) -> None:
+        """Look each hour, and at once when something falls due. The hours are the wall clock's, to catch its jumps."""
+        if self._upkeep is None or self._upkeep.done():
+            roster = self.keyring.roster
+            due = certificate_due(self._folder, roster) or upkeep.is_abandoned(roster)
+            now = time.time()
+            urgent = due and not self._in_date(now, now + _UPKEEP_INTERVAL)
+            interval = _RETRY_INTERVAL if urgent else _UPKEEP_INTERVAL
+            if (due and due != self._due) or abs(now - self._checked) >= interval:
+                self._checked = now
+                self._upkeep = asyncio.create_task(asyncio.to_thread(self._keep_up, roster))
+            self._due = due
+
+    def _in_date(self, *moments: float) -> bool:
+        with suppress(InputError):
+            return all(certificates.in_date(self._folder.certificate(), each) for each in moments)
+        return False
+
+    def _keep_up(self, roster: Roster) -> None:
+        folder, home = self._folder, upkeep.home_of(self._folder)
+        followed = self._client and "authority" not in self._last_errors
+        with self._logging_failure("upkeep"):
+            if home and not followed:
+                _renew_home_if_due(home, folder, roster)
+            elif not self._client and certificate_due(folder, roster) and known_address(folder):
+                current_keyring(folder, None, sealing=False)
+        if not followed and (due := certificate_due(folder, roster)):
+            _log.warning("certificate needs renewing", cause=due, remedy="partseal authority sync")
+        else:
+            for path, ends in upkeep.ending_soon(folder):
+                _log.warning("certificate ends soon", file=str(path), ends=ends)
 
     def _read_keys(self, keys_changed: bool) -> None:
         # Each file is tried by itself, so that no broken one can hide a revocation in another.
@@ -125,7 +161,7 @@ class LiveKeys:
     async def _poll(self, client: AuthorityClient) -> None:
         with self._logging_failure("authority"):
             known = self.keyring.roster
-            if (roster := known.updated(await asyncio.to_thread(client.roster, known))) is not known:
+            if (roster := await asyncio.to_thread(newest_roster, self._folder, client, known)) is not known:
                 # Update the keyring before the files: a revocation must hold even if the folder cannot be written.
                 async with self._reloading:
                     self.keyring = self.keyring.with_roster(self.keyring.roster.updated(roster.to_bytes()))
@@ -173,7 +209,7 @@ def current_keyring(folder: Folder, url: str | None, *, sealing: bool) -> Keyrin
         return keyring
     client, roster = AuthorityClient(folder, url), keyring.roster
     try:
-        roster = roster.updated(client.roster(roster))
+        roster = newest_roster(folder, client, roster)
     except (Denied, Unavailable) as error:
         if sealing and isinstance(error, Denied):
             raise
@@ -187,16 +223,36 @@ def current_keyring(folder: Folder, url: str | None, *, sealing: bool) -> Keyrin
     return folder.keyring_under(roster.updated(folder.roster().to_bytes()))
 
 
-def renew(folder: Folder, ask: Callable[[bytes], bytes], *, keys: bool = False, rotate: bool = False) -> bool:
+def newest_roster(folder: Folder, client: AuthorityClient, known: Roster) -> Roster:
+    """Ask the service for its roster. If it no longer takes the folder's certificate, get a new one first."""
+    try:
+        return known.updated(client.roster(known))
+    except HungUp as error:
+        if not _issued_by_authority(folder, known):
+            raise
+        try:
+            renew(folder, client.renew_lapsed, lapsed=True)
+        except Denied as refusal:
+            # If the certificate is good, the connection broke for another reason.
+            raise (error if refusal.rule == "certificate.current" else refusal) from None
+    return known.updated(client.roster(known))
+
+
+def renew(
+    folder: Folder, ask: Callable[[bytes], bytes], *, keys: bool = False, rotate: bool = False, lapsed: bool = False
+) -> bool:
     """Get what is due from the authority, through `ask`, and return whether there was anything.
 
     `keys` asks for attribute keys even if they are current. `rotate` replaces the principal's own keys as well.
+    `lapsed` asks for a certificate even if none seems due here.
     Secrets are stored before their public halves are sent, so a crash at any point loses nothing.
     """
-    with locked(folder.path / ".renewal.lock"):
+    with locked(folder.renewal_lock):
         folder.finish_renewal()
         roster, secrets = folder.roster(), folder.secrets()
-        wants_certificate = certificate_due(folder, roster) or (rotate and _issued_by_authority(folder, roster))
+        wants_certificate = certificate_due(folder, roster) or (
+            (rotate or lapsed) and _issued_by_authority(folder, roster)
+        )
         if not (keys or rotate or wants_certificate) and folder.has_current_grant(roster):
             return False
         if rotate:
@@ -207,12 +263,12 @@ def renew(folder: Folder, ask: Callable[[bytes], bytes], *, keys: bool = False, 
         with unpacked("renewal", answer) as fields:
             roster = roster.updated(typed(fields["roster"], bytes))
             grant = Grant.from_bytes(typed(fields["grant"], bytes))
-            certificate = tls and x509.load_pem_x509_certificate(fields["certificate"])
+            chain = tls and x509.load_pem_x509_certificates(fields["certificate"])
         grant.unwrap(secrets)
-        if tls and certificate:
-            if certificate.public_key() != tls.public_key():
+        if tls and chain:
+            if chain[0].public_key() != tls.public_key():
                 raise InputError("the authority certified another key than the one that was sent")
-            write_file(folder.cert, certificates.certificate_pem(certificate))
+            write_file(folder.cert, b"".join(map(certificates.certificate_pem, chain)))
             folder.finish_renewal()
         # The authority may have put newer keys there meanwhile.
         if grant.is_current(folder.roster()) or not folder.has_current_grant(folder.roster()):
@@ -232,14 +288,37 @@ def certificate_due(folder: Folder, roster: Roster) -> str | None:
             return "it is revoked"
         if time.time() >= certificates.renewal_time(certificate):
             return f"it ends on {certificate.not_valid_after_utc:%Y-%m-%d}"
+        if not certificates.in_date(certificate, time.time()):
+            return "it starts in the future"
+        if roster.cas and not certificates.issued_by(certificate, roster.cas[0]):
+            return "the CA has been replaced"
         if certificates.hosts_of(certificate) != set(roster.members[folder.name].hosts):
             return "its host names have changed"
         return None
     return "it is missing or damaged"
 
 
+def renewable_at_home(folder: Folder, roster: Roster) -> bool:
+    """Say whether a folder in HOME needs a certificate that the authority can give it there."""
+    with suppress(InputError):
+        due = not roster.is_revoked(folder.name) and certificate_due(folder, roster)
+        return bool(due) and folder.holds_current_key(roster)
+    return False
+
+
+def _renew_home_if_due(home: Path, own: Folder, roster: Roster) -> None:
+    """All of HOME is renewed, since a stock client's folder has no node to do it."""
+    # Nodes take turns, and all but the first then find nothing to do.
+    with locked(home / AUTHORITY / ".upkeep.lock"):
+        roster = read_file(home / ROSTER, roster.updated)
+        due = (renewable_at_home(Folder.within(home, name), roster) for name in roster.names)
+        if upkeep.is_abandoned(roster) or upkeep.ca_needs_work(own, roster) or any(due):
+            upkeep.renew_home(home)
+
+
 def _check_fresh(roster: Roster, now: float) -> None:
-    if roster.fresh_until is not None and now > roster.fresh_until:
+    # A roster that was signed while the clock was far ahead would otherwise stay fresh until that date.
+    if roster.fresh_until is not None and abs(now - roster.issued) > roster.fresh_until - roster.issued:
         raise Unavailable("keys.stale", "the key authority has been out of reach for too long to seal safely")
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from partseal.crypto import certificates
 from partseal.crypto.roster import Roster
-from partseal.keys.authority import operations, vault
+from partseal.keys.authority import operations, publishing, vault, wrapping
 from partseal.keys.home import Folder
 from partseal.model.errors import Denied, Unavailable
 from tests.support.authority import edit_policy, keyring, make_home, moved_out, opens, recorded, sealed, tls_files_agree
@@ -211,15 +211,17 @@ def test_one_broken_folder_holds_up_no_revocation_and_sync_finishes_the_job(auth
 def test_keys_go_out_first_unless_that_would_hold_up_a_revocation(
     authority, home, monkeypatch, head_start, revoked_first
 ):
-    def watched(path, data, write=operations.write_file, **options):
-        seen.add(Roster((home / "roster.cbor").read_bytes()).is_revoked("billing"))
+    def watched(path, data, write=publishing.write_file, **options):
+        roster = Roster((home / "roster.cbor").read_bytes())
+        seen.add((roster.is_revoked("billing"), roster.epoch))
         write(path, data, **options)
 
     seen = set()
-    monkeypatch.setattr(operations, "_HEAD_START", head_start)
-    monkeypatch.setattr(operations, "write_file", watched)
+    monkeypatch.setattr(publishing, "_HEAD_START", head_start)
+    monkeypatch.setattr(publishing, "write_file", watched)
     authority("revoke", "billing")
-    assert seen == {revoked_first}
+    assert seen == {(revoked_first, 1)}, "no sender may use the new epoch while a reader lacks its keys"
+    assert keyring(home, "intake").roster.epoch == 2
 
 
 def test_changes_made_at_once_are_all_kept(home):
@@ -237,8 +239,8 @@ class TestBackup:
     @pytest.fixture
     def restore(self, partseal, authority, home, tmp_path, monkeypatch):
         """Back HOME up now, and return a way to restore that backup."""
-        key = shutil.move(home / vault.DEFAULT_KEY, tmp_path / "wrapping.key")
-        monkeypatch.setenv(vault.VARIABLE, str(key))
+        key = shutil.move(home / wrapping.DEFAULT_KEY, tmp_path / "wrapping.key")
+        monkeypatch.setenv(wrapping.VARIABLE, str(key))
         authority("backup", "--out", tmp_path / "backup")
         return lambda *options: partseal("authority", "restore", tmp_path / "backup", tmp_path / "restored", *options)
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from partseal.keys.authority import operations
+from partseal.keys.authority import operations, publishing
 from partseal.keys.home import Folder, logs
 from partseal.model.errors import InputError
 from partseal.policy.language import load_policy
@@ -69,13 +69,13 @@ def test_it_fills_an_empty_working_directory(partseal, tmp_path, policy, monkeyp
 
 @pytest.mark.parametrize("place", ["empty", "a/b/home"])
 def test_a_failure_half_way_leaves_nothing(partseal, tmp_path, policy, monkeypatch, place):
-    def filling_up(path, data, write=operations.write_file, **options):
+    def filling_up(path, data, write=publishing.write_file, **options):
         if path.name == "grant.cbor":
             raise OSError(28, "No space left on device")
         write(path, data, **options)
 
     (tmp_path / "empty").mkdir()
-    monkeypatch.setattr(operations, "write_file", filling_up)
+    monkeypatch.setattr(publishing, "write_file", filling_up)
     ran = partseal("init", tmp_path / place, "--policy", policy)
     assert ran.code == 2 and "No space left" in ran.err and "sync" not in ran.err
     assert sorted(tmp_path.rglob("*")) == [tmp_path / "empty", policy]
@@ -141,7 +141,7 @@ def test_the_wrapping_key_can_be_kept_elsewhere(partseal, tmp_path, policy, monk
 
 
 def test_folders_share_a_large_roster_and_a_change_reaches_each(partseal, tmp_path, monkeypatch):
-    monkeypatch.setattr("partseal.keys.authority.operations._SHARED_ROSTER", 0)
+    monkeypatch.setattr("partseal.keys.authority.publishing._SHARED_ROSTER", 0)
     home = tmp_path / "home"
     assert partseal("init", home).code == partseal("authority", "revoke", "billing", "--home", home).code == 0
     copies = list(home.glob("principals/*/roster.cbor"))

@@ -25,14 +25,14 @@ from partseal.adapters.authority.watch import Watcher
 from partseal.adapters.server.serving import serve
 from partseal.audit.entry import Entry
 from partseal.crypto.authority import Authority
-from partseal.crypto.enrolment import KeyRequest
+from partseal.crypto.enrolment import KeyRequest, read_lapsed_request
 from partseal.crypto.envelope import MAX_HEAD
 from partseal.crypto.roster import AUTHORITY
 from partseal.identity import Authenticator, tls
 from partseal.identity.proofs import Proofs, digest
 from partseal.keys.authority import emergency
 from partseal.keys.authority.operations import AuthorityAdmin
-from partseal.keys.client import MEDIA_TYPE, tag_of
+from partseal.keys.client import LAPSED_PATH, MEDIA_TYPE, tag_of
 from partseal.model.errors import (
     Denied,
     InputError,
@@ -108,6 +108,7 @@ class Service:
         app.post(tokens.TOKEN_PATH)(self.token)
         app.get("/v1/roster")(self.roster)
         app.post("/v1/keys")(self.keys)
+        app.post(LAPSED_PATH)(self.lapsed)
         app.post("/v1/emergency")(self.emergency)
 
     async def discovery(self) -> dict[str, Any]:
@@ -117,7 +118,8 @@ class Service:
         return tokens.key_set(self._watcher.authority().token_keys)
 
     async def roster(self, request: Request) -> Response:
-        roster = (await self._admit(request)).authority.roster
+        authority = (await self._admit(request)).authority
+        roster = authority.interim or authority.roster
         headers = {"ETag": tag_of(roster), **_NO_STORE}
         if request.headers.get("if-none-match") == headers["ETag"]:
             return Response(status_code=304, headers=headers)
@@ -141,6 +143,27 @@ class Service:
             refusal.audit_id = await self._admin.log.record(entry)
             raise
         return Response(answer, media_type=MEDIA_TYPE, headers=_NO_STORE)
+
+    async def lapsed(self, request: Request) -> Response:
+        """Renew a certificate that TLS no longer accepts. The caller proves its key and its signing key."""
+        authority, policy = self._watcher.authority(), self._watcher.policy
+        try:
+            try:
+                body, certificate = read_lapsed_request(await _read(request, KEYS.max_body))
+                asked = KeyRequest.from_bytes(body)
+            except InputError as error:
+                raise Malformed("request.malformed", str(error)) from None
+            authority.check_lapsed(asked.name, certificate, time.time())
+            current = authority.roster.member(asked.name).signing[-1][0]
+            if not asked.signer == asked.signing == current:
+                raise Denied("signature.invalid", "the request is not signed by the principal's current key")
+            caller = policy.principal(asked.name)
+            emergency.check_recent(asked.name, asked.issued, caller)
+        except Refused as refusal:
+            self._admin.log.count_failure(refusal.rule)
+            raise
+        await self._spend(caller, KEYS)
+        return Response(await asyncio.to_thread(self._admin.answer, body), media_type=MEDIA_TYPE, headers=_NO_STORE)
 
     async def emergency(self, request: Request) -> Response:
         caller, _, policy = await self._admit(request)
@@ -229,17 +252,24 @@ class Service:
         return Visit(caller.principal, authority, policy)
 
     async def _body(self, request: Request, caller: Principal, allowance: Allowance) -> bytes:
+        await self._spend(caller, allowance)
+        return await _read(request, allowance.max_body)
+
+    async def _spend(self, caller: Principal, allowance: Allowance) -> None:
         if not await self._store.spend(f"{allowance.route} {caller.name}".encode(), 1, allowance.per_minute, 60):
             raise TooFast("rate.exceeded", f"a principal may ask this {allowance.per_minute} times a minute")
-        body = bytearray()
-        try:
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > allowance.max_body:
-                    raise TooLarge("request.too-large", f"this request may have at most {allowance.max_body} bytes")
-        except ClientDisconnect:
-            raise Malformed("request.malformed", "the request was cut short") from None
-        return bytes(body)
+
+
+async def _read(request: Request, limit: int) -> bytes:
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise TooLarge("request.too-large", f"this request may have at most {limit} bytes")
+    except ClientDisconnect:
+        raise Malformed("request.malformed", "the request was cut short") from None
+    return bytes(body)
 
 
 async def _refusal(_: Request, error: Exception) -> Response:

@@ -9,7 +9,8 @@ import structlog
 
 from partseal.crypto.authority import Authority
 from partseal.keys.authority import vault
-from partseal.keys.authority.operations import AuthorityAdmin, Undelivered
+from partseal.keys.authority.operations import AuthorityAdmin
+from partseal.keys.authority.publishing import Undelivered
 from partseal.keys.authority.settings import SETTINGS, load_settings
 from partseal.keys.keyfiles import Stamp, stamp
 from partseal.model.errors import PartsealError, Unavailable
@@ -38,6 +39,7 @@ class Watcher:
         self._vault_stamp = stamp(admin.home / vault.VAULT)
         self._authority = admin.authority()
         self._not_before: dict[str, float] = {}
+        self._renewed = 0.0
 
     def authority(self) -> Authority:
         """Return the authority as the vault has it at this moment, so that a revocation counts from the next call."""
@@ -55,7 +57,7 @@ class Watcher:
         if self._stamps() != self._source_stamps:
             await self._attempt("following the policy", self._follow)
         await self._attempt("signing the roster", self._freshen)
-        await self._attempt("renewing certificates", admin.renew_certificates, every=_CERTIFICATE_CHECK)
+        await self._attempt("renewing certificates", self._renew)
         await self._audit.tick()
         admin.done.clear()
 
@@ -78,17 +80,22 @@ class Watcher:
         self.admin.sync()
         self._source_stamps = stamps
 
+    def _renew(self) -> None:
+        # The interval is the wall clock's, so that a jump either way is seen at once.
+        if abs(time.time() - self._renewed) >= _CERTIFICATE_CHECK:
+            self.admin.renew_certificates()
+            self._renewed = time.time()
+
     def _freshen(self) -> None:
         admin, authority = self.admin, self.authority()
         self._audit.use_key(admin.folder.secrets().signing_key(authority.roster).seed)
         if admin.needs_freshening(authority, time.time()):
             admin.keep_fresh()
 
-    async def _attempt(self, what: str, work: Callable[[], None], every: float = 0) -> None:
+    async def _attempt(self, what: str, work: Callable[[], None]) -> None:
         if time.monotonic() >= self._not_before.get(what, 0):
             try:
                 await asyncio.to_thread(work)
             except (PartsealError, OSError) as error:
                 _log.error(f"the authority failed at {what}", cause=str(error))
-                every = max(every, _RETRY)
-            self._not_before[what] = time.monotonic() + every
+                self._not_before[what] = time.monotonic() + _RETRY

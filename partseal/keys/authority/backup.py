@@ -11,19 +11,18 @@ import sqlite3
 import tarfile
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from cryptography.cobblestone import Cobblestone256Decryptor, Cobblestone256Encryptor
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
 from partseal.keys.atomic import atomic_write, removed_afterwards
 from partseal.keys.authority import vault
 from partseal.keys.authority.change import copy_policy
 from partseal.keys.authority.operations import AuthorityAdmin, new_home
+from partseal.keys.authority.wrapping import DEFAULT_KEY, WrappingKey
 from partseal.keys.home import policies_in_force
 from partseal.keys.keyfiles import locked, read_file
 from partseal.model.errors import InputError
@@ -33,7 +32,7 @@ _NAME = b"partseal backup "
 _HEADER = _NAME + b"1\n"
 _BLOCK = 1 << 20
 # A node's replay records are left out: put back, old ones would hide that the newer ones are lost.
-_LEFT_OUT = (".*.lock", "state.db*", "*.db-wal", "*.db-shm", "*.db-journal", "token.jwt", vault.DEFAULT_KEY.name)
+_LEFT_OUT = (".*.lock", "state.db*", "*.db-wal", "*.db-shm", "*.db-journal", "token.jwt", DEFAULT_KEY.name)
 
 
 def back_up(admin: AuthorityAdmin, out: Path) -> int:
@@ -64,12 +63,15 @@ def back_up(admin: AuthorityAdmin, out: Path) -> int:
 
 def restore(backup: Path, home: Path, rosters: Sequence[Path], policy: Path | None = None) -> None:
     """Make a HOME from a backup, and carry over all that `rosters` have revoked since. It starts a new epoch."""
-    key = vault.wrapping_key(None)
+    key = WrappingKey(None)
     files = policy and PolicyFiles.read(policy)
     with new_home(home) as scratch:
         with tempfile.TemporaryFile(dir=scratch) as plain:
             _decrypt(backup, plain, key)
             _extract(plain, scratch)
+        authority = vault.load(scratch, key)
+        key.use_newest()  # a key that has been rotated out must not open the restored vault
+        vault.save(scratch, key, authority)
         if files:
             copy_policy(files, scratch)
             policies_in_force(scratch)[0].apply(files)
@@ -89,9 +91,9 @@ def restore(backup: Path, home: Path, rosters: Sequence[Path], policy: Path | No
 
 
 class _Encrypting:
-    def __init__(self, file: IO[bytes], key: bytes) -> None:
+    def __init__(self, file: IO[bytes], key: WrappingKey) -> None:
         self._file = file
-        self._cipher = Cobblestone256Encryptor(_backup_key(key), _HEADER)
+        self._cipher = Cobblestone256Encryptor(key.derived(_HEADER)[0], _HEADER)
         file.write(_HEADER)
 
     def write(self, data: bytes) -> None:
@@ -99,10 +101,6 @@ class _Encrypting:
 
     def finish(self) -> None:
         self._file.write(self._cipher.finalize())
-
-
-def _backup_key(key: bytes) -> bytes:
-    return HKDFExpand(SHA256(), 32, _HEADER).derive(key)
 
 
 def _files(home: Path) -> Iterator[Path]:
@@ -135,19 +133,23 @@ def _add_database(archive: tarfile.TarFile, path: Path, name: str) -> None:
         archive.add(copy, name)
 
 
-def _decrypt(backup: Path, plain: IO[bytes], key: bytes) -> None:
+def _decrypt(backup: Path, plain: IO[bytes], key: WrappingKey) -> None:
     with open(backup, "rb") as file:
         if (header := file.readline(len(_HEADER) + 8)) != _HEADER:
             cause = "this release reads only version 1 of the backup format" if header.startswith(_NAME) else None
             raise InputError(f"{backup}: {cause or 'this is not a partseal backup'}")
-        cipher = Cobblestone256Decryptor(_backup_key(key), _HEADER)
-        try:
-            while block := file.read(_BLOCK):
-                plain.write(cipher.update(block))
-            plain.write(cipher.finalize())
-        except (InvalidTag, ValueError):
-            raise InputError(f"{backup}: the wrapping key does not open it, or it is damaged or cut short") from None
-    plain.seek(0)
+        # A wrong key fails within the first block, so the file is read only once, and may be a pipe.
+        first = file.read(_BLOCK)
+        for derived in key.derived(_HEADER):
+            cipher = Cobblestone256Decryptor(derived, _HEADER)
+            with suppress(InvalidTag, ValueError):
+                plain.write(cipher.update(first))
+                while block := file.read(_BLOCK):
+                    plain.write(cipher.update(block))
+                plain.write(cipher.finalize())
+                plain.seek(0)
+                return
+    raise InputError(f"{backup}: the wrapping key does not open it, or it is damaged or cut short")
 
 
 def _extract(plain: IO[bytes], home: Path) -> None:

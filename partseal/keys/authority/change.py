@@ -1,7 +1,7 @@
 """One change to the authority, with the entries that record it, and the policy and keys that go into it."""
 
 import time
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -14,6 +14,7 @@ from partseal.crypto.roster import AUTHORITY
 from partseal.crypto.signing import key_id_of
 from partseal.keys.authority import vault
 from partseal.keys.authority.settings import SETTINGS, Settings
+from partseal.keys.authority.wrapping import WrappingKey
 from partseal.keys.home import Folder
 from partseal.keys.keyfiles import new_folder, update_file, write_file
 from partseal.model.errors import InputError
@@ -23,7 +24,9 @@ from partseal.policy.in_force import PolicyFiles
 class Change:
     """One turn under the lock. Nothing that it does takes effect unrecorded."""
 
-    def __init__(self, home: Path, key: bytes, settings: Settings, record: Callable[[Entry], None]) -> None:
+    def __init__(
+        self, home: Path, key: WrappingKey, settings: Settings, record: Callable[[Sequence[Entry]], None]
+    ) -> None:
         self.authority = vault.load(home, key)
         self.now = time.time()
         self.files: PolicyFiles | None = None
@@ -76,13 +79,23 @@ class Change:
         if request.tls:
             self.to_certify[request.name] = request.tls
 
+    def rotate_ca(self, reason: str = "") -> None:
+        self.authority.rotate_ca(self.now)
+        self.note("key-rotation", AUTHORITY, ca=f"{self.authority.ca.certificate.serial_number:x}", reason=reason)
+
+    def retire_cas(self) -> None:
+        serials = [f"{each.serial_number:x}" for each in self.authority.roster.cas[1:]]
+        self.note("revocation", None, ca=", ".join(serials), unrenewed=len(self.authority.awaited()) or "")
+        self.authority.retire_cas()
+
     def commit(self) -> None:
         authority = self.authority
         if self.sign_anyway or authority.draft != authority.roster.contents:
+            authority.sign_interim(self.now, self._settings.staleness)
             authority.sign(self.now, self._settings.staleness)
             self.sign_anyway = False
-        while self._entries:
-            self._record(self._entries.pop(0))
+        entries, self._entries = self._entries, []
+        self._record(*entries)
         if (state := authority.to_bytes()) != self._saved:
             vault.save(self._home, self._key, authority)
             self._saved = state
@@ -98,12 +111,12 @@ class Change:
         certificate = self.authority.certify(name, public, self.now, self._settings.certificate_life)
         detail = {"certificate": f"{certificate.serial_number:x}", "ends": certificate.not_valid_after_utc.isoformat()}
         self._record(Entry("certificate-issue", "allow", recipient=name, detail=detail))
-        return certificates.certificate_pem(certificate)
+        return b"".join(map(certificates.certificate_pem, [certificate, *self.authority.ca.links]))
 
-    def _record(self, entry: Entry) -> None:
+    def _record(self, *entries: Entry) -> None:
         roster = self.authority.roster
-        entry = entry._replace(detail={**(entry.detail or {}), "epoch": roster.epoch, "roster": roster.version})
-        self._write(entry)
+        place = {"epoch": roster.epoch, "roster": roster.version}
+        self._write([entry._replace(detail={**(entry.detail or {}), **place}) for entry in entries])
 
 
 def copy_policy(files: PolicyFiles, folder: Path) -> None:

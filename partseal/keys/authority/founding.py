@@ -11,7 +11,9 @@ from partseal.crypto.roster import AUTHORITY
 from partseal.keys.authority import vault
 from partseal.keys.authority.change import copy_policy, make_keys
 from partseal.keys.authority.operations import AuthorityAdmin, new_home
+from partseal.keys.authority.publishing import each_folder
 from partseal.keys.authority.settings import SETTINGS, TEMPLATE
+from partseal.keys.authority.wrapping import WrappingKey
 from partseal.keys.home import Folder
 from partseal.keys.keyfiles import write_file
 from partseal.policy.in_force import PolicyFiles
@@ -28,12 +30,15 @@ def create_home(home: Path, policy: Path | None = None, trust_domain: str = TRUS
         own = KeyRequest.from_bytes(make_keys(Folder.within(scratch, AUTHORITY)))
         authority.enrol(own)
         authority.sign(time.time())
-        vault.save(scratch, vault.new_wrapping_key(scratch), authority)
+        vault.save(scratch, WrappingKey.create(scratch), authority)
         write_file(scratch / SETTINGS, TEMPLATE.encode())
         copy_policy(files, scratch)
+        requests: dict[str, bytes] = {}
+        folders = [Folder.within(scratch, name) for name in files.policy.principals]
+        each_folder(folders, lambda folder: requests.update({folder.name: make_keys(folder)}))
         with AuthorityAdmin(scratch) as admin, admin.changing() as change:
             change.deliver(own)
             for name in files.policy.principals:
-                change.enrol(name, None)
+                change.enrol(name, KeyRequest.from_bytes(requests[name]))
             change.follow(files)
             change.sign_anyway = True

@@ -3,54 +3,44 @@
 Writing the vault is the one moment at which a change happens. What is published follows from the vault, so after a
 crash `sync` finishes the job. Commands and the service may work on one HOME at once.
 
-A new epoch issues keys for every principal, and each key grows with the number of epochs. In a large HOME the
-revocation goes out first, and a reader opens nothing from the new epoch until its turn has come. A revoked certificate
-whose key is in HOME is replaced at once.
+A new epoch issues keys for every principal, and each key grows with the number of epochs. A revoked certificate whose
+key is in HOME is replaced at once.
 """
 
 from __future__ import annotations
 
-import time
 from collections import deque
-from collections.abc import Callable, Iterator, Set
-from contextlib import contextmanager, suppress
-from functools import cache
+from collections.abc import Iterator, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from threading import Lock
 from typing import Literal, Self
+
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from partseal.audit.entry import Entry
 from partseal.audit.log import AuditLog
-from partseal.crypto import certificates
 from partseal.crypto.authority import Authority
 from partseal.crypto.enrolment import KeyRequest
 from partseal.crypto.records import pack
 from partseal.crypto.roster import AUTHORITY, Member, Roster
-from partseal.keys.authority import vault
-from partseal.keys.authority.change import Change, copy_policy
+from partseal.keys.authority import publishing, vault
+from partseal.keys.authority.change import Change
+from partseal.keys.authority.publishing import Undelivered, each_folder, folders_in
 from partseal.keys.authority.settings import load_settings
-from partseal.keys.home import CA, POLICY, PRINCIPALS, ROSTER, Folder, is_home
-from partseal.keys.keyfiles import locked, new_folder, share_file, update_file, write_file
-from partseal.keys.renewal import certificate_due, renew
-from partseal.model.errors import InputError, PartsealError
+from partseal.keys.home import POLICY, PRINCIPALS, ROSTER, Folder, is_home
+from partseal.keys.keyfiles import locked, new_folder, write_file
+from partseal.keys.renewal import certificate_due, renew, renewable_at_home
+from partseal.model.errors import InputError
 from partseal.policy.in_force import WAITING, InForce, PolicyFiles
 from partseal.policy.source import closest
 
 # The roster is signed afresh this many times within the staleness, so an outage may last nearly all of it.
 _SIGNINGS = 24
-# Keys go out before the roster that calls for them, so that no reader lags behind a sender. But in a large HOME a
-# revocation waits for them only this many seconds.
-_HEAD_START = 0.5
-# A roster grows with the number of principals, so a copy for each grows with its square. Past this, they share one.
-_SHARED_ROSTER = 100_000
-
-
-class Undelivered(InputError):
-    """A change is in the vault, and some folders could not be given it."""
-
-    def __init__(self, failures: list[str]) -> None:
-        advice = "the change is made, but not every folder has it; mend this and run `partseal authority sync`"
-        super().__init__("\n".join([*failures[:20], advice]))
-        self.first = failures[0]
+# Certificates are renewed this many at a time, each under its folder's lock, so that a revocation never waits long.
+_BATCH = 128
+_WRITERS = 32
 
 
 @contextmanager
@@ -81,6 +71,7 @@ class AuthorityAdmin:
         self.in_force = InForce(home / POLICY, [home])
         self.waiting: list[str] = []  # what the policy file weakened when it was last read
         self._log: AuditLog | None = None
+        self._opening = Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -91,15 +82,16 @@ class AuthorityAdmin:
 
     @property
     def log(self) -> AuditLog:
-        if self._log is None:
-            secrets = self.folder.secrets()
-            self._log = AuditLog.open(
-                self.folder.audit_db,
-                node=AUTHORITY,
-                signing_seed=secrets.signing_key(self.authority().roster).seed,
-                digest_key=secrets.digest_key,
-                witnesses=self.settings.witnesses,
-            )
+        with self._opening:
+            if self._log is None:
+                secrets = self.folder.secrets()
+                self._log = AuditLog.open(
+                    self.folder.audit_db,
+                    node=AUTHORITY,
+                    signing_seed=secrets.signing_key(self.authority().roster).seed,
+                    digest_key=secrets.digest_key,
+                    witnesses=self.settings.witnesses,
+                )
         return self._log
 
     def authority(self) -> Authority:
@@ -176,6 +168,26 @@ class AuthorityAdmin:
         renew(self.folder, self.answer, rotate=True)
         self.log.use_key(self.folder.keyring().signing.seed)
 
+    def rotate_ca(self) -> None:
+        with self.changing() as change:
+            change.rotate_ca()
+        self.renew_certificates()
+
+    def retire_cas(self) -> None:
+        """Trust only the newest CA from now on, whoever has not yet renewed."""
+        self.renew_certificates()
+        with self.changing() as change:
+            if len(change.authority.roster.cas) > 1:
+                change.retire_cas()
+
+    def rotate_wrapping_key(self) -> None:
+        """The new key is stored beside the old before the vault is written, so a crash leaves a vault that opens."""
+        with self.changing(publish="if changed") as change:
+            change.note("key-rotation", AUTHORITY, replaces="the wrapping key")
+            self.key.rotate()
+            change.commit()
+            vault.save(self.home, self.key, change.authority)
+
     def keep_fresh(self) -> None:
         """Sign the roster again if that is due, and end an epoch in which an issuer's word has stood for too long."""
         with self.changing(publish="if changed") as change:
@@ -187,10 +199,11 @@ class AuthorityAdmin:
     def needs_freshening(self, authority: Authority, now: float) -> bool:
         roster, staleness = authority.roster, int(self.settings.staleness)
         recent = 0 <= now - roster.issued < staleness / _SIGNINGS and roster.fresh_until == roster.issued + staleness
-        return not recent or self._vouched_too_long(authority, now)
+        return not recent or authority.interim is not None or self._vouched_too_long(authority, now)
 
     def _vouched_too_long(self, authority: Authority, now: float) -> bool:
-        return authority.vouched_since is not None and now - authority.vouched_since >= self.settings.staleness
+        since = authority.vouched_since
+        return since is not None and abs(now - since) >= self.settings.staleness
 
     def answer(self, data: bytes, vouched: Set[str] = frozenset()) -> bytes:
         """Answer a principal's signed request with a roster, its attribute keys and, if it asks, a certificate.
@@ -209,15 +222,47 @@ class AuthorityAdmin:
         return pack("renewal", {"roster": authority.roster.to_bytes(), "grant": grant, "certificate": certificate})
 
     def renew_certificates(self) -> None:
-        """Renew each certificate that is due, where its principal's current key is in HOME."""
-        roster = self.authority().roster
+        """Do all that time makes due: replace or retire a CA, and renew each certificate whose key is in HOME."""
+        with self.changing(publish="if changed") as change:
+            if change.authority.ca_is_due(change.now):
+                change.rotate_ca("it was due")
+            elif change.authority.may_retire_cas(change.now):
+                change.retire_cas()
+        roster = change.authority.roster
+        due = [folder for folder in folders_in(self.home, roster) if renewable_at_home(folder, roster)]
+        failed = None
+        for at in range(0, len(due), _BATCH):
+            try:
+                self._renew(due[at : at + _BATCH], roster)
+            except Undelivered as error:
+                failed = failed or error
+        if failed:
+            raise failed
 
-        def renew_if_due(folder: Folder) -> None:
-            due = not roster.is_revoked(folder.name) and certificate_due(folder, roster)
-            if due and folder.holds_current_key(roster):
-                renew(folder, self.answer)
+    def _renew(self, folders: list[Folder], roster: Roster) -> None:
+        keys: dict[str, ec.EllipticCurvePublicKey] = {}
 
-        self._each_folder(roster, renew_if_due)
+        def prepare(folder: Folder) -> None:
+            held.enter_context(locked(folder.renewal_lock))
+            folder.finish_renewal()
+            if certificate_due(folder, roster):  # its node may have renewed it meanwhile
+                keys[folder.name] = folder.new_tls_key().public_key()
+
+        def certify(folder: Folder) -> None:
+            if folder.name in keys and renewable_at_home(folder, change.authority.roster):
+                write_file(folder.cert, change.certificate(folder.name, keys[folder.name]))
+                folder.finish_renewal()
+
+        # A principal takes its folder's lock and then the vault's, so the same order is kept here.
+        with locked(self.folder.path / ".batch.lock"), ExitStack() as held:
+            try:
+                each_folder(folders, prepare)
+            finally:
+                with self.changing(publish="if changed") as change:
+                    try:
+                        each_folder(folders, certify)
+                    finally:
+                        change.commit()
 
     @contextmanager
     def changing(self, publish: Literal["always", "if changed"] = "always") -> Iterator[Change]:
@@ -228,12 +273,23 @@ class AuthorityAdmin:
             change.commit()
             if change.files:
                 self.unenrolled = sorted(change.files.policy.principals.keys() - change.authority.draft.members.keys())
-            if publish == "always" or change.authority.roster is not before:
-                self._publish(change)
+            if publish == "always" or change.authority.roster is not before or self._unpublished(change.authority):
+                publishing.publish(self.home, change)
 
-    def _record(self, entry: Entry) -> None:
-        self.log.record_now(entry)
-        self.done.append(entry)
+    def _unpublished(self, authority: Authority) -> bool:
+        """Say whether a crash came between writing the vault and announcing its roster."""
+        with suppress(OSError):
+            return bool(authority.interim) or (self.home / ROSTER).read_bytes() != authority.roster.to_bytes()
+        return True
+
+    def _record(self, entries: Sequence[Entry]) -> None:
+        if len(entries) > _WRITERS:  # the log commits concurrent entries together
+            with ThreadPoolExecutor(_WRITERS) as pool:
+                list(pool.map(self.log.record_now, entries))
+        else:
+            for entry in entries:
+                self.log.record_now(entry)
+        self.done.extend(entries)
 
     def _check_listed(self, name: str, names: Set[str]) -> None:
         if name not in names:
@@ -242,52 +298,3 @@ class AuthorityAdmin:
             meant = closest(name, names)
             hint = f'did you mean "{meant}"?' if meant else "for one that only an issuer knows, give --from-issuer"
             raise InputError(f"{self.home / POLICY}: there is no {name!r} under `principals`\n  {hint}")
-
-    def _publish(self, change: Change) -> None:
-        roster = change.authority.roster
-        ca = certificates.certificate_pem(change.authority.ca.certificate)
-        current = set(change.authority.current()) - change.granted
-
-        announce = cache(lambda: update_file(self.home / ROSTER, roster.to_bytes()))
-        copies: list[Path] = []
-        announce_at = time.monotonic() + _HEAD_START
-
-        def fill(folder: Folder) -> None:
-            if copies and len(roster.to_bytes()) > _SHARED_ROSTER:
-                share_file(copies[0], folder.path / ROSTER)
-            else:
-                update_file(folder.path / ROSTER, roster.to_bytes())
-            copies.append(folder.path / ROSTER)
-            if not folder.ca.exists():
-                write_file(folder.ca, ca)
-            if change.files and folder.name != AUTHORITY:
-                copy_policy(change.files, folder.path)
-
-        def issue(folder: Folder) -> None:
-            if time.monotonic() >= announce_at:
-                announce()
-            if folder.name in current and not folder.has_current_grant(roster):
-                write_file(folder.grant_file, change.grant(folder.name), private=True)
-            if tls := change.to_certify.get(folder.name):
-                write_file(folder.cert, change.certificate(folder.name, tls))
-                folder.finish_renewal()
-
-        try:
-            self._each_folder(roster, issue)
-        finally:
-            announce()
-            if not (self.home / CA).exists():
-                write_file(self.home / CA, ca)
-            self._each_folder(roster, fill)
-
-    def _each_folder(self, roster: Roster, work: Callable[[Folder], None]) -> None:
-        """Work on every folder that is here. One that fails does not hold up the others."""
-        failures = []
-        for name in roster.names:
-            if (folder := Folder.within(self.home, name)).path.is_dir():
-                try:
-                    work(folder)
-                except (OSError, PartsealError) as error:
-                    failures.append(f"{folder.path}: {error.strerror}" if isinstance(error, OSError) else str(error))
-        if failures:
-            raise Undelivered([*dict.fromkeys(failures)])

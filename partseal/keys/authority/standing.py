@@ -54,6 +54,8 @@ def _of(folder: Folder, roster: Roster) -> Standing:
     problems = []
     if due := certificate_due(folder, roster):
         problems.append(f"the certificate needs renewing: {due}")
+    if folder.name == AUTHORITY and roster.contents.interim:
+        problems.append("the next epoch has not begun")
     if folder.name != AUTHORITY and not folder.has_current_grant(roster):
         problems.append("its attribute keys are out of date")
     ends = certificate.not_valid_after_utc.isoformat()
