@@ -95,6 +95,7 @@ class _Worker:
             traffic = self._kind(app, self._config.limits, self._context, state)
             health = Listener(admin, _ADMIN_LIMITS, None, {})
             self._listeners = [traffic] * bool(self._config.listen) + [health] * bool(self._config.admin_listen)
+            self._reload_certificates(traffic)  # a node that starts with an expired certificate has just renewed it
             self._listen_for_the_end(parent)
             # What exists now lives as long as the worker, and looking at it again would only lengthen each pause.
             gc.freeze()
