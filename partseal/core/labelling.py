@@ -63,7 +63,8 @@ def label_part(
 
 def filtered(snapshot: Snapshot, item: LabelledItem, names: tuple[str, ...]) -> LabelledItem:
     """Return the item after the filters of these declarations."""
-    if item.part is None or not (names or snapshot.pseudonyms) or item.facts.stated == REFERENCE:
+    has_known_values = snapshot.pseudonyms is not None and snapshot.pseudonyms.originals
+    if item.part is None or not (names or has_known_values) or item.facts.stated == REFERENCE:
         return item
     policy = snapshot.policy
     try:

@@ -11,7 +11,8 @@ from nacl.secret import Aead
 
 from partseal.content.matching import TAG_LENGTH, TAG_LETTERS
 from partseal.content.pseudonyms import MAX_VALUES, Original, Pseudonyms, kinds_of
-from partseal.core.message import Message
+from partseal.core.message import Item, Message
+from partseal.model.label import Label
 from partseal.node.call import Call
 from partseal.node.contexts import Change, Context, new_table, session_name
 from partseal.node.exchange import heavy
@@ -66,8 +67,17 @@ class Table:
         self._written = [self.id]
         await self._load(tables)
 
+    async def with_signed_known(self, request: Message) -> Message:
+        """A signed block cannot take a stand-in. One that goes back unchanged to its own author needs none."""
+        signed = {at: self._signed_key(item) for at, item in enumerate(request.items) if item.fixed}
+        known = {at for at, fields in zip(signed, await self._store.fields(*signed.values()), strict=True) if fields}
+        items = [item._replace(known=(Label(),)) if at in known else item for at, item in enumerate(request.items)]
+        return request._replace(items=items) if known else request
+
     async def answered(self, reply: Message) -> None:
-        """Lead the tasks and contexts that a reply names to this table."""
+        """Note a reply's signed blocks, and lead the tasks and contexts that it names to this table."""
+        if signed := [(self._signed_key(item), b"signed", b"1") for item in reply.items if item.fixed]:
+            await self._store.update(signed, self._life)
         if self._sessions is not None and not reply.listing:
             names = {
                 name
@@ -127,6 +137,10 @@ class Table:
 
     def _expired(self, record: bytes, now: float) -> bool:
         return int.from_bytes(record[:8]) + self._life < now
+
+    def _signed_key(self, item: Item) -> bytes:
+        digest = hmac.digest(self._tag_key, b"\0" + item.part.as_bytes(), "sha256")
+        return self._session_key(f"signed {digest.hex()}")
 
     def _session_key(self, name: str) -> bytes:
         return self._prefix + f"\0{self._agent}\0{name}".encode()
