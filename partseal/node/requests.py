@@ -97,7 +97,7 @@ async def take_plain(call: Call, binding: Binding, message: Message, url: str) -
     labeller = Labeller(releases=binding.codec.name == "a2a" or message.tool is not None)
     if table := table_of(call):
         await (table.of_context(context) if context else table.of_caller(message, a2a=binding.codec.name == "a2a"))
-        labeller.pseudonyms = table.pseudonyms
+        labeller.pseudonyms, message = table.pseudonyms, await table.with_signed_known(message)
     derived: dict[str | None, Derivation] = {None: context.summary.derivation} if context else {}
     (labelled,) = await driver.label(call, labeller, message, History(), context, derived)
     if table:
