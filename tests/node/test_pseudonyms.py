@@ -249,6 +249,24 @@ async def test_claude_keeps_its_signed_thinking_and_gets_the_same_history_back(n
     assert mock.body["messages"][:2] == [user(heard), {"role": "assistant", "content": written}]
 
 
+async def test_only_the_model_that_signed_a_block_gets_it_back_with_a_match_in_it(net):
+    filter_only_what_the_agent_writes(net)
+    mocks = {"vendor": Claude(KEY), "api": Claude(KEY)}
+    edge = await start_edge(net, {name: await service(net, name, mock, "anthropic") for name, mock in mocks.items()})
+    mocks["vendor"].answer = [block := {"type": "thinking", "thinking": "As Dr. Who would", "signature": "c2ln"}]
+
+    async def send(name, *blocks):
+        messages = [user("?"), *[{"role": "assistant", "content": [*blocks]}, user("?")] * len(blocks)]
+        body = {"model": "m", "max_tokens": 9, "messages": messages}
+        return await edge.post(f"/to/{name}/v1/messages", json=body, headers={"anthropic-version": "2023-06-01"})
+
+    assert (await send("vendor")).json()["content"] == [block]
+    for _ in range(2):
+        assert (await send("vendor", block)).is_success and mocks["vendor"].body["messages"][1]["content"] == [block]
+    assert "content.blocked" in (await send("api", block)).text
+    assert "content.blocked" in (await send("vendor", block | {"thinking": SSN})).text
+
+
 async def test_gemini_streams_a_text_and_a_call(net):
     mock = Gemini(KEY)
     edge = await start_edge(net, {"vendor": await service(net, "vendor", mock, "gemini")})
@@ -348,20 +366,25 @@ async def test_a_plain_callers_stand_ins_hold_in_their_context_on_every_worker_a
     assert said[0]["text"] == f"{stand_in} {SSN}" and agent.parts[0]["text"].count(stand_in) == 1
 
 
-async def serving(net, work):
-    """Start an agent that answers with what `work(model, headers)` gives, and return a caller."""
+def filter_only_what_the_agent_writes(net):
     edit_policy(net, "[text/*, application/json]}", '[text/*, application/json], from: "id:agent"}')
     edit_policy(net, add="  any: {match: {media: [text/*, application/json]}}\n")
+
+
+async def serving(net, work, **settings):
+    """Start an agent that answers with what `work(model, headers)` gives, and return a caller."""
+    filter_only_what_the_agent_writes(net)
     agent, model = Agent(), Model(net)
 
     async def script(call):
-        said = await work(model, {"traceparent": agent.headers[-1]["traceparent"]})
-        agent.chunks = [[text(each)] for each in said]
+        if "message" in call["params"]:
+            said = await work(model, {"traceparent": agent.headers[-1]["traceparent"]})
+            agent.chunks = [[text(each)] for each in said]
         return agent.usual(call)
 
     agent.script = script
-    await model.start(upstream=await net.serve("agent-agent", agent))
-    return model, net.plain("peer", "agent")
+    await model.start(upstream=await net.serve("agent-agent", agent), **settings)
+    return agent, net.plain("peer", "agent")
 
 
 async def test_each_piece_of_work_has_its_own_stand_ins_and_a_restored_value_does_not_go_on_to_the_caller(net):
@@ -379,6 +402,21 @@ async def test_each_piece_of_work_has_its_own_stand_ins_and_a_restored_value_doe
         "".join(each["text"] for each in answer_of(await peer.post("/", json=message(text("?"))))) for _ in "12"
     ]
     assert got[0] != got[1] and (first, second) == (f"value {got[0]}", f"{got[0]} value {got[1]}")
+
+
+async def test_a_restored_value_is_replaced_in_a_stream_a_list_of_tasks_and_a_notification(net):
+    async def work(model, _):
+        return (await model.ask("SSN 536904399"))[4:]
+
+    url = await net.serve("hook", hook := Server())
+    agent, peer = await serving(net, work, webhook_hosts=[url.removeprefix("http://")])
+    configuration = {"taskPushNotificationConfig": {"url": url}}
+    streamed = await peer.post("/", json=message(text("?"), method="SendStreamingMessage", configuration=configuration))
+    (stand_in,) = STAND_IN.findall(streamed.text)
+    assert stand_in in (await peer.post("/", json=rpc("ListTasks", {}))).text
+    given = agent.calls[0]["params"]["configuration"]["taskPushNotificationConfig"]
+    await net.plain("agent").post(given["url"], json={"task": next(iter(agent.tasks.values()))})
+    assert stand_in.encode() in hook.calls[0].body
 
 
 async def test_a_restored_value_carries_the_label_of_the_part_that_it_came_from(net):
