@@ -12,9 +12,9 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import faults_memory, faults_queue, faults_storm
+from benchmarks import faults_keys, faults_memory, faults_queue, faults_storm
 
-SCENARIOS = {"queue": faults_queue, "storm": faults_storm, "memory": faults_memory}
+SCENARIOS = {"queue": faults_queue, "storm": faults_storm, "memory": faults_memory} | faults_keys.SCENARIOS
 
 
 def main(arguments=None):
