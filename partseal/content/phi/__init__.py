@@ -26,7 +26,9 @@ NAME = "phi"
 _UNUSUAL = re.compile("[^\t\n\r -~]")
 _MARK = re.compile(r"\[REDACTED\]|%5BREDACTED%5D|\b[A-Z]{2,16}_[b-df-hj-np-tv-xz]{10}\b")  # left by an earlier filter
 # A model's name has the date of its release.
-_MODEL = re.compile(r"\b(?:gpt|claude|gemini|gemma|llama|mistral|qwen|deepseek|grok|o[1-9])[a-z\d.-]{0,32}-20\d\d-?\d\d-?\d\d\b")
+_MODEL = re.compile(
+    r"\b(?:gpt|claude|gemini|gemma|llama|mistral|qwen|deepseek|grok|o[1-9])[a-z\d.-]{0,32}-20\d\d-?\d\d-?\d\d\b"
+)
 _NOTHING = re.compile(r"[\W_]*(?:n/?a|none|null|nil|unknown|unk|true|false|yes|no|not \w+|self|declined)?[\W_]*", re.I)
 # A line's end in the middle of a sentence: after a long line and before no label or item, or before a small letter.
 _WRAP = re.compile(

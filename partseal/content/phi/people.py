@@ -115,7 +115,7 @@ def _is_title(words: Words, at: int) -> bool:
         return True
     if name.low in ("will", "may") and not name.capital:
         return words[at + 2].proper
-    return _is_initial(name) or _fits(name) or (name.capital and name.low not in FUNCTION)
+    return _is_initial(name) or _fits(name) or name.rare or (name.capital and name.low not in FUNCTION)
 
 
 def _is_placed(words: Words, first: int, last: int) -> bool:
@@ -191,7 +191,7 @@ def _is_initial_and_surname(words: Words, at: int) -> bool:
         return False
     if word.gap.rstrip(" ")[-1:].isdigit() or "." not in words[at + 1].gap:
         return False
-    return (surname.proper and (surname.capital or surname.listed)) or (
+    return (surname.rare and (surname.capital or surname.listed)) or (
         surname.capital and surname.traits.surname and word.low != "a" and not word.first
     )
 
@@ -267,10 +267,12 @@ def _continues(words: Words, at: int, count: int) -> bool:
     if len(word.low) == 1:
         is_word = word.low in "aiwxsc" and stop == " " and not (before.capital and word.low != "i")
         return _is_initial(word) and not is_word and stop not in ("/", "&", "-", "'")
+    if word.rare and word.low not in _NEVER and before.traits.given and before.proper and len(word.low) < 6:
+        return stop != ":" and word.low not in CREDENTIALS
     if not _fits(word) or (stop in (":", "#") and (word.gap == "  " or not word.proper)):
         return False
     if word.low in CREDENTIALS or word.low in NAMED_THINGS:
         return word.capital and word.listed
     if len(before.low) == 1 and count > 1:
-        return word.proper or word.traits.surname  # or else the initial's full stop ended the sentence
+        return word.rare or word.traits.surname  # or else the initial's full stop ended the sentence
     return word.capital or word.proper or (word.traits.surname and (before.traits.given or len(before.low) == 1))

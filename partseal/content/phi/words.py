@@ -72,6 +72,12 @@ class Word:
         common, clinical, known, given, surname, town, _ = self.traits
         return len(self.low) > 1 and not (common or clinical) and (given or surname or town or not known)
 
+    @property
+    def rare(self) -> bool:
+        """The dictionary is large enough to have Cho and Bello as words."""
+        is_plain = self.traits.common or self.traits.clinical or self.low.endswith(("s", "ed", "ing", "ly"))
+        return self.proper or (len(self.low) > 1 and not is_plain)
+
 
 class Words:
     """Past either end there is an empty word, so that a rule may look at its neighbours."""
