@@ -200,6 +200,6 @@ async def test_a_node_far_from_home_follows_the_service_through_its_whole_life(p
 
         assert opens(keys.keyring, first)
         edit_policy(home, "auditor: {org: mercy, role: billing", "auditor: {org: mercy, role: clerk")
-        await until(keys, lambda: not opens(keys.keyring, first))
+        await until(keys, lambda: not (opens(keys.keyring, first) or keys.keyring.roster.contents.interim))
     await keys.close()
     assert folder.keyring().roster.version == keys.keyring.roster.version
