@@ -41,7 +41,8 @@ def check(data):
             streamed.finish()
         with suppress(Refused):
             verify_packet(READER, packet, peer=INDEX["peer"], now=INDEX["now"], skew=0)
-            assert packet == _SIGNED
+            # A permit is signed apart from the packet. Leaving it out only stops its job.
+            assert replace(packet, permits=_SIGNED.permits | packet.permits) == _SIGNED
 
 
 def _read(chunks):

@@ -68,7 +68,8 @@ class Places(NamedTuple):
 
     def data(self, node: Node, key: str, **item: Any) -> None:
         if (value := node.get(key)) is not None:
-            self._place(node, key, Part("data", plain_value(value, self.tree.limits)), **item)
+            node[key] = plain_value(value, self.tree.limits)
+            self._place(node, key, Part("data", node[key]), **item)
 
     def url(self, node: Node, key: str, media_type: str | None) -> None:
         if (value := _member(node, key, str)) is not None:

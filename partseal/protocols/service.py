@@ -78,7 +78,7 @@ def said_of_the_call(headers: Headers, metadata: Json = None) -> dict[str, str |
     stated: Mapping[str, Json] = metadata if type(metadata) is dict else {}
     purpose = stated.get("purpose_of_use", unquote(headers.get("partseal-purpose", "")))
     patient = stated.get("patient_id", unquote(headers.get("partseal-patient", "")))
-    if type(patient) is int:
+    if type(patient) is int and patient.bit_length() < 64:
         patient = str(patient)
     if not all(type(each) is str and len(each) <= MAX_ID for each in (purpose, patient)):
         raise Malformed("metadata.malformed", f"a purpose or a patient's id is a string of at most {MAX_ID} characters")

@@ -1,4 +1,5 @@
 import random
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -29,6 +30,16 @@ def try_changes(name, count):
 @pytest.mark.parametrize("name", TARGETS)
 def test_a_parser_keeps_its_promises_on_its_seeds_and_changes_to_them(name):
     try_changes(name, 100 if name == "policy" else 500)
+
+
+@pytest.mark.parametrize("name", ["openai", "anthropic", "gemini", "mcp", "http_api"])
+def test_an_integer_of_over_64_bits_is_written_or_refused_wherever_it_stands(name):
+    target = import_module(f"fuzz.{name}")
+    for seed in target.seeds():
+        for value in re.finditer(rb'(?<=: )(?:"[^"\\]*"|\d+|\{\}|\[\])', seed):
+            target.check(b"%s%d%s" % (seed[: value.start()], 10**30, seed[value.end() :]))
+    if name == "anthropic":
+        target.check(b'{"mcp_servers": %d}' % 10**30)
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,8 @@ class Reader:
         return None
 
     def aside(self, node: Node, key: Key, withhold: Withhold) -> None:
-        part = Part("data", plain_value(node[key], self.tree.limits))
+        node[key] = plain_value(node[key], self.tree.limits)
+        part = Part("data", node[key])
         self.tree.place(node, key, part, lambda part: node.__setitem__(key, part.content), withhold, role="aside")
 
     def message(self, **fields: Any) -> Message:
