@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from partseal.audit.sqlite import SqliteStore
+from partseal.audit import sqlite
 from partseal.audit.store import Store
 from partseal.model.errors import InputError, MissingExtra
 
@@ -20,4 +20,14 @@ def open_store(location: str | Path, node: str, *, write: bool = False) -> Store
         except ImportError:
             raise MissingExtra("an audit log in PostgreSQL", "fleet") from None
         return PostgresStore(location, node, write=write)
-    return SqliteStore(Path(location), node, write=write)
+    return sqlite.SqliteStore(Path(location), node, write=write)
+
+
+def set_aside(location: str | Path, node: str, mark: str) -> list[str]:
+    """Put `mark` into the names of whatever is left of a log, so that a new one can begin. Return the new names."""
+    if "://" not in str(location):
+        return sqlite.set_aside(Path(location), mark)
+    from partseal.audit.postgres import PostgresStore
+
+    with PostgresStore(str(location), node, write=True, prepare=False) as store:
+        return store.set_aside(mark)

@@ -4,7 +4,8 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Self
@@ -17,6 +18,7 @@ from partseal.audit.cosigning import Cosigning
 from partseal.audit.encoding import Encoder, Row, content_digest, patient_digest
 from partseal.audit.entry import Entry
 from partseal.audit.floods import Floods
+from partseal.audit.seen import Seen
 from partseal.audit.store import Store
 from partseal.audit.tree import Tree
 from partseal.audit.writer import Job, Writer
@@ -34,7 +36,7 @@ class AuditLog:
     """
 
     def __init__(
-        self, location: str | Path, node: str, seed: bytes, digest_key: bytes, witnesses: Sequence[str]
+        self, location: str | Path, node: str, seed: bytes, digest_key: bytes, witnesses: Sequence[str], seen: Seen
     ) -> None:
         self._location, self._node, self._key, self._digest_key = location, node, SigningKey(seed), digest_key
         self._cosigning = Cosigning(location, node, witnesses)
@@ -44,21 +46,34 @@ class AuditLog:
         self._signed: Checkpoint | None = None
         self._signed_at = -math.inf
         self._maintenance_queued = self._closed = False
-        self._writer = Writer(self._connect, node, self._encoder)
+        self._seen = seen
+        self._writer = Writer(self._connect, node, self._encoder, seen)
 
     @classmethod
     def open(
-        cls, location: str | Path, *, node: str, signing_seed: bytes, digest_key: bytes, witnesses: Sequence[str] = ()
+        cls,
+        location: str | Path,
+        *,
+        node: str,
+        signing_seed: bytes,
+        digest_key: bytes,
+        witnesses: Sequence[str] = (),
+        remember_in: Path | None = None,
     ) -> Self:
         """Open or create the log at a path or a postgresql:// URL.
 
-        InputError if the location can never work. A database that is merely down gives a log that is not yet healthy.
+        InputError if the location can never work, or the log has lost entries. A database that is merely down gives
+        a log that is not yet healthy. How far the log has got is kept in the folder `remember_in`, or else beside it.
         """
-        return cls(location, node, signing_seed, digest_key, witnesses)
+        return cls(location, node, signing_seed, digest_key, witnesses, Seen(location, node, remember_in))
 
     @property
     def healthy(self) -> bool:
-        return self._writer.healthy
+        return self.failure is None
+
+    @property
+    def failure(self) -> str | None:
+        return self._writer.failure
 
     async def record(self, entry: Entry) -> str:
         """Return the entry's audit id once it is durable, or raise Unavailable."""
@@ -72,6 +87,18 @@ class AuditLog:
         if (audit_id := await durable) is None:
             raise _unrecorded()
         return audit_id
+
+    async def confirm(self) -> None:
+        """Raise Unavailable unless what was recorded is still in the log, for a delivery under an earlier entry."""
+        if self._writer.is_in_place():
+            return
+        answer: Future[bool] = Future()
+        answer.set_running_or_notify_cancel()  # so that the writer can still answer after a time-out
+        self._writer.submit(Job([], answer.set_result))
+        with suppress(TimeoutError):
+            if await asyncio.wait_for(asyncio.wrap_future(answer), TIMEOUT):
+                return
+        raise _unrecorded()
 
     def record_now(self, entry: Entry) -> str:
         """Do what `record` does, for code that has no event loop."""
@@ -142,7 +169,7 @@ class AuditLog:
         self._writer.submit(Job(batch.encode(self._encoder), batch.finish))
 
     def _maintain(self, store: Store) -> None:
-        store.check_place()
+        self._seen.save()
         idle = self._signed is not None and self._signed.size == store.size()
         if time.monotonic() - self._signed_at >= (SIGN_IDLE if idle else SIGN_BUSY):
             self._sign(store)

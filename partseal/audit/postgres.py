@@ -1,6 +1,8 @@
 """Logs in PostgreSQL. Each node has a schema of its own, so that it can be granted its own log and no other."""
 
+import math
 import re
+import time
 from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any
@@ -9,10 +11,11 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from partseal.audit.encoding import Row
-from partseal.audit.store import LOCK_WAIT, SEGMENT, Store, StoreFailed
+from partseal.audit.store import LOCK_WAIT, SEGMENT, TABLES, Change, Damaged, Store, StoreFailed
 from partseal.model.errors import InputError
 
 _TIMEOUTS: dict[str, Any] = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
+_TRUSTED_FOR = 0.05  # seconds. A server's storage cannot be looked at, so after this long the server is asked
 
 
 def schema_of(node: str) -> str:
@@ -22,8 +25,9 @@ def schema_of(node: str) -> str:
 class PostgresStore(Store):
     dialect = {"key": "BIGINT", "bytes": "BYTEA", "body": "BYTEA", "compact": "", "find": "strpos"}  # noqa: RUF012
 
-    def __init__(self, url: str, node: str, *, write: bool) -> None:
+    def __init__(self, url: str, node: str, *, write: bool, prepare: bool = True) -> None:
         super().__init__(node)
+        self._looked = -math.inf
         self._schema = schema_of(node)
         try:
             # A SQL_ASCII database would otherwise give text as bytes.
@@ -45,7 +49,8 @@ class PostgresStore(Store):
             )
             if self.run("SHOW synchronous_commit") == [("off",)]:
                 self.run("SET synchronous_commit = on")
-            self._prepare("PostgreSQL", create=write)
+            if prepare:
+                self._prepare("PostgreSQL", create=write)
         except BaseException:
             self.close()
             raise
@@ -55,7 +60,8 @@ class PostgresStore(Store):
             cursor = self._connection.execute(sql.format_map(self.dialect).replace("?", "%b").encode(), values or None)
             return cursor.fetchall() if cursor.description else []
         except psycopg.Error as error:
-            raise StoreFailed(f"PostgreSQL: {error.diag.message_primary or 'the connection was lost'}") from None
+            kind = Damaged if isinstance(error, psycopg.errors.UndefinedTable) else StoreFailed
+            raise kind(f"PostgreSQL: {error.diag.message_primary or 'the connection was lost'}") from None
 
     def append(self, rows: Sequence[Row]) -> int:
         # A sequence would leave gaps, and a gap must mean that an entry was removed.
@@ -82,6 +88,26 @@ class PostgresStore(Store):
     def post(self, block: int, terms: Sequence[str]) -> None:
         sql = "INSERT INTO postings SELECT ?, unnest(?::text[]), ? ON CONFLICT DO NOTHING"
         self.run(sql, block // SEGMENT, list(terms), block)
+
+    def change(self) -> Change:
+        if self.is_unchanged():
+            return Change.NONE
+        self._looked = time.monotonic()
+        return Change.ASK
+
+    def is_unchanged(self) -> bool:
+        return time.monotonic() - self._looked < _TRUSTED_FOR
+
+    def set_aside(self, mark: str) -> list[str]:
+        """Rename the log's tables, and return their new names."""
+        with self.locked():
+            present = {
+                name for (name,) in self.run("SELECT tablename FROM pg_tables WHERE schemaname = ?", self._schema)
+            }
+            names = sorted(present.intersection(table.split()[0] for table in TABLES))
+            for name in names:
+                self.run(f"ALTER TABLE {name} RENAME TO {name}_{mark}")
+        return [f"{self._schema}.{name}_{mark}" for name in names]
 
     def close(self) -> None:
         self._connection.close()

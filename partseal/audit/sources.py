@@ -10,6 +10,7 @@ from partseal.audit.backends import open_store
 from partseal.audit.checkpoints import Verifier
 from partseal.audit.entry import Entry
 from partseal.audit.log import AuditLog
+from partseal.audit.seen import Seen
 from partseal.audit.store import Absent, Store
 from partseal.model.errors import InputError, Unavailable
 
@@ -25,6 +26,7 @@ class Source(NamedTuple):
     digest_key: bytes | None = None
     signing_seed: bytes | None = None
     witnessed: bool = True  # false for the file of a node that sends its witnesses a log kept elsewhere
+    folder: Path | None = None  # the node's own, which says how far its log had got
 
     def __repr__(self) -> str:
         return f"<log of {self.node}>"
@@ -39,12 +41,21 @@ class Source(NamedTuple):
             return open_store(self.location, self.node)
         return None
 
+    def seen(self) -> Seen:
+        return Seen(self.location, self.node, self.folder)
+
     def log(self) -> AuditLog:
         if not (self.signing_seed and self.digest_key):
             raise Unavailable(
                 "audit.unavailable", f"the keys of {self.node} are not here, so its log cannot be written"
             )
-        return AuditLog.open(self.location, node=self.node, signing_seed=self.signing_seed, digest_key=self.digest_key)
+        return AuditLog.open(
+            self.location,
+            node=self.node,
+            signing_seed=self.signing_seed,
+            digest_key=self.digest_key,
+            remember_in=self.folder,
+        )
 
 
 def reviewers_log(sources: Iterable[Source]) -> AuditLog:

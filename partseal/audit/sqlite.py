@@ -8,17 +8,21 @@ from contextlib import suppress
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import orjson
 
 from partseal.audit.encoding import Row
-from partseal.audit.store import LOCK_WAIT, MAX_APPEND, SEGMENT, Absent, Store, StoreFailed
+from partseal.audit.store import LOCK_WAIT, MAX_APPEND, SEGMENT, Absent, Change, Damaged, Store, StoreFailed
 from partseal.model.errors import InputError
 
 # A prepared statement keeps its last rows in memory, so there is one for each of a few sizes, not for every count.
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128, MAX_APPEND)
 _UNUSED = (0, 0, 0, 0, 0)
+_SUFFIXES = ("", "-wal", "-shm")
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_IOERR_SHORT_READ)
+
+_Files: TypeAlias = list[os.stat_result | None]
 
 
 class SqliteStore(Store):
@@ -39,13 +43,16 @@ class SqliteStore(Store):
             raise Absent(f"{path}: there is no audit log here")
         elif path.is_dir():
             raise StoreFailed(f"{path}: this is a folder, not an audit log")
-        self._file = self._identity()
+        real = os.path.realpath(path)  # SQLite keeps its other files beside a link's target
+        self._names = [str(path), f"{real}-wal", f"{real}-shm"]
+        before = _stat(self._names[0])
         self._connection = self._connect(write)
         self._connection.text_factory = lambda text: text.decode(errors="replace")
         try:
             if write:
                 self._write_ahead()
             self._prepare(str(path), create=write)
+            self._files: _Files = [before, *map(_stat, self._names[1:])]
         except BaseException:
             self.close()
             raise
@@ -78,9 +85,19 @@ class SqliteStore(Store):
         sql = "INSERT OR IGNORE INTO postings SELECT ?, value, ? FROM json_each(?)"
         self.run(sql, block // SEGMENT, block, orjson.dumps(terms).decode())
 
-    def check_place(self) -> None:
-        if self._identity() != self._file:
-            raise StoreFailed(f"{self._path}: the file was removed or replaced")
+    def change(self) -> Change:
+        before, self._files = self._files, [*map(_stat, self._names)]
+        return _change(before, self._files)
+
+    def is_unchanged(self) -> bool:
+        return _change(self._files, [*map(_stat, self._names)]) is Change.NONE
+
+    def file_size(self) -> int:
+        return self._files[0].st_size if self._files[0] else 0
+
+    def read_through(self) -> None:
+        if self.run("PRAGMA quick_check(1)") != [("ok",)]:
+            raise Damaged(f"{self._path}: pages of the file are missing")
 
     def close(self) -> None:
         with suppress(sqlite3.Error):
@@ -128,15 +145,46 @@ class SqliteStore(Store):
             raise InputError(f"{self._path}: this is not an audit log")
         return bool(tables)
 
-    def _identity(self) -> tuple[int, int] | None:
-        try:
-            status = self._path.stat()
-        except OSError:
-            return None
-        return status.st_dev, status.st_ino
-
     def _failure(self, error: sqlite3.Error) -> StoreFailed:
-        return StoreFailed(f"{self._path}: {error}")
+        code = getattr(error, "sqlite_errorcode", 0)
+        damaged = code in _DAMAGE or code & 0xFF in _DAMAGE or str(error).startswith("no such table")
+        return (Damaged if damaged else StoreFailed)(f"{self._path}: {error}")
+
+
+def set_aside(path: Path, mark: str) -> list[str]:
+    """Rename a log's files, and return their new names."""
+    moved, real = [], os.path.realpath(path)
+    for suffix in _SUFFIXES:
+        with suppress(FileNotFoundError):
+            os.rename(real + suffix, name := f"{real}.{mark}{suffix}")
+            moved.append(name)
+    if path.is_symlink():
+        path.touch(0o600)
+    return moved
+
+
+def _stat(name: str) -> os.stat_result | None:
+    try:
+        return os.stat(name)
+    except OSError:
+        return None
+
+
+def _change(before: _Files, after: _Files) -> Change:
+    """SQLite goes on writing to files that were removed or cut short, where no reader would find the entries."""
+    (was, wal_was, index_was), (file, wal, index) = before, after
+    if not (was and file) or file.st_ino != was.st_ino or file.st_size < was.st_size:
+        return Change.CUT
+    if not (wal_was and wal and index_was and index) or (wal.st_ino, index.st_ino) != (
+        wal_was.st_ino,
+        index_was.st_ino,
+    ):
+        return Change.DETACHED
+    # A commit just after a cut gives the file its length again, but not its blocks.
+    if wal.st_size < wal_was.st_size or wal.st_blocks < wal_was.st_blocks:
+        return Change.DETACHED
+    # Only a checkpoint writes to the file itself, once in some hundreds of commits.
+    return Change.NONE if file.st_ctime_ns == was.st_ctime_ns else Change.WRITTEN
 
 
 @cache

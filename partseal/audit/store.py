@@ -7,6 +7,7 @@ search index are made from it a block at a time, so that a commit touches few pa
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from enum import Enum, auto
 from typing import Any, Self
 
 from partseal.audit.encoding import Row
@@ -18,7 +19,7 @@ SEGMENT = 64  # blocks
 MAX_APPEND = 256
 LOCK_WAIT = 3.0
 
-_TABLES = (
+TABLES = (
     "log (version INTEGER NOT NULL, node TEXT NOT NULL)",
     "entries (number {key} PRIMARY KEY, time BIGINT NOT NULL, terms TEXT NOT NULL, hash {bytes} NOT NULL,"
     " tag {bytes} NOT NULL, body {body} NOT NULL)",
@@ -39,6 +40,20 @@ class StoreFailed(Unavailable):
 
 class Absent(StoreFailed):
     """The node has no log here."""
+
+
+class Damaged(StoreFailed):
+    """The log is here, but a part of it is not."""
+
+
+class Change(Enum):
+    """What may have become of a log's storage since it was last looked at."""
+
+    NONE = auto()
+    ASK = auto()  # only the database can tell
+    WRITTEN = auto()  # as it is in ordinary use, but also when an older copy is put in its place
+    DETACHED = auto()  # this connection's writes may no longer reach it
+    CUT = auto()  # the same, and any part of it may be missing
 
 
 class Store(ABC):
@@ -77,8 +92,19 @@ class Store(ABC):
     @abstractmethod
     def _exists(self) -> bool: ...
 
-    def check_place(self) -> None:  # noqa: B027
-        """Raise StoreFailed if what is written here would no longer reach the log's location."""
+    @abstractmethod
+    def change(self) -> Change:
+        """Look at the storage, without asking the database. A change is reported once."""
+
+    @abstractmethod
+    def is_unchanged(self) -> bool:
+        """Say whether `change` would find none. Any thread may ask."""
+
+    def file_size(self) -> int:
+        return 0
+
+    def read_through(self) -> None:  # noqa: B027
+        """Raise Damaged if any part of the log's file is missing."""
 
     def __enter__(self) -> Self:
         return self
@@ -116,6 +142,8 @@ class Store(ABC):
                 if not self._exists():
                     self._create()
         found = self.run("SELECT version, node FROM log")
+        if not found:
+            raise Damaged(f"{place}: the audit log has been emptied")
         if len(found) != 1 or found[0][0] != VERSION:
             raise InputError(f"{place}: the audit log's format is not version {VERSION}; it needs a later partseal")
         self.node = self.node or str(found[0][1])
@@ -123,6 +151,6 @@ class Store(ABC):
             raise InputError(f"{place}: this is the log of {found[0][1]!r}, not of {self.node!r}")
 
     def _create(self) -> None:
-        for table in _TABLES:
+        for table in TABLES:
             self.run(f"CREATE TABLE {table}")
         self.run("INSERT INTO log VALUES (?, ?)", VERSION, self.node)

@@ -1,6 +1,7 @@
 """Check a log against its own signatures and its witnesses', in one pass and in constant memory.
 
-Without a witness, nothing here can show that a log was rolled back, or rewritten by somebody who holds its key.
+The node's folder says how far its log had got. Without a witness, nothing here can show that both were rolled back, or
+that the log was rewritten by somebody who holds its key.
 
 Given only a witness's key, it counts the cosignatures that the nodes keep. Given its URL too, it asks the witness, and
 fails if that cannot be reached or has not heard from a node that it knows for too long.
@@ -16,6 +17,7 @@ from partseal.audit.backends import open_store
 from partseal.audit.checkpoints import Checkpoint, Verifier, origin_of
 from partseal.audit.cosigning import last_witnessed
 from partseal.audit.inspection import Damage, Inspection
+from partseal.audit.seen import Lost
 from partseal.audit.sources import Source
 from partseal.audit.store import BLOCK, Store, StoreFailed
 from partseal.audit.tree import Tree
@@ -76,6 +78,10 @@ def verify_log(
     now = now or time.time()
     held, heard = _ask_witnesses(source, witnesses, report) if source.witnessed else ([], {})
     try:
+        try:
+            source.seen().require_kept()
+        except Lost as lost:
+            report.problems.append(Problem("lost", lost.what))
         if store := source.store():
             with store:
                 report.exists = True

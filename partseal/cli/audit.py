@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from partseal.audit import export as exports
-from partseal.audit import journey, lineage, proofs, pruning, reports
+from partseal.audit import journey, lineage, proofs, pruning, recovery, reports
 from partseal.audit.export import json_line
 from partseal.audit.query import Filter, Logs
 from partseal.audit.records import Record
@@ -35,9 +35,11 @@ from partseal.cli.audit_options import (
     witness_keys,
 )
 from partseal.cli.audit_views import say, show_entries, show_journey, show_lineage, show_reports
+from partseal.cli.gateway import ConfigOption, NodeHomeOption, NodeOption
 from partseal.cli.options import JsonOption
 from partseal.keys.atomic import atomic_write
 from partseal.model.errors import InputError, NotFound
+from partseal.model.formula import fold
 
 app = typer.Typer(no_args_is_help=True, help="Verify, search, trace, prove and export the audit logs.")
 
@@ -64,7 +66,10 @@ def verify(where: Where, witnessing: Witnessing, as_json: JsonOption = False) ->
         if absent:
             say(f"No log: {', '.join(absent[:20])}{'...' if absent[20:] else ''}", "dim")
         if not witnesses.urls:
-            say("No witness was asked, so a log that was removed, rolled back or signed anew would not show.", "dim")
+            say(
+                "No witness was asked, so a log that was signed anew, or rolled back with its folder, would not show.",
+                "dim",
+            )
         say(f"Logs that failed: {failed} of {len(shown)}." if failed else f"Logs verified: {len(shown)}.", "bold")
     raise typer.Exit(1 if failed else 0)
 
@@ -252,6 +257,35 @@ def prune(
                 _write([json_line({"node": source.node, "entries": count, "removed": yes})])
             else:
                 say(f"{source.node}: {count:,} {'removed' if yes else 'would be removed with --yes'}")
+
+
+@app.command("accept-loss")
+def accept_loss(
+    config: ConfigOption = None, home: NodeHomeOption = None, name: NodeOption = None, as_json: JsonOption = False
+) -> None:
+    """Let a node go on after its log was lost or cut short. The loss is recorded, and what is left is kept."""
+    from partseal.settings.config import load_config
+
+    settings = load_config(config, home=home, name=name)
+    node = fold(settings.name.strip())
+    if (own := next((each for each in Where(settings.home).sources() if each.node == node), None)) is None:
+        raise InputError(f"{settings.home}: no principal here is called {node!r}")
+    for source in [own, *([own._replace(location=settings.audit)] if settings.audit else [])]:
+        accepted = recovery.accept_loss(source, reviewer())
+        if as_json:
+            _write(
+                [
+                    json_line(
+                        {"log": source.place, "accepted": bool(accepted), **(accepted._asdict() if accepted else {})}
+                    )
+                ]
+            )
+        elif accepted:
+            say(f"{source.place} had {accepted.known:,} entries, and goes on from {accepted.kept:,}. That is recorded.")
+            for place in accepted.set_aside:
+                say(f"Set aside: {place}")
+        else:
+            say(f"{source.place} has no loss to accept.")
 
 
 app.command()(audit_servers.serve)

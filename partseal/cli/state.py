@@ -27,7 +27,7 @@ def status(
 
     settings = load_config(config, home=home, name=name)
     place, lost_at = asyncio.run(_check_store(settings, accept=False))
-    until = lost_at and lost_at + settings.limits.replay_window
+    until = lost_at and min(lost_at, time.time()) + settings.limits.replay_window
     refusing = bool(until and until > time.time())
     if as_json:
         typer.echo(json.dumps({"store": place, "lost_at": _iso_time(lost_at), "refusing_plain_peers": refusing}))
@@ -82,7 +82,11 @@ def _record(config: "Config", folder: "Folder", lost_at: float) -> None:
 
     keys = folder.keyring()
     with AuditLog.open(
-        config.audit or folder.audit_db, node=folder.name, signing_seed=keys.signing.seed, digest_key=keys.digest_key
+        config.audit or folder.audit_db,
+        node=folder.name,
+        signing_seed=keys.signing.seed,
+        digest_key=keys.digest_key,
+        remember_in=folder.path,
     ) as log:
         log.record_now(Entry("state-loss-accepted", "allow", detail={"lost_at": str(_iso_time(lost_at))}))
 

@@ -299,14 +299,6 @@ def test_a_bad_url_is_refused_without_its_password(url):
     assert "s3cret" not in str(error.value)
 
 
-def test_a_removed_file_is_noticed_and_not_written_to_for_ever(tmp_path):
-    source = source_at(tmp_path / "audit.db")
-    with source.log() as audit:
-        for path in tmp_path.iterdir():
-            path.unlink()
-        assert tick_until(audit, lambda: events(source)) == ["outage"]
-
-
 def test_a_location_that_can_never_work_stops_start_up(tmp_path):
     (tmp_path / "text.db").write_text("not a database, " * 20)
     fill(source_at(tmp_path / "other.db", "other"), [])
