@@ -71,9 +71,9 @@ class Proofs:
             raise Unauthenticated("proof.expired", "the DPoP proof's time is too far from now")
         record = b"proof:" + hashlib.sha256(f"{key_digest} {proof_id}".encode()).digest()[:16]
         # One more skew than the proof can live, since replicas' clocks differ too.
-        if not await self._store.claim(record, self._life + 3 * self._skew):
+        if not await self._store.claim(record, self._life + 3 * self._skew, dated=True):
             raise Unauthenticated("proof.reused", "the DPoP proof has been used before")
-        if self._store.lost_at and issued <= self._store.lost_at + self._skew:
+        if self._store.may_have_lost(issued - self._skew):
             raise Unauthenticated("proof.reused", "the DPoP proof is from before this node lost its records")
         return key_digest
 

@@ -52,6 +52,7 @@ class _Token(NamedTuple):
     issuer: str
     key_id: str | None
     keys: list[Key]
+    verified: float  # under a clock that is then set back, the token may not be valid yet
     expires: float
     principal: Principal  # with the issuer's attributes alone, and known only if it gave any
     certificate_digest: str | None
@@ -141,7 +142,7 @@ class Tokens:
         token = self._verified.get(place)
         if (
             not token
-            or now > token.expires
+            or not token.verified - self._skew <= now <= token.expires
             or await self._keys[token.issuer].current(token.key_id, now) is not token.keys
         ):
             token = self._verified[place] = await self._verify(text, now)
@@ -163,7 +164,7 @@ class Tokens:
             raise _invalid("it is not signed by a current key of its issuer")
         self._check_claims(signed, issuer, now)
         expires = signed.claims["exp"] + self._skew
-        return _Token(issuer.url, key_id, keys, expires, _subject(signed.claims, issuer), *_binding(signed.claims))
+        return _Token(issuer.url, key_id, keys, now, expires, _subject(signed.claims, issuer), *_binding(signed.claims))
 
     def _check_claims(self, signed: Signed, issuer: Issuer, now: float) -> None:
         profile: str = issuer.profile

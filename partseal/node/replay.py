@@ -8,6 +8,8 @@ from partseal.crypto.permits import Permit
 from partseal.model.errors import Denied, Replayed, Unavailable
 from partseal.node.call import Call
 
+_MESSAGE = b"message\0"
+
 
 async def claim_message(call: Call, message_id: str | None, packet: Packet | None) -> bytes | None:
     """At the last edge: claim a message by its sender and id. Return the claim, in case it must be given back."""
@@ -20,7 +22,7 @@ async def claim_message(call: Call, message_id: str | None, packet: Packet | Non
         life = max(life, packet.manifest.expires - call.snapshot.now + limits.clock_skew)
     # The time on a packet that was signed for a plain peer says nothing of when that peer first sent the message.
     dated = packet if packet is not None and packet.hops[0].node == leg.sender.name else None
-    return await _claim(call, b"message\0" + hashlib.sha256(name.encode()).digest()[:20], life, dated)
+    return await _claim(call, _MESSAGE + hashlib.sha256(name.encode()).digest()[:20], life, dated)
 
 
 async def claim_chain(call: Call, packet: Packet) -> bytes:
@@ -48,13 +50,13 @@ def _until(call: Call, expires: float) -> float:
 
 async def _claim(call: Call, key: bytes, life: float, dated: Packet | None) -> bytes:
     store, limits = call.node.store, call.node.config.limits
-    if not await store.claim(key, life):
+    if not await store.claim(key, life, dated=not key.startswith(_MESSAGE) or dated is not None):
         raise Replayed("message.replayed", "this message has been seen before")
     if store.lost_at is not None:
         if dated is not None:
-            doubtful = dated.manifest.issued <= store.lost_at + limits.clock_skew
+            doubtful = store.may_have_lost(dated.manifest.issued - limits.clock_skew)
         else:
-            doubtful = call.snapshot.now < store.lost_at + limits.replay_window
+            doubtful = store.since_loss() < limits.replay_window
         if doubtful:
             await store.delete(key)
             raise Unavailable("state.lost", "this node lost its replay records, so it cannot rule out a repeat")

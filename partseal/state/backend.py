@@ -8,6 +8,8 @@ from partseal.model.errors import Unavailable
 
 VERSION = 1
 TIMEOUT = 3.0  # seconds that one batch may wait for a lock or a server
+# Seconds by which a clock may jump with no harm. The claim of something that has its own date lasts this much longer.
+SMALL_JUMP = 3600
 
 
 class Verb(IntEnum):
@@ -38,6 +40,7 @@ class Status(NamedTuple):
     previous: int  # the last number before this batch
     latest: int  # the last number after it
     skipped: range = range(0)  # numbers that were left out when the server restarted or failed over
+    jumped: bool = False  # the server's clock went forward by more than SMALL_JUMP, so records expired early
 
     def lacks(self, batch: int) -> bool:
         """Say whether a batch that this generation once committed is gone."""

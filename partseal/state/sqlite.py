@@ -16,6 +16,7 @@ from typing import Any
 
 from partseal.model.errors import InputError
 from partseal.state.backend import TIMEOUT, VERSION, Status, Step, Verb, unavailable
+from partseal.state.clock import FileClock, wall
 from partseal.state.syncer import Syncer
 
 _APPLICATION_ID = 0x70735354
@@ -94,6 +95,8 @@ _UNSYNCED = _READS | {Verb.SPEND, Verb.CHANGE_UNSYNCED}
 
 
 class Sqlite:
+    _clock: FileClock
+
     def __init__(self, path: Path, node: str) -> None:
         self.place = str(path.absolute())
         self._node = node
@@ -138,6 +141,7 @@ class Sqlite:
                 raise unavailable("cannot be opened") from None
             except sqlite3.Error as error:
                 if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
+                    self._inode = -1  # the file may have been cut or overwritten, which only a new connection sees
                     raise unavailable(f"failed ({getattr(error, 'sqlite_errorname', 'misuse')})") from None
                 if time.monotonic() > deadline:
                     raise unavailable("is locked") from None
@@ -150,6 +154,8 @@ class Sqlite:
                     # With `synchronous = FULL` SQLite would do this on the loop.
                     await self._syncer.sync(f"{self._real_path}-wal")
             except OSError as error:
+                if isinstance(error, FileNotFoundError):
+                    self._inode = -1  # a new connection makes a new write-ahead log
                 raise unavailable(f"cannot be synced ({type(error).__name__})") from None
         self._logged += len(steps) + pages + _STEPS_OF_A_COMMIT
         if not self._checkpoint and (self._logged > _CHECKPOINT_AFTER_STEPS or time.monotonic() > self._checkpoint_at):
@@ -166,7 +172,7 @@ class Sqlite:
         try:
             # While this statement has a row left to give, the others on its connection see the same snapshot.
             with closing(cursor.connection.execute(_STATUS, (self._node,))) as status:
-                now = time.time_ns() // 1000
+                now = self._clock.now()
                 maps = [_fields(cursor, bytearray(self._prefix + key), now) for key in keys]
                 row = status.fetchone()
         except sqlite3.Error:
@@ -203,7 +209,9 @@ class Sqlite:
         writes = not _READS.issuperset([step[0] for step in steps])
         execute("BEGIN IMMEDIATE" if writes else "BEGIN")
         try:
-            now = time.time_ns() // 1000
+            now = self._clock.now()
+            if writes:
+                self._clock.save(cursor.connection, now)
             for verb, name, value, life in steps:
                 # sqlite3 binds a bytearray directly, but looks for an adapter for bytes.
                 key = bytearray(prefix + name)
@@ -238,7 +246,7 @@ class Sqlite:
             while writes and self._unswept >= _SWEEP_AFTER_STEPS:
                 # Where nothing has expired, looking again soon would only cost time.
                 self._unswept -= _SWEEP_AFTER_STEPS * (1 if self._sweep(cursor, now) else _SWEEP_BACKOFF)
-            status = self._status(cursor, now)
+            status = self._status(cursor)
             if any(done != 0 and step[0] not in _UNSYNCED for step, done in zip(steps, results, strict=True)):
                 status = status._replace(latest=status.previous + 1)
                 execute("REPLACE INTO batches VALUES (?, ?)", (self._node, status.latest))
@@ -260,15 +268,15 @@ class Sqlite:
             cursor.execute("DELETE FROM lists WHERE key = ?", (key,))
             cursor.execute("DELETE FROM maps WHERE key = ?", (key,))
         else:
-            self._status(cursor, now)
+            self._status(cursor)
             cursor.execute("UPDATE nodes SET lost_at = ? WHERE node = ?", (value, self._node))
         return None
 
-    def _status(self, cursor: sqlite3.Cursor, now: int) -> Status:
+    def _status(self, cursor: sqlite3.Cursor) -> Status:
         for generation, lost_at, latest in cursor.execute(_STATUS, (self._node,)).fetchall():
             return Status(generation, lost_at, latest, latest)
-        cursor.execute("INSERT INTO nodes VALUES (?, ?, NULL)", (self._node, now))
-        return Status(now, None, 0, 0)
+        cursor.execute("INSERT INTO nodes VALUES (?, ?, NULL)", (self._node, generation := wall()))
+        return Status(generation, None, 0, 0)
 
     def _connect(self) -> sqlite3.Connection:
         address = Path(self.place).as_uri() + "?mode=rw"
@@ -288,6 +296,8 @@ class Sqlite:
             connection = self._connect()
             try:
                 self._set_up(connection)
+                self._clock = FileClock(connection)
+                connection.execute("PRAGMA busy_timeout = 0")
             except BaseException:
                 connection.close()
                 raise
@@ -311,7 +321,7 @@ class Sqlite:
         connection.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0;"
             f"PRAGMA journal_size_limit = {2**25}; PRAGMA max_page_count = {_MAX_PAGES}; PRAGMA cache_size = -8192;"
-            f"{_LATER_TABLES} PRAGMA busy_timeout = 0"
+            f"{_LATER_TABLES}"
         )
 
     def _sweep(self, cursor: sqlite3.Cursor, now: int) -> int:

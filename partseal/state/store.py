@@ -1,7 +1,7 @@
 """The state store: records that expire, written in groups, and never silently lost."""
 
 import asyncio
-import time
+import math
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import structlog
 
 from partseal.model.errors import Unavailable
-from partseal.state.backend import Backend, Status, Step, Verb, unavailable
+from partseal.state.backend import SMALL_JUMP, Backend, Status, Step, Verb, unavailable
+from partseal.state.clock import steady, wall
 from partseal.state.watermark import Watermark
 
 Pairs: TypeAlias = Sequence[tuple[bytes, bytes]]  # keys and values
@@ -30,7 +31,7 @@ class Store:
 
     def __init__(self, backend: Backend, watermark: Watermark) -> None:
         self.lost_at: float | None = None
-        self.healthy = True
+        self.failure: str | None = None  # why the last batch failed
         self.place = backend.place
         self._backend = backend
         self._watermark = watermark
@@ -39,10 +40,38 @@ class Store:
         self._queued_maps: set[bytes] = set()  # the keys of the maps that `_steps` changes
         self._running_maps: set[bytes] = set()  # and those that the batch under way changes
         self._writer: asyncio.Task[None] | None = None
-        self._closed = False
+        self._closed = self._unmarked = False
+        self._wall_ahead = wall() - steady()
+        self._loss: tuple[float | None, float] = None, 0  # `lost_at`, and the same moment by the steady clock
 
-    async def claim(self, key: bytes, ttl: float) -> bool:
-        """Return True exactly once in `ttl` seconds, across workers, replicas and restarts."""
+    @property
+    def healthy(self) -> bool:
+        return self.failure is None
+
+    def time(self) -> float:
+        """Return the wall clock's time, less any jump forward since the store was opened."""
+        return min(wall(), steady() + self._wall_ahead) / _SECOND
+
+    def since_loss(self) -> float:
+        """Return the seconds since `lost_at`, which no jump of the clock changes once the loss has been seen."""
+        if self.lost_at is None:
+            return math.inf
+        if self._loss[0] != self.lost_at:
+            self._loss = self.lost_at, steady() / _SECOND - max(0, self.time() - self.lost_at)
+        return steady() / _SECOND - self._loss[1]
+
+    def may_have_lost(self, issued: float) -> bool:
+        """Say whether the record of something with this date may be among those that were lost."""
+        # A loss that was found while the clock was ahead has a date that is yet to come.
+        return self.lost_at is not None and issued <= min(self.lost_at, wall() / _SECOND - self.since_loss())
+
+    async def claim(self, key: bytes, ttl: float, *, dated: bool = False) -> bool:
+        """Return True exactly once in `ttl` seconds, across workers, replicas and restarts.
+
+        A `dated` thing is valid by the wall clock. If that is set back it is valid again, so its claim lasts longer.
+        """
+        if dated:
+            ttl += SMALL_JUMP + max(0, wall() - steady() - self._wall_ahead) / _SECOND
         return bool(await self._submit((Verb.CLAIM, key, 0, int(ttl * _SECOND))))
 
     async def delete(self, key: bytes) -> None:
@@ -166,8 +195,8 @@ class Store:
                 continue
             finally:
                 self._running_maps.clear()
-            if not self.healthy:
-                self.healthy = True
+            if self.failure:
+                self.failure = None
                 self._log_safely("info", "the state store is back")
             for result, index in waiting:
                 if not result.done():
@@ -175,8 +204,8 @@ class Store:
 
     def _fail(self, waiting: _Waiting, cause: str) -> None:
         if self.healthy:
-            self.healthy = False
             self._log_safely("error", "the state store is unavailable", cause=cause)
+        self.failure = cause
         for result, _ in waiting:
             if not result.done():
                 result.set_exception(unavailable(cause))
@@ -199,15 +228,20 @@ class Store:
         else:
             # A later generation that is already marked was noticed by another worker, and perhaps accepted since.
             lost = known is not None and (status.lost_at is None or status.generation < known)
-        if lost:
-            status, _ = await self._backend.run([(Verb.MARK, b"", time.time_ns() // 1000, 0)])
+        # A jump is reported once, so it is remembered until the store has been told.
+        self._unmarked |= status.jumped
+        if lost or self._unmarked:
+            status, _ = await self._backend.run([(Verb.MARK, b"", wall(), 0)])
+            self._unmarked = False
         self._watermark.position = status.generation, status.latest
         if lost or status.generation != known:
             await self._save_watermark()
         lost_at = _lost_at(status)
         if lost_at and not self.lost_at:
             self._log_safely("error", "the state store has lost records; see `partseal state accept-loss`")
-        self.lost_at = lost_at
+        if lost_at != self.lost_at:
+            self.lost_at = lost_at
+            self.since_loss()
 
 
 def _lost_at(status: Status) -> float | None:

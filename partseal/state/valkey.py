@@ -11,7 +11,8 @@ import valkey.asyncio
 from valkey.exceptions import AuthenticationError, ReadOnlyError, ResponseError, ValkeyError
 
 from partseal.model.errors import InputError
-from partseal.state.backend import TIMEOUT, VERSION, Status, Step, Verb, unavailable
+from partseal.state.backend import SMALL_JUMP, TIMEOUT, VERSION, Status, Step, Verb, unavailable
+from partseal.state.clock import steady
 
 # Every key starts with KEYS[1], and so has its hash tag. Times come from the server: replicas' clocks differ.
 # The server's settings are checked in every batch, since they can change, and so can the server behind an address.
@@ -62,7 +63,10 @@ for at = 2, #ARGV, 5 do
         redis.call('DEL', claim, list, map)
     elseif verb == '5' then
         local allowance = node .. ':allowance:' .. key
-        local full = math.max(tonumber(redis.call('GET', allowance) or 0), now) + value
+        local full = tonumber(redis.call('GET', allowance) or 0)
+        -- One that is over a minute beyond its period was spent while the clock was ahead.
+        if full < now or full > now + life + 60000000 then full = now end
+        full = full + value
         if full <= now + life then
             redis.call('SET', allowance, whole(full), 'PX', whole(milliseconds(full - now)))
             result = 1
@@ -83,7 +87,7 @@ for at = 2, #ARGV, 5 do
     changed = changed or not (verb == '3' or verb == '5' or verb == '8' or verb == '10' or verb == '1' and result == 0)
 end
 local latest = changed and redis.call('HINCRBY', node, 'batches', 1) or batches
-return {batches, latest, redis.call('HMGET', node, 'generation', 'lost-at', 'skip-after', 'skip-to'), results}
+return {batches, latest, redis.call('HMGET', node, 'generation', 'lost-at', 'skip-after', 'skip-to'), results, now}
 """
 _UNUSABLE = {
     b"evicts": "may evict replay records; set maxmemory-policy to noeviction",
@@ -109,6 +113,7 @@ class Valkey:
         except (ValueError, TypeError, ValkeyError):
             raise InputError("state: expected valkey://[[USER]:PASSWORD@]HOST[:PORT][/DB], or valkeys://") from None
         self._node = f"partseal:{{{node}}}"
+        self._server_ahead: int | None = None  # of the steady clock here
         self._script = self._client.register_script(_SCRIPT)
 
     async def open(self) -> None:
@@ -145,12 +150,14 @@ class Valkey:
             raise unavailable(f"failed ({type(error).__name__})") from None
         if isinstance(answer, bytes):
             raise unavailable(_UNUSABLE[answer])
-        previous, latest, (generation, lost_at, skip_after, skip_to), results = answer
+        previous, latest, (generation, lost_at, skip_after, skip_to), results, server_time = answer
+        before, self._server_ahead = self._server_ahead, server_time - steady()
+        jumped = before is not None and self._server_ahead - before > SMALL_JUMP * 1_000_000
         for index, step in enumerate(steps):
             if step[0] is Verb.FIELDS:
                 results[index] = dict(zip(results[index][::2], results[index][1::2], strict=True))
         skipped = range(int(skip_after) + 1, int(skip_to))
-        return Status(int(generation), lost_at and int(lost_at), previous, latest, skipped), results
+        return Status(int(generation), lost_at and int(lost_at), previous, latest, skipped, jumped), results
 
     def peek(self, keys: Sequence[bytes]) -> None:
         return None
