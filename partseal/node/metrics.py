@@ -8,7 +8,7 @@ import mmap
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -114,11 +114,11 @@ def count_as(worker: int) -> None:
     _page.cells[_cell("worker_starts_total")] += 1
 
 
-def exposition() -> bytes:
-    """Return the totals of all workers in Prometheus's text format."""
+def exposition(days_left: Sequence[tuple[str, str, float]] = ()) -> bytes:
+    """Return the totals of all workers in Prometheus's text format. `days_left` is the same for all, and not summed."""
     from prometheus_client import generate_latest
 
-    return generate_latest(_Totals())
+    return generate_latest(_Totals(days_left))
 
 
 @lru_cache(maxsize=_CELLS)
@@ -133,6 +133,9 @@ def _call_cells(operation: str, status: int) -> tuple[int, int, tuple[int, ...]]
 
 
 class _Totals:
+    def __init__(self, days_left: Sequence[tuple[str, str, float]]) -> None:
+        self._days_left = days_left
+
     def collect(self) -> Iterator[Any]:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
         from prometheus_client.utils import floatToGoString
@@ -147,6 +150,11 @@ class _Totals:
             for series in sorted(each for each in totals if each[0] == name):
                 family.add_metric(series[1:], totals[series])
             yield family
+        for what in ("certificate", "key"):
+            left = GaugeMetricFamily(f"partseal_{what}_days_left", f"Days until a {what} runs out.", labels=[what])
+            for _, name, days in (each for each in self._days_left if each[0] == what):
+                left.add_metric([name], days)
+            yield left
         times = HistogramMetricFamily("partseal_call_seconds", "How long calls took.", labels=["operation"])
         for operation in sorted(series[1] for series in totals if series[0] == "seconds"):
             counts = accumulate(totals["bucket", operation, str(index)] for index in range(len(_BUCKETS)))

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from partseal.node import metrics
+from partseal.node import metrics, readiness
 from partseal.policy.in_force import WAITING
+
+_NO_NODE = "node.not-ready: the node is starting or stopping, or its app says that it is not ready\n"
 
 
 class Admin:
@@ -27,7 +29,10 @@ class Admin:
                 return 200, b"alive\n"
             case "/readyz":
                 note = f"{WAITING}\n".encode() if metrics.policy_waits() else b""
-                return (200, b"ready\n" + note) if self._ready() else (503, b"not ready\n" + note)
+                causes = "".join(f"{cause}\n" for cause in readiness.causes())
+                if not causes and self._ready():
+                    return 200, b"ready\n" + note
+                return 503, f"not ready\n{causes or _NO_NODE}".encode() + note
             case "/metrics":
-                return 200, metrics.exposition()
+                return 200, metrics.exposition(readiness.days_left())
         return 404, b"the admin port has GET /healthz, /readyz and /metrics\n"
