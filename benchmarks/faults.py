@@ -1,4 +1,4 @@
-"""Load and faults, through real nodes on loopback: `python -m benchmarks.faults [queue] [storm] [memory]`.
+"""Load and faults, through real nodes on loopback: `python -m benchmarks.faults [SCENARIO]...`.
 
 Each scenario checks its own conditions, and the command exits 1 if one fails. The first two follow ProtocolBench's
 streaming queue and fail-storm.
@@ -12,9 +12,29 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import faults_keys, faults_memory, faults_queue, faults_storm
+from benchmarks import (
+    faults_clock,
+    faults_keys,
+    faults_kills,
+    faults_log,
+    faults_memory,
+    faults_queue,
+    faults_readiness,
+    faults_storm,
+)
+from partseal.demo.checks import Check
+from partseal.model.errors import PartsealError
 
-SCENARIOS = {"queue": faults_queue, "storm": faults_storm, "memory": faults_memory} | faults_keys.SCENARIOS
+SCENARIOS = {
+    "queue": faults_queue,
+    "storm": faults_storm,
+    "memory": faults_memory,
+    "log": faults_log,
+    "readiness": faults_readiness,
+    "clock": faults_clock,
+    **faults_keys.SCENARIOS,
+    "kills": faults_kills,
+}
 
 
 def main(arguments=None):
@@ -34,7 +54,10 @@ def main(arguments=None):
         scenario = SCENARIOS[name]
         size = given.size or scenario.SIZE
         with tempfile.TemporaryDirectory(prefix="partseal-faults-") as folder:
-            figures, checks = uvloop.run(scenario.run(Path(folder), size))
+            try:
+                figures, checks = uvloop.run(scenario.run(Path(folder), size))
+            except PartsealError as error:
+                figures, checks = {}, [Check("It can run", False, str(error))]
         held &= all(check.held for check in checks)
         if given.json:
             listed = [check._asdict() for check in checks]

@@ -25,6 +25,10 @@ class Postgres:
         words = ["-D", "data", "-U", "partseal", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8"]
         assert self._run("initdb", *words, "--no-sync", "--no-locale").wait() == 0, self._output()
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def url(self, database="postgres"):
         return f"postgresql://partseal:{self.password}@127.0.0.1:{self.port}/{database}"
 
