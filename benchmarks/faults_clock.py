@@ -18,7 +18,7 @@ LIMITS = {"rate": 1000, "burst": 1000}
 
 
 async def run(folder, size):
-    if not (library := next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)):
+    if not (library := libfaketime()):
         raise PartsealError("this needs libfaketime: install the package of that name")
     offset = folder / "offset"
     faked = {"LD_PRELOAD": str(library), "FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_CACHE_DURATION": "1"}
@@ -71,6 +71,10 @@ async def run(folder, size):
         ),
         logs_verify(edge.stage.home, [FAR]),
     ]
+
+
+def libfaketime():
+    return next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
 
 
 async def days_left(edge):

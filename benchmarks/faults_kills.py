@@ -75,6 +75,8 @@ async def run(folder, size):
             async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PATIENCE)) as session:
                 callers = Callers(stage, session)
                 in_flight = await storm(nodes, server, callers, size)
+                for sent in callers.to_repeat():
+                    callers.repeats[await callers.send(sent)] += 1
                 last = [await callers.send(callers.new(*kind)) for kind in KINDS]
         finally:
             nodes.stop()
@@ -172,6 +174,9 @@ class Callers:
     def new(self, protocol, streams):
         self.sent.append(Sent(protocol, streams, new_tag()))
         return self.sent[-1]
+
+    def to_repeat(self):
+        return [sent for again in self._again.values() for sent in again]
 
     async def keep_sending(self, kind, over):
         """Only A2A has message ids. A model's or a tool's call that is sent again is a new call."""

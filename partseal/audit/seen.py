@@ -74,12 +74,12 @@ class Seen:
         best = max(marks, default=self.mark)
         try:
             with open_store(self._location, self._node) as store:
+                for mark in marks:
+                    require_held(store, mark)
                 if store.file_size() < max((each.file_size for each in marks), default=0):
                     store.read_through()
                 elif self._doubted:
                     store.run("SELECT count(*) FROM entries WHERE number > ?", best.entries - _RECENT)
-                for mark in marks:
-                    require_held(store, mark)
                 self.mark, self._doubted = best._replace(file_size=store.file_size()), False
                 if newest and store.run(_HASH, newest[0]) != [newest[1:]]:
                     raise StoreFailed("a commit did not reach the audit log's file")
@@ -110,9 +110,10 @@ class Seen:
             return
         try:
             # Opened before it is read, so that a file which `begin_anew` has just put there is never overwritten.
-            self._file = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o644)
+            self._file = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
             if (stored := self.stored()).losses > self.mark.losses:
-                self.close()
+                self.mark = stored
+                self.save()
                 return
             if stored[:2] <= self.mark[:2] and not stored == self.mark == self._synced:
                 self._write(self.mark)
@@ -128,7 +129,7 @@ class Seen:
         """Replace what every process of the node knows."""
         assert self.path is not None
         draft = self.path.with_suffix(f".{os.getpid()}")
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), "wb", buffering=0) as file:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb", buffering=0) as file:
             file.write(_encoded(Mark(self.stored().losses + 1, entries, last_hash.hex())))
             os.fsync(file.fileno())
         draft.replace(self.path)

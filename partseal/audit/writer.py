@@ -159,24 +159,18 @@ class Writer:
 
     def _look(self, newest: tuple[int, bytes] | None = None) -> None:
         """Raise unless the log in its place holds all that was committed, and the `newest` entry too."""
-        if self._store is None:
-            self._connected()
-            return
-        self._looking = True
-        try:
-            if (change := self._store.change()) is Change.NONE:
-                return
-            if change is Change.ASK:
-                require_held(self._store, self._seen.mark)
-                return
+        self._looking = True  # and it stays so after a failure, since a change is reported only once
+        change = self._connected().change()
+        if change is Change.ASK:
+            require_held(self._connected(), self._seen.mark)
+        elif change is not Change.NONE:
             if change is not Change.WRITTEN:
                 # Before closing, since SQLite then copies its newest pages into the file, and so hides a cut.
                 self._seen.doubt(whole=change is Change.CUT)
                 self._disconnect()
             self._seen.require_kept(newest)
             self._connected()
-        finally:
-            self._looking = False
+        self._looking = False
 
     def _attempt(self, work: Callable[[Store], object]) -> None:
         try:

@@ -25,6 +25,7 @@ class FileClock:
     """
 
     def __init__(self, connection: sqlite3.Connection) -> None:
+        self._ahead = self._saved = 0
         connection.execute(_TABLE)
         if not self._read(connection):
             with connection:
@@ -47,6 +48,6 @@ class FileClock:
         ahead, latest = rows[0] if rows else (0, wall())
         # After a reboot or on another machine the steady clock is another one, and may be far from the last.
         fits = bool(rows and latest <= steady() + ahead <= max(latest, wall()) + 2 * _SAVE_EVERY)
-        self._ahead: int = ahead if fits else latest - steady()
+        self._ahead = ahead if fits else latest - steady()
         self._saved = latest if fits else 0
         return fits

@@ -53,6 +53,12 @@ def witnessed(source, witnesses, entries):
             audit.record_now(entry)
 
 
+def forget(source):
+    """Whoever can change a log can also remove the note of how far it had got."""
+    if path := source.seen().path:
+        path.unlink()
+
+
 def kinds(source, witnesses, **options):
     return [problem.kind for problem in verify_log(source, witnesses, **options).problems]
 
@@ -123,6 +129,7 @@ def test_the_report_counts_witnessed_locally_signed_and_unsigned_entries(source,
 def test_only_a_witness_shows_a_log_made_anew_with_the_nodes_own_key(source, witnesses, size, kind):
     witnessed(source, witnesses, numbered(5))
     sql(source, *WIPE)
+    forget(source)
     fill(source, numbered(size))
     assert verify_log(source).ok
     with open_store(source.location, source.node, write=True) as store, pytest.raises(Refused):
@@ -136,6 +143,7 @@ def test_a_witness_shows_a_restored_backup_and_a_missing_log(tmp_path, witnesses
     backup = source.location.read_bytes()
     witnessed(source, witnesses, numbered(2))
     source.location.write_bytes(backup)
+    forget(source)
     assert verify_log(source).ok
     assert verify_log(source, witnesses).problems[0][::2] == ("truncated", 3)
     source.location.unlink()

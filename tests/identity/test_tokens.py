@@ -204,6 +204,14 @@ async def test_a_token_that_was_accepted_expires_after_the_clock_skew(door, issu
         await node.knock(now=now + 135, **headers)
 
 
+async def test_a_token_that_was_accepted_while_the_clock_was_ahead_is_judged_again(door, issuer):
+    node, now = door(), int(time.time())
+    headers = issuer.bearer(nbf=now + 200, exp=now + 400)
+    assert await node.knock(now=now + 250, **headers)
+    with refused("token.invalid"):
+        await node.knock(now=now, **headers)
+
+
 async def test_a_caller_expires_with_its_token_or_certificate_whichever_is_first(door, issuer):
     node, now, certificate = door(), int(time.time()), Certificate(life=1000).der
     for shown in (None, certificate):
