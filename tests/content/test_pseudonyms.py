@@ -106,3 +106,14 @@ def test_whatever_a_model_writes_round_a_stand_in_it_never_reads_the_value_in_th
         assert len(tags) == sum(map(written.count, stand_ins)), written
         again = sent(table, said, names=())
         assert not any(each in again for each in ("4399", "May", "李明", "key=", "mrn-")), written
+
+
+def test_a_case_file_says_what_a_text_becomes(partseal, tmp_path):
+    (tmp_path / "p.yaml").write_text(
+        "principals: {a: {}, b: {}}\n"
+        "modalities: {text: {match: {media: text/*}, filter: {detectors: us-ssn, action: pseudonymise}}}"
+    )
+    for becomes, code in (("SSN_1", 0), ("[REDACTED]", 1)):
+        part = {"text": SSN, "becomes": becomes, "expect": "readable"}
+        (tmp_path / "c.yaml").write_text(json.dumps({"cases": [{"from": "a", "to": "b", "parts": [part]}]}))
+        assert partseal("policy", "test", tmp_path / "p.yaml", tmp_path / "c.yaml").code == code
