@@ -11,8 +11,8 @@ from partseal.content import budget
 from partseal.content.fields import Field
 from partseal.model.part import Json
 
-_JSON = re.compile(r'"((?:[^"\\\n]++|\\.)*+)(?:"(\s*:)?|\Z)|(-?\d[\d.eE+-]*)|[\[\]{}]')
-_TAG = re.compile(r"<(/?)(?:\w+:)?([A-Za-z][\w.-]*)([^<>]{0,1024})>([^<]*)")
+_JSON = re.compile(r'"((?:[^"\\\n]++|\\.)*+)(?:"(\s{0,8}:)?)?|(-?\d[\d.eE+-]*)|[\[\]{}]')
+_TAG = re.compile(r"<(/?)(?:\w{1,32}:)?([A-Za-z][\w.-]{0,64}+)([^<>]{0,1024}+)>([^<]*)")
 _ATTRIBUTE = re.compile(r"""(?<![\w:-])([\w:-]+)\s*=\s*(?:"([^"]*)"|'([^']*)')""")
 _SEGMENT = re.compile(r"(?<![A-Za-z0-9|])([A-Z][A-Z][A-Z1-9])(\|[^\r\n]*)")
 _COMPONENT = re.compile(r"[^|^~&]+|[|^~]")

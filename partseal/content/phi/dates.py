@@ -68,7 +68,8 @@ _AGE = re.compile(
     rf"|{_OLD}(?:th|st|nd|rd)(?= birthday)|{_OLD}(?= ?(?:years?|yrs?)? (?:fe)?male\b)|(?:nonagenarian|centenarian))\b"
     rf"|\b(?:aged?(?: of| is|/sex|/gender)?|turn(?:ed|s|ing)|in (?:his|her|their)(?: early| late| mid)?"
     rf"|(?:s?he|who|patient|pt|mother|father|wife|husband)(?: is| was|'s)(?: now)?|died at)"
-    rf"[\s:=-]{{1,3}}((?:{_OLD}|{_OLD_IN_WORDS})s?(?: years old)?|nineties)\b(?![./]\d|(?! ?years?){UNIT}| on (?:ra|room|\d))"
+    rf"[\s:=-]{{1,3}}((?:{_OLD}|{_OLD_IN_WORDS})s?(?: years old)?|nineties)\b"
+    rf"(?![./]\d|(?! ?years?){UNIT}| on (?:ra|room|\d))"
     rf"|(?:^|\b(?:a|this|is|pt|patient|hpi|id)[ :,]{{1,3}})({_OLD} ?[mf])\b"
     r"(?= (?:with|w/|p/w|h/o|hx|pmh|who|s/p|here|from|pres|adm)|,)",
     re.MULTILINE,

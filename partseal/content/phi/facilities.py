@@ -28,7 +28,8 @@ from partseal.content.phi.words import Word, Words
 _ATTENDS = re.compile(
     r"\b(?:(?:seen|treated|admitted|evaluated|diagnosed|managed|followed|operated|performed|done|hospitali[sz]ed|care"
     r"|visit|appointment|surgery|follow-up|check-?up|consult\w*|born|stay|patient|pt|student|resident|resides|lives"
-    r"|works?|working|teaches|teacher|studies|records?|notes?)\b(?:[^.;\n]|(?<![a-z]{4})\.){0,32} (?:at|@)|\w+ed (?:at|@)"
+    r"|works?|working|teaches|teacher|studies|records?|notes?)\b(?:[^.;\n]|(?<![a-z]{4})\.){0,32} (?:at|@)"
+    r"|\w+ed (?:at|@)"
     r"|(?:admitted|transferred|transfer|discharged|presented|brought|taken|airlifted|records|faxed)"
     r" (?:to|from)"
     r"|(?:works?|worked|working) for|employed by|retired from|attends|(?:employer|facility|hospital|school) ?:)"
@@ -71,9 +72,9 @@ def find_attended(words: Words) -> Iterator[Span]:
             continue
         is_proper = any(each.proper and len(each.low) > 2 for each in own)
         is_written_so = any(each.capital for each in own) and (last > at or not word.first)
-        if lead == "at" and word.follows and is_written_so and (is_proper or last > at):
-            yield whole_place(words, at, last)
-        elif (is_proper or is_written_so or words[last].low in ENDINGS) and _ATTENDS.search(words.before(at, 72)):
+        is_at = lead == "at" and word.follows and is_written_so and (is_proper or last > at)
+        may_be_one = is_proper or is_written_so or words[last].low in ENDINGS
+        if is_at or (may_be_one and _ATTENDS.search(words.before(at, 72))):
             yield whole_place(words, at, last)
 
 

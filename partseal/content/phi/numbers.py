@@ -48,7 +48,8 @@ _PUBLIC_CODE = re.compile(
     r"|[a-z]\d{1,5}[a-z]|(?:[a-z]\d){2,}[a-z\d]*"
 )
 _MEASURED = re.compile(
-    r"\b(?:snomed(?: ct)?|sct|loinc|rxnorm|rxcui|ndc|cpt|hcpcs|icd\S{0,6}|pmid|doi|isbn|omim|plts?|platelets?|wbc|rbc|anc|count"
+    r"\b(?:snomed(?: ct)?|sct|loinc|rxnorm|rxcui|ndc|cpt|hcpcs|icd\S{0,6}|pmid|doi|isbn|omim"
+    r"|plts?|platelets?|wbc|rbc|anc|count"
     r"|load|vl|rna|dna|hcg|ck|cpk|bnp|ferritin|dimer|afp|titer|level|labs?|doses?|vitals|total|cost|population)"
     r"(?:\W{1,3}(?:code|is|was|of|at|to|peaked|rose))*\W{0,3}\Z"
 )

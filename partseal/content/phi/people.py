@@ -56,15 +56,11 @@ def find_people(words: Words) -> Iterator[Span]:
         if word.taken or not (len(word.low) == 1 or (word.low not in _NEVER and _may_be_name(word))):
             continue
         budget.check()
-        is_led = words[at - 1].low in _LEADS
-        is_labelled = is_led and bool(_PERSON_FOLLOWS.search(words.before(at)))
         last = _last(words, at, surname_first=True)
-        if is_led and _NAME_FOLLOWS.search(words.before(at)) and (_fits(word) or (last > at and _is_initial(word))):
+        if _is_labelled(words, at, last) or _has_form_of_name(words, at, last):
             yield _taken(words, at, last)
-        elif (is_labelled and _is_introduced(words, at, last)) or _has_form_of_name(words, at, last):
-            yield _taken(words, at, last)
-        elif _is_placed(words, at, last := _last(words, at)):
-            yield _taken(words, at, last)
+        elif _is_placed(words, at, in_order := _last(words, at)):
+            yield _taken(words, at, in_order)
 
 
 def whole_name(words: Words, at: int) -> Span:
@@ -116,6 +112,15 @@ def _is_title(words: Words, at: int) -> bool:
     if name.low in ("will", "may") and not name.capital:
         return words[at + 2].proper
     return _is_initial(name) or _fits(name) or name.rare or (name.capital and name.low not in FUNCTION)
+
+
+def _is_labelled(words: Words, first: int, last: int) -> bool:
+    """`Name: Hope Brown` and `Attending: R. Patel`."""
+    if words[first - 1].low not in _LEADS:
+        return False
+    if _NAME_FOLLOWS.search(before := words.before(first)):
+        return _fits(words[first]) or words[first].rare or (last > first and _is_initial(words[first]))
+    return bool(_PERSON_FOLLOWS.search(before)) and _is_introduced(words, first, last)
 
 
 def _is_placed(words: Words, first: int, last: int) -> bool:

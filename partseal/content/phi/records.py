@@ -21,20 +21,21 @@ _BY_KEY: dict[Meaning, str] = {
     "email": r"(?:.* )?e ?mail(?: address)?",
     "ip": r"(?:.* )?ip(?: v ?[46])?(?: addr(?:ess)?)?",
     "phone": rf"(?:.* )?(?:(?:tele|cell)?phone|tel|telecom|mobile|fax|pager)(?: {_NUMBER}| home| work)?",
-    "name": rf"(?:.* )?(?:(?:first|last|middle|given|family|full|maiden|preferred|legal|nick|sur|fore|{_WHO})(?: s)? ?names?"
-    r"|[fl]name|middle initial|initials)",
+    "name": r"(?:.* )?(?:[fl]name|middle initial|initials|(?:first|last|middle|given|family|full|maiden|preferred|legal"
+    rf"|nick|sur|fore|{_WHO})(?: s)? ?names?)",
     "birth": r"(?:.* )?(?:dob|yob|birth ?(?:date|day|time|year)|(?:date|year) of birth|born)",
     "date": r"(?:.* )?(?:date|date ?time|dod|dos|admitted|discharged)|date of .*|effective time",
     "age": r"(?:.* )?age(?: (?:in )?(?:years|yrs)| at .*)?",
-    "place": r"(?:.* )?(?:addr(?:ess)?(?: line)?|street(?: name)?|city|town|county|zip(?: ?code)?|post(?:al)? ?code|birth ?place"
-    r"|place of birth|latitude|longitude|(?:hospital|facility|clinic|employer|institution)(?: name)?)|lat|lon|lng",
-    "id": rf"(?:.* )?(?:mrn|npi|dea|vin|udi|imei|csn|mbi|passport|accession|licen[sc]e(?: plate)?|medical record)(?: {_NUMBER})?"
-    rf"|(?:.* )?(?:{_WHO}|account|acct|policy|insurance|plan|group|claim|chart|record|encounter|visit|admission|hadm|serial"
-    rf"|device|certificate|specimen|nhs|medicare|medicaid|hospital|national|case) ?{_NUMBER}|identifier",
+    "place": r"lat|lon|lng|(?:.* )?(?:addr(?:ess)?(?: line)?|street(?: name)?|city|town|county|zip(?: ?code)?|latitude"
+    r"|longitude|post(?:al)? ?code|birth ?place|place of birth|(?:hospital|facility|clinic|employer)(?: name)?)",
+    "id": r"identifier|(?:.* )?(?:(?:mrn|npi|dea|vin|udi|imei|csn|mbi|passport|accession|licen[sc]e plate"
+    rf"|medical record)(?: {_NUMBER})?|(?:{_WHO}|account|acct|policy|insurance|plan|group|claim|chart|record|encounter"
+    r"|visit|admission|hadm|serial|device|licen[sc]e|certificate|specimen|nhs|medicare|medicaid|hospital|national|case)"
+    rf" ?{_NUMBER})",
     "person": rf"(?:.* )?(?:{_WHO}|author|(?:signed|ordered|referred|seen) by)|first|last|given|family",
     "code": r"(?:.* )?(?:code|system|version|model|unit|tokens|count|size|length|bytes|ms|seed|total|amount|price|cost"
-    r"|schema|xmlns(?: \w+)?|profile|root|value (?:integer|decimal)|fingerprint|traceparent|(?:trace|span|request|call|task|message"
-    r"|context|session|invocation|event|run|tool use|response) id)",
+    r"|schema|xmlns(?: \w+)?|profile|root|value (?:integer|decimal)|fingerprint|traceparent"
+    r"|(?:trace|span|request|call|task|message|context|session|invocation|event|run|tool use|response) id)",
 }
 _KEYS = {meaning: re.compile(pattern) for meaning, pattern in _BY_KEY.items()}
 _WITHIN: dict[tuple[str, str], Meaning] = {
@@ -51,8 +52,8 @@ _HL7_FIELDS: dict[Meaning, str] = {
     "phone": "PID-13 PID-14 NK1-5 NK1-6 NK1-31 GT1-6 GT1-7 GT1-18 ORC-14 OBR-17",
     "birth": "PID-7 NK1-16 GT1-8 IN1-18",
     "ssn": "PID-19 NK1-37 GT1-12 IN2-2",
-    "id": "PID-2 PID-3 PID-4 PID-18 PID-20 PID-21 PV1-5 PV1-19 PV1-50 NK1-33 GT1-2 IN1-8 IN1-36 IN1-49 IN2-6 IN2-8 MRG-1"
-    " ORC-2 ORC-3 OBR-2 OBR-3 SPM-2",
+    "id": "PID-2 PID-3 PID-4 PID-18 PID-20 PID-21 PV1-5 PV1-19 PV1-50 NK1-33 GT1-2 IN1-8 IN1-36 IN1-49 IN2-6 IN2-8"
+    " MRG-1 ORC-2 ORC-3 OBR-2 OBR-3 SPM-2",
     "code": "MSH-10 OBX-3 OBR-4 DG1-3 AL1-3 RXA-5",
 }
 _HL7 = {name: meaning for meaning, names in _HL7_FIELDS.items() for name in names.split()}

@@ -31,8 +31,10 @@ FHIR = """[{"resourceType": "Patient", "id": "⟦pat-7⟧", "gender": "male", "b
 "telecom": [{"system": "phone", "value": "⟦555 0100⟧"}], "maritalStatus": {"text": "Married"},
 "address": [{"line": ["⟦1 The Green⟧"], "city": "⟦Normal⟧", "state": "IL", "postalCode": "⟦61761⟧"}]},
 {"resourceType": "Observation", "code": {"coding": [{"system": "http://snomed.info/sct", "code": "44054006"}]},
-"subject": {"reference": "Patient/⟦pat-7⟧", "display": "⟦Will Long⟧"}, "valueQuantity": {"value": 245123, "unit": "/uL"}},
-{"name": "get_weather", "drug": {"name": "Lasix"}, "patient": "45yo with CHF", "user": {"name": "⟦Sky⟧", "age": "⟦91⟧"}}]"""
+"subject": {"reference": "Patient/⟦pat-7⟧", "display": "⟦Will Long⟧"},
+"valueQuantity": {"value": 245123, "unit": "/uL"}},
+{"name": "get_weather", "drug": {"name": "Lasix"}, "patient": "45yo with CHF",
+"user": {"name": "⟦Sky⟧", "age": "⟦91⟧"}}]"""
 
 
 def test_fhir_is_redacted_as_data_and_as_text(rules):
@@ -51,8 +53,10 @@ def test_rows_take_their_meaning_from_the_first(rules):
     [
         'name,age,city,state,platelets\r\n"⟦Long, Will⟧",⟦93⟧,⟦Normal⟧,,245123\r\n⟦Sky⟧,45,⟦Mobile⟧,,150001\r\n',
         "Found:\n\n| Patient ID | Last name | Dx |\n|---|---|---|\n| ⟦12⟧ | ⟦Long⟧ | gout |\n\nDone, thanks.",
-        "PID|1||⟦A77⟧^^^⟦HOPE⟧^MR||⟦LONG⟧^⟦WILL⟧||⟦19741225⟧|M|||⟦1 THE GREEN⟧^^⟦NORMAL⟧^IL^⟦61761⟧\rOBX|1|NM|777-3||245123\r",
-        '<patientRole><id extension="⟦A77⟧" root="2.16.840.1.113883.19.5"/><name><given>⟦Will⟧</given></name></patientRole>',
+        "PID|1||⟦A77⟧^^^⟦HOPE⟧^MR||⟦LONG⟧^⟦WILL⟧||⟦19741225⟧|M|||⟦1 THE GREEN⟧^^⟦NORMAL⟧^IL^⟦61761⟧"
+        "\rOBX|1|NM|777-3||245123\r",
+        '<patientRole><id extension="⟦A77⟧" root="2.16.840.1.113883.19.5"/>'
+        "<name><given>⟦Will⟧</given></name></patientRole>",
     ],
     ids=["csv", "markdown", "hl7", "cda"],
 )
@@ -81,10 +85,11 @@ def test_a_protocols_ids_pass_unless_they_say_what_they_are(rules):
 
 
 STREAMED = (
-    "The wound is clean and the dressing was changed without any trouble at all. ⟦Mary Johnson⟧ was seen by ⟦Prof.\n"
-    "Okafor⟧ at ⟦Mercy General Hospital⟧ on ⟦Sept. 3, 2021⟧, and the long talk about her diet and her tablets and her sleep"
-    " went on for a very long time without one pause, until ⟦Venkataraman⟧ came in. Wells score 3. MRN ⟦1234567⟧"
-).replace("\n", " ")
+    "The wound is clean and the dressing was changed without any trouble at all. ⟦Mary Johnson⟧ was seen by ⟦Prof."
+    " Okafor⟧ at ⟦Mercy General Hospital⟧ on ⟦Sept. 3, 2021⟧, and the long talk about her diet and her tablets"
+    " and her sleep went on for a very long time without one pause,"
+    " until ⟦Venkataraman⟧ came in. Wells score 3. MRN ⟦1234567⟧"
+)
 
 
 @pytest.mark.parametrize("size", [1, 3, 7, 50])
