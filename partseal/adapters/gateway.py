@@ -16,7 +16,7 @@ class Gateway:
         self.node: Node | None = None
 
     def ready(self) -> bool:
-        return self.node is not None and self.node.ready()
+        return self.node is not None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":

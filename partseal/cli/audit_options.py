@@ -15,7 +15,7 @@ from partseal.audit.checkpoints import SIGNATURE, Verifier, node_of, origin_of
 from partseal.audit.cosigning import witness_url
 from partseal.audit.query import Filter
 from partseal.audit.sources import Source, read_entry, read_keys, reviewers_log
-from partseal.audit.store import Absent
+from partseal.audit.store import Absent, Damaged
 from partseal.audit.verification import SILENCE, Witnesses
 from partseal.model.errors import InputError, Unavailable
 
@@ -93,6 +93,7 @@ class Where(NamedTuple):
                 tuple(Verifier(origin_of(place.node), SIGNATURE, key) for key in place.public_keys),
                 place.digest_key,
                 place.signing_seed,
+                folder=place.path.parent,
             )
             for place in logs(self.home)
         ]
@@ -210,7 +211,9 @@ def _exists(source: Source) -> bool:
     try:
         open_store(source.location, source.node).close()
     except Absent:
-        return False
+        return source.seen().stored().entries > 0  # it should exist, and `verify` must say so
+    except Damaged:
+        pass
     return True
 
 

@@ -382,7 +382,7 @@ async def context_of_own_call(store: Store, agent: Principal, life: float, trace
     ).refresh()
     if store.lost_at is not None:
         raise lost()
-    over = {work.decode() for work, end in ends.items() if end != UNTIL_SETTLED and float(end) < time.time()}
+    over = {work.decode() for work, end in ends.items() if end != UNTIL_SETTLED and float(end) < store.time()}
     if expired := [work for work in unfinished if work in over or context.is_gone(work)]:
         await store.update([(unfinished_key(name), work.encode(), None) for work in expired], life)
         return await context_of_own_call(store, agent, life, None)

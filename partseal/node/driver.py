@@ -75,6 +75,8 @@ async def release(
     """Record the decision, and carry it out: for `next_node`, or else for an agent or a plain peer."""
     # Record first: a crash may lose a delivery, but never its trace.
     recorded = await run(call, recording.record(decided, next_node, ledger))
+    if recorded.continues:
+        await call.node.audit.confirm()
     for each in decided.items:
         if each.item.role == "content":
             metrics.count_part(recording.outcome_of(each))

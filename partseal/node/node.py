@@ -20,7 +20,7 @@ from partseal.identity import Authenticator, tls
 from partseal.keys.home import Folder
 from partseal.keys.renewal import LiveKeys
 from partseal.model.errors import InputError, PartsealError, TooFast
-from partseal.node import metrics
+from partseal.node import metrics, readiness
 from partseal.node.cards import Cards
 from partseal.node.directory import Directory
 from partseal.node.gate import Gate
@@ -94,9 +94,6 @@ class Node:
     async def close(self) -> None:
         await self.resources.aclose()
 
-    def ready(self) -> bool:
-        return self.audit.healthy and self.store.healthy
-
     async def catch_up(self) -> bool:
         """Look for new keys now, since a peer has used one that is unknown here. Say whether there were any."""
         before = self.sealer
@@ -156,10 +153,13 @@ class Node:
             signing_seed=keyring.signing.seed,
             digest_key=keyring.digest_key,
             witnesses=config.witnesses,
+            remember_in=folder.path,
         )
         opened.callback(self.audit.close)
         self.store = await open_store(config.state or folder.state_db, self.name, remember_in=folder.state_db.parent)
         opened.push_async_callback(self.store.close)
+        watched = readiness.Readiness(config, folder, self.audit, self.store, lambda: self.keys.keyring.roster)
+        opened.enter_context(readiness.watching(watched))
         self.authenticator = Authenticator(config, folder, self.store)
         opened.push_async_callback(self.authenticator.close)
         self.links = Links(config, folder, lambda: self.sealer.keyring.roster)

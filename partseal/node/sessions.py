@@ -62,7 +62,11 @@ def _record(config: Config, folder: Folder, sessions: list[Session], detail: dic
     detail["declarations"] = " ".join(sorted({declaration for declaration, _ in reads if declaration}))
     detail["contexts"] = " ".join(each.context for each in sessions[:64] if each.context)
     with AuditLog.open(
-        config.audit or folder.audit_db, node=folder.name, signing_seed=keys.signing.seed, digest_key=keys.digest_key
+        config.audit or folder.audit_db,
+        node=folder.name,
+        signing_seed=keys.signing.seed,
+        digest_key=keys.digest_key,
+        remember_in=folder.path,
     ) as log:
         log.record_now(Entry("session-clear", "allow", detail=detail))
 

@@ -15,8 +15,11 @@ from partseal.audit import pruning, writer
 from partseal.audit.query import entries_of
 from partseal.audit.recovery import accept_loss
 from partseal.audit.verification import verify_log
+from partseal.cli.audit_options import Where
 from partseal.model.errors import InputError, Unavailable
 from tests.support.audit import decision, fill, numbered, source_at, sql, wait_until
+from tests.support.authority import make_home
+from tests.support.programs import ROOT
 
 
 def beside(path, suffix):
@@ -177,3 +180,33 @@ def test_a_log_that_does_not_answer_is_unhealthy_until_it_does(filled, monkeypat
         assert wait_until(lambda: audit.failure) == "the audit log does not answer"
         released.set()
         wait_until(lambda: audit.healthy)
+
+
+def test_the_stored_sample_is_read_and_an_unreadable_file_is_named(tmp_path):
+    source = source_at(tmp_path / "audit.db")
+    shutil.copy(ROOT / "tests" / "samples" / "v2" / "log.seen", source.seen().path)
+    with pytest.raises(InputError, match="is gone, but its node had written 7 entries"):
+        source.log()
+    source.seen().path.write_text("[]")
+    with pytest.raises(InputError, match=r"\.seen: this file is unreadable"):
+        source.log()
+
+
+def test_the_commands_report_and_accept_the_loss_of_the_authoritys_log(tmp_path, partseal):
+    home = make_home(tmp_path)
+    (home / "authority" / "audit.db").unlink()
+    verified = partseal("audit", "verify", "--home", home)
+    assert verified.code == 1 and "is gone" in verified.out
+    assert "That is recorded" in partseal("audit", "accept-loss", "--home", home, "--as", "authority").out
+    assert partseal("audit", "verify", "--home", home).code == 0
+    assert partseal("audit", "accept-loss", "--home", home, "--as", "nobody").code == 2
+
+
+def test_verify_reports_a_dropped_postgres_log(tmp_path, postgres, partseal):
+    home, url = make_home(tmp_path), postgres.new_database()
+    source = Where(home).sources()[-1]._replace(location=url)
+    with source.log() as audit:
+        audit.record_now(decision())
+    sql(source, f"DROP SCHEMA {postgres_store.schema_of(source.node)} CASCADE")
+    verified = partseal("audit", "verify", "--home", home, "--log", url)
+    assert verified.code == 1 and "is gone" in verified.out

@@ -7,11 +7,12 @@ from collections import Counter
 
 import pytest
 
-from benchmarks import faults, faults_memory
+from benchmarks import faults, faults_clock, faults_kills, faults_memory
 from benchmarks.faults_memory import MIB, SIZE, flat
+from benchmarks.faults_protocols import KINDS
 from benchmarks.faults_queue import exactly_once
 from benchmarks.faults_storm import READERS, RING, UNTRUSTED, Sent, judge, recovered
-from tests.support.programs import ROOT
+from tests.support.programs import ROOT, missing, program
 
 SENDER, READER, OTHER = READERS[0], READERS[1], RING[1]
 SENT = [Sent("good", SENDER, READER, True, True), Sent("bad", SENDER, OTHER, True, False)]
@@ -22,8 +23,23 @@ def allowing(*ids):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("name", "size", "checks"), [("queue", 20, 3), ("storm", 1, 6), ("memory", 400, 4)])
+@pytest.mark.parametrize(
+    ("name", "size", "checks"),
+    [
+        ("queue", 20, 3),
+        ("storm", 1, 6),
+        ("memory", 400, 4),
+        ("kills", 3, 6),
+        ("log", 1, 2),
+        ("readiness", 1, 5),
+        ("clock", 20, 5),
+    ],
+)
 def test_a_small_run_holds(name, size, checks):
+    if name == "readiness":
+        program("postgres"), program("valkey-server")
+    if name == "clock" and faults_clock.libfaketime() is None:
+        missing("libfaketime")
     command = [sys.executable, "-m", "benchmarks.faults", name, "--size", str(size), "--json"]
     ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
@@ -61,6 +77,17 @@ def test_the_queue_notices_a_lost_or_doubled_message(answered, handled, held):
 def test_the_storm_notices_each_kind_of_failure(delivered, logs, failed):
     usual = {SENDER: allowing("good"), READER: allowing("good"), UNTRUSTED: []}
     checks = judge(SENT, {READER: ["good"]} | delivered, usual | logs)
+    assert [number for number, check in enumerate(checks) if not check.held] == failed
+
+
+@pytest.mark.parametrize(
+    ("unrecorded", "runs", "failed"), [(None, 1, []), ("request", 1, [0]), ("reply", 1, [1]), (None, 2, [2])]
+)
+def test_the_kills_notice_each_kind_of_failure(unrecorded, runs, failed):
+    sent = [faults_kills.Sent(*kind, str(kind), answered=True) for kind in KINDS]
+    whole = {(each.tag, direction) for each in sent for direction in ("request", "reply")}
+    recorded = {faults_kills.FAR: whole, faults_kills.NEAR: whole - {(sent[-1].tag, unrecorded)}}
+    checks = faults_kills.judge(sent, Counter([each.tag for each in sent] * runs), recorded, Counter([409]))
     assert [number for number, check in enumerate(checks) if not check.held] == failed
 
 

@@ -30,7 +30,8 @@ def test_a_store_that_is_down_gives_503_and_one_that_comes_back_empty_is_noticed
         assert [refusal(client.post("/", json=plain))[0] for client in clients] == [409, 409]
 
         node.empty_store()
-        eventually(lambda: all(map(site.ready, node.places)))
+        eventually(lambda: all("state.lost" in site.readiness(each).text for each in node.places))
+        assert not any(map(site.ready, node.places))
         for client, stranger in zip(clients, strangers, strict=True):
             assert refusal(sealed.post(client)) == refusal(client.post("/", json=plain)) == LOST
             assert refusal(hello(client)) == LOST
@@ -44,6 +45,7 @@ def test_a_store_that_is_down_gives_503_and_one_that_comes_back_empty_is_noticed
         settings = ("--config", site.folder / "nodes" / f"{node.places[0]}.json", "--json")
         assert partseal("state", "status", *settings).code == 1
         assert json.loads(partseal("state", "accept-loss", *settings).out)["accepted"]
+        eventually(lambda: all(map(site.ready, node.places)))
         for client, stranger in zip(clients, strangers, strict=True):
             task_of(hello(client))
             assert stranger.post("/", json=rpc("GetTask", {"id": task["id"]})).json()["error"]["code"] == NOT_FOUND

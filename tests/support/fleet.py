@@ -77,8 +77,11 @@ class Site(Stage):
         self._clients.append(client)
         return client
 
+    def readiness(self, at):
+        return httpx.get(self.url(f"{at}-admin", "http") + "/readyz", trust_env=False, timeout=60)
+
     def ready(self, at):
-        return httpx.get(self.url(f"{at}-admin", "http") + "/readyz", trust_env=False, timeout=60).status_code == 200
+        return self.readiness(at).status_code == 200
 
     def entries(self, name, event, log=None):
         found = entries_of(log or Folder.find(self.home, name).audit_db, name)

@@ -46,6 +46,7 @@ from partseal.model.errors import (
 )
 from partseal.model.principal import Principal
 from partseal.node import metrics
+from partseal.node.readiness import Readiness, watching
 from partseal.policy.language import Policy
 from partseal.settings.config import Config, Issuer, load_config
 from partseal.settings.values import split_address
@@ -99,7 +100,6 @@ class Service:
         if not self.issuer.startswith("https://"):
             raise InputError("public-url: the authority's address must start with https://")
         self.app = app = FastAPI(lifespan=self._running, openapi_url=None, redirect_slashes=False)
-        app.ready = lambda: admin.log.healthy  # type: ignore[attr-defined]
         app.add_exception_handler(PartsealError, _refusal)
         app.add_exception_handler(OSError, _refusal)
         app.get("/.well-known/oauth-authorization-server")(self.discovery)
@@ -213,6 +213,8 @@ class Service:
         async with AsyncExitStack() as opened:
             self._store = await open_store(self._config.state or folder.state_db, AUTHORITY, remember_in=folder.path)
             opened.push_async_callback(self._store.close)
+            watched = Readiness(self._config, folder, self._admin.log, self._store, folder.roster)
+            opened.enter_context(watching(watched))
             self._authenticator = Authenticator(self._config, folder, self._store)
             opened.push_async_callback(self._authenticator.close)
             opened.callback(asyncio.create_task(self._keep_ticking()).cancel)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 
 import pytest
 import pytest_asyncio
@@ -75,6 +76,10 @@ async def test_a_call_that_breaks_off_stays_unfinished_for_a_time(ward, monkeypa
     assert await ward.calls().is_free()
     await break_off()
     assert not await ward.calls().is_free()
+    later = time.time() + 7200
+    monkeypatch.setattr(time, "time", lambda: later)
+    monkeypatch.setattr(time, "time_ns", lambda: int(later * 1e9))
+    assert not await ward.calls().is_free()  # a clock that jumps does not end it
 
 
 async def test_an_error_finishes_the_work(ward):
