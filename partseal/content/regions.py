@@ -44,6 +44,9 @@ class Region(NamedTuple):
     h: int
 
 
+Detector = Callable[[bytes, Sequence[Region]], tuple[Region, ...]]  # from a picture and its marks to further regions
+
+
 class Patch(NamedTuple):
     """Pixels for those who may read every one of these kinds of region."""
 

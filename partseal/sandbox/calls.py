@@ -24,6 +24,9 @@ _ENVIRONMENT = {
     "LC_ALL": "C.UTF-8",
     # glibc reserves 64 MiB of addresses for each thread's heap, which would count as the call's memory.
     "MALLOC_ARENA_MAX": "2",
+    # Freed buffers are used again, which saves the page faults of new ones.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
     # A pool of threads does not survive a fork.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
