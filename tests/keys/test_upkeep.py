@@ -140,7 +140,7 @@ def crashed(home, tmp_path, monkeypatch):
     def copying(*arguments, announce=publishing._announce):
         announce(*arguments)
         if arguments[-1].contents.interim:
-            shutil.copytree(home, tmp_path / "crashed", ignore=shutil.ignore_patterns("audit.db*"))
+            shutil.copytree(home, tmp_path / "crashed", ignore=shutil.ignore_patterns("audit.db*", "log-*"))
 
     monkeypatch.setattr(publishing, "_HEAD_START", 0)
     monkeypatch.setattr(publishing, "_announce", copying)

@@ -162,7 +162,7 @@ def test_a_trusted_issuers_attributes_last_until_they_must_be_shown_again(partse
     assert partseal(*sync).code == 0 and opens(folder.keyring(), part)
     assert recorded(home, "key-issue")[-1]["detail"]["from_issuer"] == "role:billing"
 
-    later = shutil.copytree(home, home.parent / "later", ignore=shutil.ignore_patterns("*.db*", ".*"))
+    later = shutil.copytree(home, home.parent / "later", ignore=shutil.ignore_patterns("*.db*", "log-*", ".*"))
     then = time.time() + 86400
     monkeypatch.setattr(time, "time", lambda: then)
     with AuthorityAdmin(later) as admin:
