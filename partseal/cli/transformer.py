@@ -15,7 +15,8 @@ def transformer(
     operations: Annotated[
         list[str],
         typer.Argument(
-            metavar="OPERATION...", help="resize, transcode, keyframes, transcribe, or MODULE:FUNCTION for your own."
+            metavar="OPERATION...",
+            help="resize, transcode, keyframes, transcribe, deidentify, or MODULE:FUNCTION for your own.",
         ),
     ],
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="A loopback address.")] = "127.0.0.1:9000",
@@ -23,6 +24,14 @@ def transformer(
         str | None,
         typer.Option(
             metavar="NAME", help="For transcribe: a Whisper model's name or folder. Default: openai/whisper-small."
+        ),
+    ] = None,
+    uid_key: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="For deidentify: the secret behind new UIDs, made if it is missing. "
+            "Default: partseal/uid.key under $XDG_STATE_HOME or ~/.local/state.",
         ),
     ] = None,
     takes: Annotated[
@@ -34,7 +43,9 @@ def transformer(
     seconds: Annotated[
         int | None,
         typer.Option(
-            min=1, max=86400, help="A job's time limit. Default: 30, or 60 for keyframes and 300 for transcribe."
+            min=1,
+            max=86400,
+            help="A job's time limit. Default: 30, or 60 for keyframes and 300 for transcribe and deidentify.",
         ),
     ] = None,
     memory: Annotated[int, typer.Option(min=16, metavar="MIB", help="A job's memory limit, beside its model.")] = 2048,
@@ -52,6 +63,12 @@ def transformer(
     chosen = choose(operations, takes or [], gives or [])
     if model and "transcribe" not in (operation.name for operation in chosen):
         raise InputError("--model is only for transcribe")
+    if "deidentify" in map(str.lower, operations):
+        from partseal.transformers.deidentify_key import load_key
+
+        chosen = [each._replace(key=load_key(uid_key)) if each.name == "deidentify" else each for each in chosen]
+    elif uid_key:
+        raise InputError("--uid-key is only for deidentify")
     with bind(listen, loopback_because="The agent checks no caller, so only its gateway may reach it") as listener:
         try:
             from partseal.transformers.agent import serve

@@ -15,6 +15,7 @@ from partseal.model.part import Json
 _PICTURES = ("image/png", "image/jpeg", "image/webp", "image/gif", "image/bmp", "image/tiff", "image/avif")
 _SOUND = ("wav", "mpeg", "mp4", "aac", "flac", "ogg", "webm", "matroska", "aiff", "amr", "3gpp")
 _VIDEO = ("mp4", "quicktime", "webm", "matroska", "ogg", "3gpp", "x-msvideo", "x-flv", "mpeg", "mp2t")
+_RECORDS = ("application/dicom", "text/*", "application/json", "application/fhir+json")
 # Other ways to say a parameter, without case, dashes or underscores. They count only where the function has it.
 _SPELLINGS = {
     "width": ("w",),
@@ -34,6 +35,8 @@ class Operation(NamedTuple):
     description: str
     extra: str = ""  # the extra that its imports are in
     seconds: float = 30
+    keeps_type: bool = False  # it takes text as UTF-8, and its output has the kind and type of its input
+    key: bytes = b""  # given to the function as its second argument, which no caller can set
 
 
 BUNDLED = {
@@ -60,6 +63,16 @@ BUNDLED = {
             "Turns speech into text.",
             extra="speech",
             seconds=300,
+        ),
+        Operation(
+            "deidentify",
+            "partseal.transformers.deidentify:deidentify",
+            _RECORDS,
+            _RECORDS,
+            "Removes a patient's identifiers from text, JSON or DICOM. It misses some.",
+            extra="deidentify",
+            seconds=300,
+            keeps_type=True,
         ),
     )
 }
@@ -102,7 +115,8 @@ class Function:
         if not callable(self._function) or not inspect.signature(self._function).parameters:
             raise InputError(f"{module_name} has no function {name} that takes the part's bytes")
         hints = typing.get_type_hints(self._function, include_extras=True)
-        _, *parameters = inspect.signature(self._function).parameters.values()
+        self._fixed = (operation.key,) if operation.key else ()
+        parameters = [*inspect.signature(self._function).parameters.values()][1 + len(self._fixed) :]
         self._checks = {each.name: pydantic.TypeAdapter(hints.get(each.name, Any)) for each in parameters}
         self._required = {each.name for each in parameters if each.default is each.empty}
         self._names = {other: name for name in self._checks for other in _SPELLINGS.get(name, ())}
@@ -120,7 +134,7 @@ class Function:
                 raise bad_parameters(f"{name}: {error.errors()[0]['msg']}") from None
         if missing := self._required - arguments.keys():
             raise bad_parameters(f"it needs {', '.join(sorted(missing))}")
-        return self._function(data, **arguments)
+        return self._function(data, *self._fixed, **arguments)
 
 
 def bad_parameters(cause: str) -> Malformed:
