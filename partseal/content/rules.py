@@ -177,7 +177,7 @@ class ContentRules:
 
     def may_open(self, parts: Iterable[Part]) -> bool:
         """Say cheaply whether `facts` or `filter` could read a file in these, and so wait for the sandbox."""
-        return bool(self._everything) and any(map(_may_hold_file, parts))
+        return bool(self._everything or self._stripping) and any(map(_may_hold_file, parts))
 
     def opens(self, types: Iterable[str]) -> bool:
         """Say whether a part of these types holds a file that this policy could read."""

@@ -20,9 +20,10 @@ from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
 from a2a.server.tasks import TaskStore
 from a2a.utils.errors import InternalError, InvalidParamsError, TaskNotCancelableError
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, Parse
 from starlette.applications import Starlette
 
+from partseal.content import charsets
 from partseal.content.sniffing import OCTET_STREAM, canonical, is_textual, media_matches, sniff
 from partseal.model.errors import Malformed, Refused, TooFast, Unavailable
 from partseal.model.part import EXTENSION, Json
@@ -93,7 +94,7 @@ class _Executor(AgentExecutor):
         try:
             operation, parameters = self._job(MessageToDict(message.metadata).get("transform"))
             outputs = await self._jobs.run(operation, _input(message, operation), parameters)
-            parts = [_output(output, operation) for output in outputs]
+            parts = [_output(output, operation, message.parts[0]) for output in outputs]
         except Refused as error:
             _log.info("job refused", rule=error.rule)
             raise (InternalError if isinstance(error, Unavailable | TooFast) else InvalidParamsError)(
@@ -156,10 +157,18 @@ def _input(message: a2a.Message, operation: Operation) -> bytes:
         raise Malformed(
             "region.unsupported", "regions cannot be cut out of a video, so one that declares any is refused"
         )
+    if operation.keeps_type and kind == "raw" and (text := charsets.read(data, part.media_type).text) is not None:
+        return text.encode(errors="surrogateescape")
     return bytes(data)
 
 
-def _output(output: bytes | str, operation: Operation) -> a2a.Part:
+def _output(output: bytes | str, operation: Operation, given: a2a.Part) -> a2a.Part:
+    if operation.keeps_type and isinstance(output, str):
+        stated = canonical(given.media_type)
+        part = a2a.Part(text=output, media_type=stated if is_textual(stated) else "")
+        if given.HasField("data"):
+            Parse(output, part.data)
+        return part
     named = [each for each in operation.gives if "*" not in each]
     if isinstance(output, str):
         part = a2a.Part(text=output, media_type=next(filter(is_textual, named), "text/plain"))

@@ -35,6 +35,11 @@ _FAILURES: dict[str, tuple[type[Refused], str]] = {
     "transform.too-large": (TooLarge, "the job needs more memory, or gives more output, than the transformer allows"),
     "transform.too-slow": (TooLarge, "the job takes longer than the transformer allows"),
     "transform.busy": (TooFast, "too many jobs are waiting at the transformer"),
+    "transform.cannot-clean": (Malformed, "the transformer cannot remove the identifiers from this input"),
+    "transform.not-installed": (
+        Malformed,
+        "the transformer lacks an extra or a model for this input; its log names it",
+    ),
     "transform.failed": (Malformed, "the transformer made nothing of it"),
 }
 
