@@ -3,18 +3,20 @@
 import html
 import re
 import unicodedata
-from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import count
+from operator import eq
 from typing import NamedTuple
 
 import orjson
 
-from partseal.content import budget
+from partseal.content import budget, scanning
 
 _MAX_ESCAPINGS = 3
 _MAX_CACHED_CHARACTERS = 1 << 16
+_MAX_MARKS = 16
+_MAX_LOOSE = 4096  # short strings, each of which takes far more memory than its characters
+_FEW_CHANGES = 48
 _CONTINUATION = "%[89ab][0-9a-f]"
 _ESCAPE = re.compile(
     rf"%(?:[cd][0-9a-f]{_CONTINUATION}|e[0-9a-f](?:{_CONTINUATION}){{2}}|f[0-4](?:{_CONTINUATION}){{3}}|[0-9a-f]{{2}})"
@@ -27,7 +29,7 @@ UNFINISHED_ESCAPE = re.compile(
     r"(?:%[0-9a-f]?|\\(?:u[0-9a-f]{0,3})?|&#?[0-9a-z]{0,16}|\x1b(?:\[[0-9;]{0,24})?|=\r?)?\Z",
     re.IGNORECASE | re.ASCII,
 )
-_ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
+_UNCHANGED = bytes((*range(9, 14), *range(28, 127)))  # by folding, but for their case
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _DECORATION = re.compile("[\u0300-\u036f\u0488\u0489\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff\ufe20-\ufe2f]")
 # Unicode's default-ignorable characters that are not of category Cf, and the blank Braille cell.
@@ -50,28 +52,25 @@ class View(NamedTuple):
     steps: tuple[_Step, ...] = ()
 
     def sub(self, pattern: re.Pattern[str], change: Callable[[str], str]) -> "View":
-        steps = count(1)
-
-        def changed(match: re.Match[str]) -> str:
-            budget.check(next(steps))
-            return change(match[0])
-
-        text = pattern.sub(changed, self.text)
-        return self if text == self.text else View(text, (*self.steps, _Step(self.text, lambda: pattern, change)))
+        written: list[str] = []
+        done = joined = 0
+        for step, match in enumerate(scanning.finditer(pattern, self.text), 1):
+            budget.check(step)
+            if (changed := change(match[0])) != match[0]:
+                written += (self.text[done : match.start()], changed)
+                done = match.end()
+                if len(written) - joined > _MAX_LOOSE:
+                    written[joined:], joined = ["".join(written[joined:])], joined + 1
+        if not done:
+            return self
+        text = "".join((*written, self.text[done:]))
+        return View(text, (*self.steps, _Step(self.text, lambda: pattern, change)))
 
     def locate(self, spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
         """Return where these non-empty spans lie in the original text."""
         for step in reversed(self.steps if spans else ()):
-            starts, edits, shift, reach = [0], [(0, 0, 0)], 0, max(end for _, end in spans)
-            for match in step.pattern().finditer(step.source):
-                budget.check(len(starts))
-                start = match.start() + shift
-                if start >= reach:
-                    break
-                shift += len(step.change(match[0])) - len(match[0])
-                starts.append(start)
-                edits.append((match.end() + shift, *match.span()))
-            spans = [(_source(starts, edits, start)[0], _source(starts, edits, end - 1)[1]) for start, end in spans]
+            sources = _sources(step, {at for start, end in spans for at in (start, end - 1)})
+            spans = [(sources[start][0], sources[end - 1][1]) for start, end in spans]
         return spans
 
 
@@ -89,14 +88,18 @@ def spellings(text: str) -> list[View]:
 def foldings(view: View) -> Iterator[View]:
     """Yield the view folded, and also just in lower case where that differs, since folding can join two words."""
     if view.text.isascii():
-        lower = View(view.text.lower(), view.steps)
-        folded = lower.sub(_CONTROL, lambda _: "")
-    else:
-        lower = View(_SURROGATE.sub("\ufffd", view.text).translate(_ASCII_LOWER), view.steps)
-        folded = _fold(view)
+        lower = View("".join([piece.lower() for piece in scanning.pieces(view.text)]), view.steps)
+        has_controls = any(piece.encode().translate(None, _UNCHANGED) for piece in scanning.pieces(view.text))
+        yield (folded := lower.sub(_CONTROL, lambda _: "") if has_controls else lower)
+        if folded is not lower:
+            yield lower
+        return
+    folded = _fold(view)
     yield folded
-    if folded.text != lower.text:
-        yield lower
+    lowered = (_utf8(piece).lower().decode() for piece in scanning.pieces(view.text))
+    same = len(folded.text) == len(view.text) and all(map(eq, lowered, scanning.pieces(folded.text)))
+    if not same:
+        yield View("".join([_utf8(piece).lower().decode() for piece in scanning.pieces(view.text)]), view.steps)
 
 
 def fold(text: str) -> str:
@@ -133,22 +136,50 @@ def _fold_character(character: str) -> str:
 
 
 def _fold(view: View) -> View:
-    def resized() -> re.Pattern[str]:
-        characters = "".join(character for character in set(view.text) if len(_FOLDS[ord(character)]) != 1)
-        return re.compile(f"[{re.escape(characters)}]" if characters else "(?!)")
-
-    step = _Step(view.text, resized, lambda character: _FOLDS[ord(character)])
-    folded = View(view.text.translate(_FOLDS), (*view.steps, step))
-    if unicodedata.is_normalized("NFC", folded.text) and not _DECORATION.search(folded.text):
+    seen: set[str] = set()
+    text = "".join([_fold_piece(piece, seen) for piece in scanning.pieces(view.text)])
+    folded = View(text, view.steps)
+    if resized := "".join(character for character in seen if len(_FOLDS[ord(character)]) != 1):
+        step = _Step(view.text, lambda: re.compile(f"[{re.escape(resized)}]"), lambda each: _FOLDS[ord(each)])
+        folded = View(text, (*view.steps, step))
+    if not any(_is_mark(each) for character in seen for each in _FOLDS[ord(character)]) or all(
+        unicodedata.is_normalized("NFC", piece) and not _DECORATION.search(piece)
+        for piece in scanning.pieces(text, _MAX_MARKS)
+    ):
         return folded
     return folded.sub(_clusters(), lambda cluster: _DECORATION.sub("", unicodedata.normalize("NFC", cluster)))
+
+
+def _fold_piece(piece: str, seen: set[str]) -> str:
+    """Few characters of a language change, and replacing each is many times quicker than looking up every one."""
+    encoded = _utf8(piece)
+    unusual = set(encoded.translate(None, _UNCHANGED).decode())
+    seen |= unusual
+    changes = {each: folded for each in unusual if (folded := _FOLDS[ord(each)]) != each}
+    if len(changes) > _FEW_CHANGES or not changes.keys().isdisjoint("".join(changes.values())):
+        return piece.translate(_FOLDS)
+    piece = encoded.lower().decode()
+    for each, folded in changes.items():
+        piece = piece.replace(each, folded)
+    return piece
+
+
+def _utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return _SURROGATE.sub("\ufffd", text).encode()
+
+
+def _is_mark(character: str) -> bool:
+    return unicodedata.category(character)[0] == "M" or "\u1161" <= character <= "\u11ff"
 
 
 @cache
 def _clusters() -> re.Pattern[str]:
     marks = "".join(chr(code) for code in range(0x300, 0x1F000) if unicodedata.category(chr(code))[0] == "M")
     # Bounded, since sorting a run of marks takes quadratic time.
-    return re.compile(f".?[{marks}\u1161-\u11ff]{{1,16}}", re.DOTALL)
+    return re.compile(f".?[{marks}\u1161-\u11ff]{{1,{_MAX_MARKS}}}", re.DOTALL)
 
 
 def _unescape(escape: str) -> str:
@@ -162,7 +193,16 @@ def _unescape(escape: str) -> str:
     return raw.decode("latin-1" if len(raw) == 1 else "utf-8", "replace")
 
 
-def _source(starts: list[int], edits: list[tuple[int, int, int]], at: int) -> tuple[int, int]:
-    """Return the span of the source that the character at `at` came from."""
-    end, source_start, source_end = edits[bisect_right(starts, at) - 1]
-    return (source_start, source_end) if at < end else (source_end + at - end, source_end + at - end + 1)
+def _sources(step: _Step, places: set[int]) -> dict[int, tuple[int, int]]:
+    """Return the span of the step's source that the character at each place came from."""
+    sources, shift, left = {}, 0, sorted(places, reverse=True)
+    for number, match in enumerate(scanning.finditer(step.pattern(), step.source), 1):
+        budget.check(number)
+        start, length = match.start() + shift, len(step.change(match[0]))
+        while left and left[-1] < start + length:
+            at = left.pop()
+            sources[at] = match.span() if at >= start else (at - shift, at - shift + 1)
+        if not left:
+            break
+        shift += length - len(match[0])
+    return sources | {at: (at - shift, at - shift + 1) for at in left}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import orjson
@@ -28,6 +28,35 @@ class Turn(NamedTuple):
     work: str | None = None  # the name under which the edge keeps what its agent read for this message
 
 
+class Turns(list[Turn]):
+    """A task's turns, with what is worked out from them as each is added."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.delivered: dict[str, set[tuple[str, ...]]] = {}  # by digest
+        self.unsettled: list[str] = []  # the work of the turns since this process last saw the task settle
+
+    def add(self, turn: Turn) -> Turns:
+        self.append(turn)
+        self.unsettled += [turn.work] if turn.work else []
+        for digest, *rest in turn.delivered:
+            self.delivered.setdefault(digest, set()).add(tuple(rest))
+        return self
+
+    def as_of_now(self) -> Turns:
+        """Return a list that later turns do not lengthen. What they deliver still counts as delivered."""
+        now = Turns()
+        now[:], now.delivered, now.unsettled = self, self.delivered, self.unsettled
+        return now
+
+    def settle(self) -> list[str]:
+        """Return the work of these turns that has not been returned before."""
+        later = {*self.unsettled}.difference(turn.work for turn in self[-len(self.unsettled) :])
+        settled = [work for work in self.unsettled if work not in later]
+        self.unsettled[:] = [work for work in self.unsettled if work in later]
+        return settled
+
+
 def turn_of(snapshot: Snapshot, leg: Leg, sent: Sequence[Sent]) -> Turn:
     delivered = [
         [digest or digest_of(snapshot, part), item.origin.name, _write_label(item.label), *_wrapping(snapshot, part)]
@@ -46,7 +75,8 @@ class History:
     """What the agent was given: `sent` in this call, and `turns` in the caller's own tasks."""
 
     def __init__(self, sent: Sequence[Sent] = (), turns: Mapping[str, Sequence[Turn]] | None = None) -> None:
-        self.sent, self.turns = sent, turns or {}
+        self.sent = sent
+        self.turns = {task: _as_turns(each) for task, each in (turns or {}).items()}
 
     def sent_as(self, item: Item) -> Sent | None:
         """Return the item of this call's request that this one is exactly."""
@@ -70,12 +100,12 @@ class History:
 
     def labels_of(self, digest: str) -> tuple[Label, ...]:
         """Return the labels under which this content was delivered."""
-        return tuple({_read_label(label): None for _, label, *_ in self._delivered.get(digest, ())})
+        return tuple({_read_label(label): None for _, label, *_ in self._delivered(digest)})
 
     def is_own(self, snapshot: Snapshot, digest: str, part: Part, label: Label, owner: Principal) -> bool:
         """Say whether `owner` itself sent this part. The agent may have dropped its name and metadata, no more."""
         own = (owner.name, _write_label(label), *_wrapping(snapshot, part))
-        return any(known[: len(own)] == own for known in self._delivered.get(digest, ()))
+        return any(known[: len(own)] == own for known in self._delivered(digest))
 
     def is_whole_message(self, snapshot: Snapshot, parts: Sequence[Part]) -> bool:
         """Say whether these are just the parts that one message delivered, in their order."""
@@ -98,13 +128,12 @@ class History:
         turns = self.turns.get(task or "", ())
         return next((turn for turn in reversed(turns) if turn.patient_digest), turns[0] if turns else None)
 
-    @cached_property
-    def _delivered(self) -> dict[str, set[tuple[str, ...]]]:
-        index: dict[str, set[tuple[str, ...]]] = {}
-        for turns in self.turns.values():
-            for digest, *rest in (known for turn in turns for known in turn.delivered):
-                index.setdefault(digest, set()).add(tuple(rest))
-        return index
+    def _delivered(self, digest: str) -> set[tuple[str, ...]]:
+        return {known for turns in self.turns.values() for known in turns.delivered.get(digest, ())}
+
+
+def _as_turns(turns: Sequence[Turn]) -> Turns:
+    return turns if isinstance(turns, Turns) else reduce(Turns.add, turns, Turns())
 
 
 def _json_of(part: Part) -> bytes:

@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from partseal.model.errors import BadUpstream, TooLarge
+from partseal.node.bodies import read_body
 from partseal.node.call import Call
-from partseal.node.exchange import Agent, Answer, Unreachable, agent_too_slow, read_whole
+from partseal.node.exchange import Agent, Answer, Unreachable, agent_too_slow
+from partseal.protocols.faults import Fault
 from partseal.protocols.messages import HttpReply, HttpRequest
 
 
@@ -22,7 +24,7 @@ async def ask_agent(
     node, outcome = call.node, "stopped"
     try:
         request = writing if isinstance(writing, HttpRequest) else await writing
-        await node.gate.enter(urgent)
+        await node.gate.enter(urgent, call.holding.owner)
         try:
             outcome = "failed"
             async with asyncio.timeout(node.config.limits.agent_timeout):
@@ -34,7 +36,7 @@ async def ask_agent(
             error.audit_id = audit_id
             raise error from None
         finally:
-            node.gate.leave()
+            node.gate.leave(call.holding.owner)
     except BaseException:
         call.note_delivery(audit_id, outcome)
         if outcome != "failed" and never_arrived is not None:
@@ -45,11 +47,14 @@ async def ask_agent(
 
 
 async def read_answer(call: Call, reached: Answer) -> HttpReply:
-    limits = call.node.config.limits
+    node, call.holding.is_reply = call.node, True
     try:
-        body = await read_whole(reached.read, limits.max_body, limits.agent_timeout, agent_too_slow)
+        patience = node.config.limits.agent_timeout
+        headers, body, _ = await read_body(call.holding, reached, node.limits, patience, agent_too_slow)
     except TooLarge as error:
         raise BadUpstream("reply.too-large", error.reason) from None
+    except Fault as fault:
+        raise fault.of_agent() from None
     finally:
         reached.close()
-    return HttpReply(reached.status, reached.headers, body)
+    return HttpReply(reached.status, headers, body)

@@ -12,7 +12,9 @@ from partseal.model.errors import Denied, Refused, TooFast, Unauthenticated, Una
 from partseal.model.principal import Principal
 from partseal.node import metrics
 from partseal.node.exchange import Incoming
+from partseal.node.memory import Holding
 from partseal.node.node import Node
+from partseal.policy import turns
 
 log = structlog.get_logger("partseal")
 
@@ -24,12 +26,14 @@ class Call:
         "checked",
         "engine",
         "expires",
+        "holding",
         "holds_stream",
         "incoming",
         "judged",
         "leg",
         "node",
         "proxies",
+        "received",
         "snapshot",
     )
 
@@ -39,16 +43,27 @@ class Call:
         self.expires = math.inf  # when the caller's token or certificate does
         self.leg = Leg()
         self.judged: Callable[[], tuple[PartRecord, ...]] = tuple  # the parts to record if the call is refused now
+        self.holding = Holding(node.memory)
+        self.received = 0  # bytes of the request's body, as they came
         self.holds_stream = False
         self._look(NOBODY)
 
     def admit(self, peer: Principal, proxies: tuple[Principal, ...] = (), expires: float = math.inf) -> None:
         self.snapshot: Snapshot = self.snapshot._replace(peer=peer)
         self.proxies, self.expires = proxies, expires
+        self.charge_to(peer)
+        if self.incoming.admitted and peer.known:
+            self.incoming.admitted(peer.name)
+
+    def charge_to(self, principal: Principal) -> None:
+        """Count the call in this principal's shares. Those whom the policy does not know have one between them."""
+        self.holding.hand_to(name := principal.name if principal.known else "")
+        turns.caller.set(name)
 
     def turn_back(self) -> None:
         """Go on to the reply."""
         self.leg, self.judged = self.leg.back(), tuple
+        self.holding.is_reply = True
 
     def renew(self) -> None:
         """Take up the newest policy and revocations. An agent may work for minutes, and a stream may last for hours."""
@@ -75,13 +90,15 @@ class Call:
     def hold_stream(self) -> None:
         """Count a stream from before its agent answers, or any number could pass the limit together."""
         if not self.holds_stream:
-            self.node.open_stream()
+            self.node.open_stream(self.holding.owner)
             self.holds_stream = True
 
-    def free_stream(self) -> None:
+    def free_stream(self, unsent: int = 0) -> None:
+        """The call is over: give back its stream, and its memory too unless a large reply has still to leave."""
         if self.holds_stream:
-            self.node.close_stream()
+            self.node.close_stream(self.holding.owner)
             self.holds_stream = False
+        self.holding.shrink(unsent)
 
     def note_delivery(self, audit_id: str, outcome: str, status: int = 0) -> None:
         detail: Mapping[str, str | int] = {"of": audit_id, "outcome": outcome, "status": status}

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from partseal.content import scanning
 from partseal.core.recording import undecided_records
 from partseal.core.sealing import Audience
 from partseal.model.errors import Denied, NotFound, Refused, TooFast, Unauthenticated
@@ -13,9 +14,10 @@ from partseal.node.a2a import jobs
 from partseal.node.a2a.binding import A2ABinding
 from partseal.node.a2a.webhooks import note_attributes
 from partseal.node.bindings import Binding
+from partseal.node.bodies import in_slices
 from partseal.node.call import Call
 from partseal.node.delivering import deliver
-from partseal.node.exchange import FRAMES, Agent, Incoming, Outgoing, too_large
+from partseal.node.exchange import FRAMES, LARGE, Agent, Incoming, Outgoing, too_large
 from partseal.node.forwarding import forward
 from partseal.node.node import Node
 from partseal.node.outbound import ServiceBinding, call_service
@@ -30,6 +32,7 @@ async def handle(
 ) -> Outgoing:
     """Return what may go back to the caller. `own` is for the node's own agent, in this process: it needs no proof."""
     started, call = time.perf_counter(), Call(node, incoming)
+    scanning.note_call(started)
     in_frames = incoming.headers.get("content-type") == FRAMES
     # A refusal takes the caller's own form, as far as its request has been read.
     refuse: Callable[[Refused], HttpReply] = partial(refusal, request=None)
@@ -60,8 +63,14 @@ async def handle(
         if refused.status == 401 and node.authenticator.challenge:
             outgoing.headers["www-authenticate"] = node.authenticator.challenge
     finally:
-        if outgoing is None or isinstance(outgoing.body, bytes):
+        if outgoing is None:
             call.free_stream()
+    if isinstance(body := outgoing.body, bytes):
+        call.free_stream(unsent=len(body) if len(body) > LARGE else 0)
+        if len(body) > LARGE:
+            outgoing.headers["content-length"] = str(len(body))
+            await anext(slices := in_slices(body, call.holding))
+            outgoing = outgoing._replace(body=slices)
     if incoming.method == "OPTIONS":
         outgoing.headers["a2a-extensions"] = EXTENSION
     outgoing.headers["cache-control"] = "no-store"

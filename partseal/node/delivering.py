@@ -11,6 +11,7 @@ from partseal.node import driver
 from partseal.node.answering import Answering, outcomes_of
 from partseal.node.asking import ask_agent
 from partseal.node.bindings import size_of
+from partseal.node.bodies import metered_events
 from partseal.node.call import Call
 from partseal.node.exchange import Agent, Outgoing, heavy
 from partseal.node.pieces import gather_pieces, keep_piece
@@ -62,7 +63,8 @@ async def deliver(call: Call, request: Request, agent: Agent) -> Outgoing:
     call.turn_back()
     answering, replies = Answering(call, request, outcomes_of(decided)), Replies(call, request, work)
     if message.streams and reached.status == 200 and content_type(reached.headers)[0] == "text/event-stream":
-        return await answering.stream(replies.events(reached), await replies.stream_headers(reached))
+        events = replies.events(metered_events(call.holding, reached, call.node.limits))
+        return await answering.stream(events, await replies.stream_headers(reached))
     return await answering.one(await replies.whole(reached))
 
 

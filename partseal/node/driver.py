@@ -1,6 +1,5 @@
 """Drives the core's stages and answers their questions, for requests, replies, events and notifications alike."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
@@ -15,7 +14,7 @@ from partseal.core.recording import Ledger
 from partseal.core.stages import Cleared, Decided, Labelled, LabelledItem
 from partseal.core.steps import Commit, DecisionOn, LabelFor, Question, Spend, Steps
 from partseal.model.errors import Refused
-from partseal.node import metrics
+from partseal.node import exchange, metrics
 from partseal.node.call import Call
 from partseal.node.contexts import Context
 from partseal.node.exchange import LARGE
@@ -112,7 +111,7 @@ async def run(call: Call, steps: Steps[_T], *, in_thread: bool = False, context:
     answer: Any = None
     while True:
         if in_thread:
-            question, result = await asyncio.to_thread(_advance, steps, answer, answers)
+            question, result = await exchange.in_thread(partial(_advance, steps, answer, answers))
         else:
             question, result = _advance(steps, answer, None)
         if question is None:

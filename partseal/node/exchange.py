@@ -1,12 +1,18 @@
 """HTTP as the pipeline sees it, whichever adapter brought it in."""
 
 import asyncio
+import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import cache, partial
 from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
 
+from partseal.content import scanning
 from partseal.crypto import frames
 from partseal.crypto.packet import Packet
 from partseal.model.errors import BadUpstream, Refused, TimedOut, TooLarge
+from partseal.policy.turns import Turns
 from partseal.protocols.messages import Headers, HttpRequest
 
 FRAMES = frames.MEDIA_TYPE
@@ -14,6 +20,8 @@ CALLER_HEADER = "partseal-caller"
 
 # Work on more bytes than this goes to a thread, so that small calls are not stalled behind it.
 LARGE = 256 * 1024
+_THREADS, _THREADS_EACH = 6, 2
+_turns = Turns(_THREADS_EACH)
 
 Read: TypeAlias = Callable[[], Awaitable[bytes]]
 """Returns the next chunk of a body, and b"" at its end."""
@@ -31,6 +39,7 @@ class Incoming(NamedTuple):
     read: Read
     base_url: str  # where the caller reached this node, without a final slash
     certificate: bytes | None = None
+    admitted: Callable[[str], object] | None = None  # tells the listener whose connection this is
 
 
 class Outgoing(NamedTuple):
@@ -103,7 +112,19 @@ async def heavy(size: int, work: Callable[_P, _T], *arguments: _P.args, **option
     """Do `work` on `size` bytes: here when it is small, and in a thread when it is large."""
     if size < LARGE:
         return work(*arguments, **options)
-    return await asyncio.to_thread(work, *arguments, **options)
+    return await in_thread(partial(work, *arguments, **options))
+
+
+async def in_thread(work: Callable[[], _T]) -> _T:
+    """One principal cannot take all of these threads, and the state store, which every call needs, has others."""
+    async with _turns.next():
+        return await asyncio.get_running_loop().run_in_executor(_threads(os.getpid()), copy_context().run, work)
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """A forked worker has none of its parent's threads."""
+    return ThreadPoolExecutor(_THREADS, "partseal-heavy", scanning.work_in_background)
 
 
 def reader(body: bytes) -> Read:

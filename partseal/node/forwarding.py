@@ -183,7 +183,7 @@ class _Sender:
         # On its way back from a transformer, a packet still has the place that it took on its way there.
         has_place = came is not None and any(hop.node == node.name for hop in came.hops)
         if not has_place:
-            await node.gate.enter(self._decided.urgent)
+            await node.gate.enter(self._decided.urgent, call.holding.owner)
         try:
             async with asyncio.timeout(node.config.limits.agent_timeout):
                 headers = node.passed_headers(call.incoming.headers)
@@ -192,7 +192,7 @@ class _Sender:
             raise agent_too_slow() from None
         finally:
             if not has_place:
-                node.gate.leave()
+                node.gate.leave(call.holding.owner)
         expected = 200 if packet.hops[0].lead else ACCEPTED
         if reached.status == expected and (expected == ACCEPTED or reached.headers.get("content-type") == FRAMES):
             return reached

@@ -7,7 +7,10 @@ from collections.abc import Callable
 from partseal.crypto.frames import BodyCheck, EncapsulationCache, FrameReader, decode_head, head_length
 from partseal.crypto.packet import Packet
 from partseal.model.errors import BadUpstream, Malformed, Refused
-from partseal.node.exchange import Answer, Chunks, Incoming
+from partseal.node.bodies import metered
+from partseal.node.exchange import Answer, Chunks, Incoming, Read
+from partseal.node.memory import Holding
+from partseal.node.weighing import COPIES
 
 STREAMED = 1 << 20  # bodies up to this size are read whole
 
@@ -20,7 +23,9 @@ class Inflow:
         known: EncapsulationCache,
         timeout: float,
         late: Callable[[], Refused],
+        holding: Holding | None = None,
     ) -> None:
+        self._holding, self._before = holding, holding.size if holding else 0
         self._source, self._limit, self._known, self._timeout, self._late = source, limit, known, timeout, late
         self._frames = FrameReader(max_size=limit, encapsulations=known)
         self._packets: deque[Packet] = deque()
@@ -59,12 +64,17 @@ class Inflow:
             self._source.close()
 
     async def _next(self, may_stream: Callable[[Packet], bool] | None) -> tuple[Packet, "Bodies | None"] | None:
+        read = self._source.read
+        if self._holding and not self._packets:
+            # A stream's earlier packets have gone on by now.
+            self._holding.shrink(self._before)
+            read = metered(self._holding, read, self._before)
         try:
             async with asyncio.timeout(self._timeout):
-                if may_stream is not None and not self._is_small() and (streamed := await self._peek(may_stream)):
+                if may_stream is not None and not self._is_small() and (streamed := await self._peek(read, may_stream)):
                     return streamed
                 while not self._packets:
-                    if not (chunk := await self._source.read()):
+                    if not (chunk := await read()):
                         return None
                     self._packets += self._frames.feed(chunk)
         except TimeoutError:
@@ -75,16 +85,18 @@ class Inflow:
         length = self._source.headers.get("content-length", "")
         return length.isdecimal() and len(length) < 19 and int(length) <= STREAMED
 
-    async def _peek(self, may_stream: Callable[[Packet], bool]) -> tuple[Packet, "Bodies"] | None:
+    async def _peek(self, read: Read, may_stream: Callable[[Packet], bool]) -> tuple[Packet, "Bodies"] | None:
         data, limit = bytearray(), self._limit
         while (length := head_length(data, limit)) is None or len(data) < length:
-            if not (chunk := await self._source.read()):
+            if not (chunk := await read()):
                 return None
             data += chunk
         packet = decode_head(bytes(data[:length]), max_size=limit, encapsulations=self._known)
         check = BodyCheck(packet)
         if check.size > STREAMED and may_stream(packet):
             return packet, Bodies(self, check, bytes(data[length:]))
+        if self._holding:
+            await self._holding.resize(self._before + COPIES * (length + check.size))
         self._packets += self._frames.feed(bytes(data))
         return None
 

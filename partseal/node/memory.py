@@ -16,7 +16,8 @@ _ROOM = 320  # for waiting calls, each of which has its connection's buffers ful
 class Memory:
     def __init__(self, budget: int, patience: float) -> None:
         self.small = Shares(budget // 12)
-        self.large = Gate(budget // 3, patience, room=_ROOM, spare=True)
+        # The wait ends before the time for reading the body does, so that the caller is told the true cause.
+        self.large = Gate(budget // 3, 0.9 * patience, room=_ROOM, spare=True)
         self.most = budget * 7 // 12
 
 

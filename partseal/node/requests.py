@@ -4,6 +4,8 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 from uuid import uuid4
 
+import orjson
+
 from partseal.audit.encoding import patient_token
 from partseal.core.derivation import Derivation
 from partseal.core.echoes import History
@@ -14,23 +16,29 @@ from partseal.core.sealing import Audience
 from partseal.core.snapshot import Leg
 from partseal.core.stages import Labelled
 from partseal.crypto.packet import Packet
-from partseal.model.errors import Denied, Malformed, NotFound
+from partseal.model.errors import Denied, Malformed, NotFound, TooLarge
 from partseal.model.formula import fold
 from partseal.model.part import EXTENSION
 from partseal.node import contexts, driver, metrics
 from partseal.node.bindings import Binding
+from partseal.node.bodies import read_body, weight_of
 from partseal.node.call import Call
 from partseal.node.contexts import OWN_SESSION, Context
-from partseal.node.exchange import Agent, Incoming, caller_too_slow, heavy, read_whole
+from partseal.node.exchange import Agent, Incoming, caller_too_slow, heavy
 from partseal.node.inflow import Bodies, Inflow
 from partseal.node.node import Node
 from partseal.node.packets import crossed, read_outline, verify
 from partseal.node.pseudonyms import Table, table_of
 from partseal.node.tasks import Tasks
+from partseal.node.weighing import weight_of_sealed
 from partseal.node.work import context_life
-from partseal.protocols.messages import HttpRequest
+from partseal.protocols.faults import Fault
+from partseal.protocols.messages import Headers, HttpRequest
 
 _MAX_NAME = 256
+_FEW_ITEMS = 8
+_FREE_ITEMS, _ITEM_BYTES = 32, 8  # a compressed body may hold 32 items, and one more for every 8 bytes
+_FREE_LABELS, _LABEL_COPIES = 8192, 8
 
 
 class Request(NamedTuple):
@@ -63,10 +71,19 @@ def address(node: Node, incoming: Incoming) -> tuple[str, str, str]:
 
 
 async def read_plain(call: Call, name: str, target: str) -> HttpRequest:
-    incoming, limits = call.incoming, call.node.config.limits
     address_to(call, name)
-    body = await read_whole(incoming.read, limits.max_body, limits.caller_timeout, caller_too_slow)
-    return HttpRequest(incoming.method, target, incoming.headers, body)
+    return HttpRequest(call.incoming.method, target, *await read_request_body(call))
+
+
+async def read_request_body(call: Call) -> tuple[Headers, bytes]:
+    node = call.node
+    try:
+        headers, body, call.received = await read_body(
+            call.holding, call.incoming, node.limits, node.config.limits.caller_timeout, caller_too_slow
+        )
+    except Fault as fault:
+        raise fault.of_caller() from None
+    return headers, body
 
 
 def address_to(call: Call, name: str) -> None:
@@ -77,6 +94,8 @@ def address_to(call: Call, name: str) -> None:
 
 
 async def take_plain(call: Call, binding: Binding, message: Message, url: str) -> Request:
+    if len(message.items) > _FEW_ITEMS:
+        _check_proportion(call, message)
     node, purpose, message_id = call.node, message.purpose, message.id
     patient = None if message.subject is None else patient_token(message.subject)
     if binding.codec.name != "a2a":
@@ -105,6 +124,20 @@ async def take_plain(call: Call, binding: Binding, message: Message, url: str) -
     return Request(binding, outline, _with_one_purpose(call, labelled), tasks, url=url, context=context, table=table)
 
 
+def _check_proportion(call: Call, message: Message) -> None:
+    """Each item goes on record with its label, so a request must not hold far more of either than it has bytes."""
+    if "content-encoding" in call.incoming.headers and len(message.items) > _FREE_ITEMS + call.received // _ITEM_BYTES:
+        raise TooLarge("parts.too-many", "this body is too small for so many parts and fields: send it uncompressed")
+    sizes: dict[int, int] = {}
+    stated = 0
+    for item in message.items:
+        for marks in (*item.marks, item.part.metadata or {}):
+            if (security := marks.get("security")) is not None:
+                stated += sizes.get(id(security)) or sizes.setdefault(id(security), len(orjson.dumps(security)))
+    if stated > _FREE_LABELS + _LABEL_COPIES * call.received:
+        raise TooLarge("label.too-large", "this `security` is too long to hold for so many parts: send fewer at once")
+
+
 async def _own_context(call: Call, message: Message) -> Context:
     name, running = call.node.name, contexts.in_process.get()
     traceparent = (
@@ -130,7 +163,8 @@ async def take_packet(call: Call, bindings: dict[str, Binding]) -> Request:
     extensions = incoming.headers.get("a2a-extensions", "")
     if incoming.method != "POST" or EXTENSION not in map(str.strip, extensions.split(",")):
         raise Malformed("extension.required", f"frames are posted with the header A2A-Extensions: {EXTENSION}")
-    inflow = Inflow(incoming, node.limits.body, node.encapsulations, node.config.limits.caller_timeout, caller_too_slow)
+    patience = node.config.limits.caller_timeout
+    inflow = Inflow(incoming, node.limits.body, node.encapsulations, patience, caller_too_slow, call.holding)
     packet, bodies = await inflow.only_packet(lambda packet: _only_carries(node.name, packet))
     await verify(call, packet, call.snapshot.peer.name, call.snapshot.now, bodies=bodies is None)
     manifest, snapshot = packet.manifest, call.snapshot
@@ -144,6 +178,7 @@ async def take_packet(call: Call, bindings: dict[str, Binding]) -> Request:
         raise Malformed("skeleton.malformed", "this node does not know the message's protocol or operation")
     ends = snapshot.principal(manifest.sender), snapshot.principal(manifest.recipient)
     leg = Leg(*ends, crossed(call, packet, call.proxies))
+    call.charge_to(leg.sender)
     tasks = _begin(call, leg, outline, manifest.message_id or None, manifest.purpose)
     labelled = await driver.run(call, label_packet(snapshot, packet, outline))
     return Request(binding, outline, _with_one_purpose(call, labelled), tasks, packet, bodies)
@@ -154,6 +189,8 @@ async def restored(call: Call, request: Request) -> Request:
     if (packet := request.packet) is None:
         return request
     outline, skeleton = read_outline(packet)
+    weight = await heavy(len(skeleton), weight_of, skeleton, call.node.limits)
+    await call.holding.resize(call.holding.size + weight + weight_of_sealed(request.labelled.items))
     message = await heavy(len(skeleton), request.binding.packets.restore_request, skeleton)
     said = message.id or "", message.operation, message.streams, message.task
     if said != (packet.manifest.message_id, outline.operation, outline.streams, outline.task):

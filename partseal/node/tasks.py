@@ -14,10 +14,10 @@ from partseal.core.snapshot import Leg
 from partseal.core.stages import Sent
 from partseal.model.errors import NotFound, TooLarge
 from partseal.node.node import Node
+from partseal.node.task_records import VERSION, read_turn, turns_of
 
 MAX_TURNS = 1000
 
-_VERSION = 2  # version 1 named no work
 _SESSION = b"context"
 
 
@@ -70,8 +70,7 @@ class Tasks:
 
     async def owner(self, task: str) -> str | None:
         if not self._turns.get(task):
-            turns = [*map(_read_turn, await self._node.store.read(self._key(b"task", task)))]
-            self._turns[task], self._history = [turn for turn in turns if turn.owner == turns[0].owner], None
+            self._turns[task], self._history = await turns_of(self._node, self._key(b"task", task)), None
         return self._turns[task][0].owner if self._turns[task] else None
 
     def begin(self, turn: Turn | None, sent: Sequence[Sent] = ()) -> None:
@@ -95,7 +94,7 @@ class Tasks:
             if only_new and self._turns.get(task or ""):
                 continue
             if task and (key := self._key(b"task", task)) not in self._saved:
-                items.append((key, orjson.dumps([_VERSION, *self.turn])))
+                items.append((key, orjson.dumps([VERSION, *self.turn])))
                 if not self._turns.get(task):
                     unseen = key
                     held.append((self._began_key(self.turn.message_id), task.encode()))
@@ -139,8 +138,8 @@ class Tasks:
 
     async def _check_reused(self, key: bytes, records: list[bytes]) -> None:
         """The agent answered with a task that the request did not name, and this turn was added before that showed."""
-        node, owner = self._node, _read_turn(records[0]).owner
-        own = [each for each in records if _read_turn(each).owner == owner] if len(records) >= MAX_TURNS else []
+        node, owner = self._node, read_turn(records[0]).owner
+        own = [each for each in records if read_turn(each).owner == owner] if len(records) >= MAX_TURNS else []
         if len(records) >= 2 * MAX_TURNS:
             # The others were all refused. An agent that answers everybody with one task must not fill the store.
             await node.store.put(key, own[0], node.config.limits.task_life, then=own[1:MAX_TURNS])
@@ -154,13 +153,6 @@ class Tasks:
 
     def _key(self, kind: bytes, identifier: str) -> bytes:
         return b"\0".join((kind, self.agent.encode(), identifier.encode()))
-
-
-def _read_turn(record: bytes) -> Turn:
-    version, *fields = orjson.loads(record)
-    if version not in (1, _VERSION):
-        raise ValueError("unknown version")
-    return Turn(*fields)
 
 
 def _too_long() -> TooLarge:

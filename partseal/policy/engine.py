@@ -12,7 +12,6 @@ from collections.abc import Iterable
 from typing import Any, Protocol, get_args
 
 import structlog
-from cachetools import FIFOCache
 
 from partseal.model.errors import InputError, Malformed, TooLarge, Unavailable
 from partseal.model.formula import MAX_LEAVES, Formula, FormulaError, all_of, parse
@@ -23,6 +22,7 @@ from partseal.policy.embedded_rego import RESERVED, EmbeddedRego
 from partseal.policy.following import readers_of, with_taints
 from partseal.policy.language import Policy
 from partseal.policy.team_types import RULE_NAME
+from partseal.policy.turns import SharedCache, Turns
 
 CACHE_ENTRIES = 8192
 TIMEOUT = 10.0
@@ -59,9 +59,10 @@ class Engine:
         self.policy = policy
         self.evaluator = evaluator
         self._fingerprint = json.loads(policy.rego[INDEX])["fingerprint"]
-        # First in, first out: unlike a least-recently-used cache, it does no work on a hit.
-        self._labels: FIFOCache[Facts, Label] = FIFOCache(CACHE_ENTRIES)
-        self._decisions: FIFOCache[_Question, Decision] = FIFOCache(CACHE_ENTRIES)
+        self._labels: SharedCache[Facts, Label] = SharedCache(CACHE_ENTRIES)
+        self._decisions: SharedCache[_Question, Decision] = SharedCache(CACHE_ENTRIES)
+        # The embedded engine answers one question at a time, and a server several.
+        self._turns = Turns(1 if isinstance(evaluator, EmbeddedRego) else 8)
 
     @classmethod
     async def start(cls, policy: Policy, evaluator: Evaluator) -> Engine:
@@ -84,11 +85,14 @@ class Engine:
 
     async def label(self, facts: Facts) -> Label:
         """Return what the part needs. Raise TooLarge if that is more than a ciphertext's formula can say."""
-        if (label := self.known_label(facts)) is None:
-            answer, small = await self._ask("label", "label", facts_input(facts))
-            label = _fitting(with_taints(self.policy, _label(answer), facts.claims))
-            if small:
-                self._labels[facts] = label
+        if (label := self.known_label(facts)) is not None:
+            return label
+        async with self._turns.next():
+            if (label := self.known_label(facts)) is None:
+                answer, small = await self._ask("label", "label", facts_input(facts))
+                label = _fitting(with_taints(self.policy, _label(answer), facts.claims))
+                if small:
+                    self._labels.keep(facts, label)
         return label
 
     async def decide(
@@ -99,29 +103,26 @@ class Engine:
         `took` holds the part's own types. A transformer with no `produces` is held to them; without them, it is held
         to the types of the declarations that it takes.
         """
-        if (decision := self.known_decision(label, path, size, blocked, took=took)) is None:
-            key = _question(label, path, size, blocked, took)
-            answer, small = await self._ask("decide", "decision", path_input(*key))
-            decision = _decision(answer)
-            if small:
-                self._decisions[key] = decision
+        key = _question(label, path, size, blocked, took)
+        if (decision := self._decisions.get(key)) is not None:
+            return decision
+        async with self._turns.next():
+            if (decision := self._decisions.get(key)) is None:
+                answer, small = await self._ask("decide", "decision", path_input(*key))
+                decision = _decision(answer)
+                if small:
+                    self._decisions.keep(key, decision)
         return decision
 
     def known_label(self, facts: Facts) -> Label | None:
         """Return what `label` would, if that is remembered."""
-        try:
-            return self._labels[facts]  # `get` would hash the key twice
-        except KeyError:
-            return None
+        return self._labels.get(facts)
 
     def known_decision(
         self, label: Label, path: PartPath, size: int = 0, blocked: bool = False, *, took: tuple[str, ...] = ()
     ) -> Decision | None:
         """Return what `decide` would, if that is remembered."""
-        try:
-            return self._decisions[_question(label, path, size, blocked, took)]
-        except KeyError:
-            return None
+        return self._decisions.get(_question(label, path, size, blocked, took))
 
     async def close(self) -> None:
         await self.evaluator.close()

@@ -7,7 +7,7 @@ import ssl
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
 import pytest
@@ -212,16 +212,17 @@ def test_peers_that_keep_a_connection_waiting_are_dropped_but_a_slow_call_is_not
             connection.close()
 
 
-def test_connections_past_the_limit_are_dropped_until_there_is_room(home, tmp_path):
-    with Node(home, tmp_path, limits={"max-connections": 2}).running() as node:
-        with node.connect(), node.connect(), pytest.raises((ssl.SSLError, ConnectionError)):
-            node.connect()
-
-        def is_served():
-            with suppress(OSError):
-                return node.ask().status == 200
-
-        until(is_served)
+def test_bare_connections_make_way_at_the_limit(home, tmp_path):
+    with Node(home, tmp_path, limits={"max-connections": 8, "header-timeout": 600}).running() as node:
+        with node.connect() as known, ExitStack() as opened:
+            known.sendall(GET)
+            assert reply_on(known).status == 200
+            for _ in range(20):
+                opened.enter_context(socket.create_connection(("127.0.0.1", node.port)))
+            assert node.ask().status == 200
+            known.sendall(GET)
+            assert reply_on(known).status == 200
+        assert node.metric("partseal_connections_dropped_total", reason="too-many") >= 13
 
 
 @pytest.mark.parametrize("workers", [1, 2])

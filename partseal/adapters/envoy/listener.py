@@ -15,6 +15,7 @@ from uvicorn.server import ServerState
 from partseal.adapters.envoy.call import Messages
 from partseal.adapters.envoy.processor import ExternalProcessor
 from partseal.adapters.server.listener import Listener
+from partseal.adapters.server.owners import Owners
 from partseal.settings.config import Limits
 
 _METHOD = "/envoy.service.ext_proc.v3.ExternalProcessor/Process"
@@ -33,20 +34,22 @@ class GrpcListener(Listener):
     def _connection(self, transport: asyncio.Transport) -> asyncio.Protocol:
         if self.context is not None:
             self.context.set_alpn_protocols(["h2"])
-        return _Connection(self._processor, self._state, transport, self._limits.idle_timeout)
+        return _Connection(self._processor, self._state, transport, self._limits.idle_timeout, self._owners)
 
 
 class _Connection(H2Protocol):
     """One HTTP/2 connection and its gRPC service, with the methods by which a Listener watches and ends it."""
 
-    def __init__(self, app: ExternalProcessor, state: ServerState, socket: asyncio.Transport, idle: float) -> None:
+    def __init__(
+        self, app: ExternalProcessor, state: ServerState, socket: asyncio.Transport, idle: float, owners: Owners
+    ) -> None:
         # grpclib has no public way to serve a connection that somebody else accepted.
         made = Server([self], config=_WINDOWS)._protocol_factory()
         super().__init__(made.handler, made.config, made.h2_config)
         self._app, self._tasks, self._socket, self._idle = app, state.tasks, socket, idle
         self._known: set[Any] = state.connections
         self._used_at = asyncio.get_running_loop().time()
-        self._leaving = False
+        self._leaving, self._owners = False, owners
 
     def __mapping__(self) -> dict[str, Handler]:
         return {_METHOD: Handler(self._process, Cardinality.STREAM_STREAM, ProcessingRequest, ProcessingResponse)}
@@ -63,10 +66,17 @@ class _Connection(H2Protocol):
         self._tls = transport
         super().connection_made(transport)
         self._known.add(self)
+        session = transport.get_extra_info("ssl_object")
+        if certificate := session and session.getpeercert(binary_form=True):
+            self._owners.assign(self._socket, certificate)
 
     def connection_lost(self, exc: BaseException | None) -> None:
         self._known.discard(self)
+        self._owners.remove(self._socket)
         super().connection_lost(exc)
+
+    def is_idle(self) -> bool:
+        return self not in self._known or not self.processor.streams
 
     def watch(self, now: float) -> None:
         if self.processor.streams:

@@ -2,10 +2,13 @@
 
 import asyncio
 import ssl
+from functools import partial
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from partseal.adapters.asgi import ADMITTED
+from partseal.adapters.server.owners import Owners
 from partseal.node import metrics
 from partseal.settings.config import Limits
 
@@ -17,9 +20,10 @@ class _Refusal(Exception):
 
 
 class Connection(HttpToolsProtocol):
-    def __init__(self, *arguments: Any, limits: Limits, socket: asyncio.Transport) -> None:
+    def __init__(self, *arguments: Any, limits: Limits, socket: asyncio.Transport, owners: Owners) -> None:
         super().__init__(*arguments)
-        self._limits = limits
+        self._limits, self._owners = limits, owners
+        self._admitted = partial(owners.assign, socket)
         self._socket = socket  # the transport under TLS, where unsent bytes wait
         self._tls: dict[object, object] | None = None
         self._refusal = (400, "malformed", "this is not a valid HTTP/1.1 request")
@@ -33,12 +37,21 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         if session := transport.get_extra_info("ssl_object"):
             certificate = session.getpeercert(binary_form=True)
+            if certificate:
+                self._admitted(certificate)
             self._tls = {
                 "server_cert": None,
                 "client_cert_chain": (ssl.DER_cert_to_PEM_cert(certificate),) if certificate else (),
                 "tls_version": _TLS_1_3,
                 "cipher_suite": None,
             }
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._owners.remove(self._socket)
+        super().connection_lost(exc)
+
+    def is_idle(self) -> bool:
+        return self._expires is not None and not self.unsent()
 
     def data_received(self, data: bytes) -> None:
         # The parser keeps an unfinished header or trailer to itself, however long it grows.
@@ -49,6 +62,7 @@ class Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
+        self.scope[ADMITTED] = self._admitted  # type: ignore[literal-required]
         if self._tls:
             self.scope["extensions"] = {"tls": self._tls}
         if self._expires is not None and self.cycle is not None:

@@ -1,6 +1,7 @@
 """A listening socket and the connections that came through it."""
 
 import asyncio
+import resource
 import socket
 import ssl
 import time
@@ -12,6 +13,7 @@ from uvicorn.server import ServerState
 from uvloop.loop import SSLProtocol  # type: ignore[attr-defined]
 
 from partseal.adapters.server.connection import Connection
+from partseal.adapters.server.owners import Owners
 from partseal.model.errors import InputError
 from partseal.node import metrics
 from partseal.settings.config import Limits
@@ -60,6 +62,10 @@ class Listener:
         self._connections = cast(set[Connection], self._state.connections)
         self._handshakes: dict[asyncio.Future[None], asyncio.Transport] = {}
         self._server: asyncio.Server | None = None
+        self._owners = Owners()
+        # Out of files, a listener could not even take a connection to see whose it is. Calls that go on need one too.
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._room = limits.max_connections if files < 0 else min(limits.max_connections, files // 2)
 
     async def start(self, bound: socket.socket) -> None:
         listen(bound)
@@ -105,11 +111,13 @@ class Listener:
         return len(late)
 
     def admit(self, transport: asyncio.Transport) -> None:
-        if len(self._connections) + len(self._handshakes) >= self._limits.max_connections:
+        if len(self._owners) >= self._room:
             metrics.count_dropped_connection("too-many")
-            transport.abort()
-            return
+            if not self._owners.drop_one():
+                transport.abort()
+                return
         connection = self._connection(transport)
+        self._owners.add(transport, cast(Connection, connection).is_idle)
         protocol: asyncio.BaseProtocol = connection
         if self.context:
             loop = asyncio.get_running_loop()
@@ -131,11 +139,14 @@ class Listener:
         protocol.connection_made(transport)
 
     def _connection(self, transport: asyncio.Transport) -> asyncio.Protocol:
-        return Connection(self._settings, self._state, self._app_state, limits=self._limits, socket=transport)
+        return Connection(
+            self._settings, self._state, self._app_state, limits=self._limits, socket=transport, owners=self._owners
+        )
 
     def _end_handshake(self, handshake: asyncio.Future[None]) -> None:
-        del self._handshakes[handshake]
+        transport = self._handshakes.pop(handshake)
         if handshake.exception():
+            self._owners.remove(transport)
             metrics.count_dropped_connection("handshake")
 
 

@@ -5,6 +5,7 @@ import gc
 import inspect
 import resource
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -28,6 +29,7 @@ from partseal.settings.config import Config, Limits
 _ADMIN_LIMITS = Limits(max_connections=128, max_headers=16384)
 _TIME_TO_STOP = 15  # after the drain, for a worker to close its log and its store
 _YOUNG_OBJECTS = 10_000
+_SWITCH_INTERVAL = 0.0005  # a call takes the lock dozens of times, and by default waits 5 ms for a busy thread
 _log = structlog.get_logger()
 
 
@@ -101,6 +103,7 @@ class _Worker:
             gc.freeze()
             # Calls free their own objects, but at the default of 700 a few at once would set off a collection.
             gc.set_threshold(_YOUNG_OBJECTS)
+            sys.setswitchinterval(_SWITCH_INTERVAL)
             if parent:
                 parent.report_ready()
                 await self._wait_for_the_others(parent)
