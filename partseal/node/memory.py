@@ -41,9 +41,13 @@ class Holding:
         elif self._tier != "spare":
             amount = size if self._tier == "small" else more
             fits = await memory.large.enter(self.is_reply, self.owner, amount)
-            if self._tier == "small" or not fits:
-                self._give(self._taken)
-            self._tier, self._taken = ("large", size) if fits else ("spare", 0)
+            if self._tier == "spare":
+                # Another task of this call got it meanwhile.
+                memory.large.leave(self.owner, amount)
+            else:
+                if self._tier == "small" or not fits:
+                    self._give(self._taken)
+                self._tier, self._taken = ("large", self._taken + amount) if fits else ("spare", 0)
         self.size = size
         return None
 
@@ -51,7 +55,7 @@ class Holding:
         large = self._memory.large
         self.size = size = min(size, self.size)
         if self._tier != "spare":
-            self._give(self._taken - size)
+            self._give(max(0, self._taken - size))
         elif not size or large.shares.take(self.owner, size):
             self._tier, self._taken = "large", size
             large.leave_spare()
