@@ -5,10 +5,13 @@ import threading
 import time
 from contextvars import ContextVar
 
+from partseal.content import scanning
 from partseal.model.errors import TooLarge
+from partseal.model.json_size import holds_more_values
 
 MAX_SECONDS = 10.0
 MAX_MATCHES = 500_000
+MAX_JSON_VALUES = 1_000_000
 _FRESH = 0.1  # seconds for which a reading of the CPU clock serves as a part's start
 _deadline: ContextVar[tuple[float, float]] = ContextVar("deadline", default=(math.inf, math.inf))  # wall and CPU time
 
@@ -38,7 +41,10 @@ class Limited:
 
 def check(step: int = 0) -> None:
     """Call this in every loop over a text. A loop of cheap steps counts them, to read the clock less often."""
-    if step % 256 == 0 and time.monotonic() > (due := _deadline.get())[0] and time.thread_time() > due[1]:
+    if step % 256:
+        return
+    scanning.give_way()
+    if time.monotonic() > (due := _deadline.get())[0] and time.thread_time() > due[1]:
         raise TooLarge("content.too-costly", f"searching this part takes more than {MAX_SECONDS:g} seconds")
 
 
@@ -46,3 +52,9 @@ def check_matches(count: int) -> None:
     if count > MAX_MATCHES:
         raise TooLarge("content.too-costly", f"a text may have at most {MAX_MATCHES:,} matches")
     check(count)
+
+
+def check_json(text: str) -> None:
+    """Call this before parsing a text as JSON."""
+    if len(text) > MAX_JSON_VALUES and holds_more_values(text.encode(errors="replace"), MAX_JSON_VALUES):
+        raise TooLarge("content.too-costly", f"JSON inside a text may hold at most {MAX_JSON_VALUES:,} values")

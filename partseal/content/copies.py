@@ -8,7 +8,7 @@ import ahocorasick
 import orjson
 import pybase64
 
-from partseal.content import charsets
+from partseal.content import budget, charsets
 from partseal.content.views import spellings
 from partseal.model.label import Label
 from partseal.model.part import Json, Part
@@ -117,6 +117,7 @@ def _values(value: Json) -> Iterator[Json]:
 def _parsed(text: str) -> Json:
     """Return the object or list that a text spells in JSON, if it does."""
     if text[:64].lstrip()[:1] in ("{", "["):
+        budget.check_json(text)
         with suppress(ValueError):
             return orjson.loads(text)
     return None

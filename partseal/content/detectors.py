@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from partseal.content import budget, fields
+from partseal.content import budget, fields, scanning
 
 # Country and length, from the ISO 13616 registry.
 _IBAN_REGISTRY = (
@@ -39,8 +39,8 @@ class Detector(NamedTuple):
     def find(self, text: str, numbers: fields.Numbers | None = None) -> Iterator[tuple[int, int]]:
         whole, at = re.compile(f"{self.before}(?:{self.body}){self.after}", re.ASCII), 0
         # `re` skips ahead quickly only for a pattern that begins with a class of characters.
-        search = (re.compile(f"{self.first}(?<=(?={whole.pattern}).)", re.ASCII) if self.first else whole).search
-        while (found := search(text, at)) and (match := whole.match(text, found.start())):
+        start = re.compile(f"{self.first}(?<=(?={whole.pattern}).)", re.ASCII) if self.first else whole
+        while (found := scanning.search(start, text, at)) and (match := whole.match(text, found.start())):
             budget.check()
             end = self.confirm(match)
             if end and self.kind and match[0].isdigit():

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 import pybase64
 
-from partseal.content import budget
+from partseal.content import budget, scanning
 from partseal.content.charsets import Reading, read
 from partseal.content.sniffing import OCTET_STREAM, canonical, examine, is_textual
 from partseal.content.views import spellings
@@ -110,7 +110,7 @@ def payloads(text: str, *, escaped: bool = False) -> Iterator[Payload]:
 
     With `escaped`, a run that an escape cuts short is left to the search of the unescaped text, which sees all of it.
     """
-    for run in _RUN.finditer(text):
+    for run in scanning.finditer(_RUN, text):
         budget.check()
         if escaped and text.startswith(("%", "\\"), run.end()) and text[run.start() - 1 : run.start()] not in [*"%\\;"]:
             continue
@@ -133,7 +133,7 @@ def payloads(text: str, *, escaped: bool = False) -> Iterator[Payload]:
 
 def data_url_types(text: str, *, unescaped: bool = False) -> Iterator[str]:
     """Yield what each `data:` URL states, and what it holds if that is not in base64."""
-    for url in _DATA_URL.finditer(text):
+    for url in scanning.finditer(_DATA_URL, text) if _names_data(text) else ():
         budget.check()
         stated = canonical(url["type"] or "")
         end = _URL_END.search(text, url.end())
@@ -152,6 +152,10 @@ def data_url_types(text: str, *, unescaped: bool = False) -> Iterator[str]:
             yield stated
         if stated and is_text and not is_textual(stated):
             yield "text/plain"
+
+
+def _names_data(text: str) -> bool:
+    return any(b"data:" in piece.encode(errors="replace").lower() for piece in scanning.pieces(text, 4))
 
 
 def _decode(run: str) -> bytes:

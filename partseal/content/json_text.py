@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import orjson
 
+from partseal.content import budget
 from partseal.model.part import Json
 
 _BEGINS = re.compile(r"\ufeff?\s*[\[{]")
@@ -16,6 +17,7 @@ _ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.")
 def documents(text: str) -> list[Json]:
     """Return the objects or lists that the text is, or none."""
     if _BEGINS.match(text):
+        budget.check_json(text)
         for pieces in ([text], text.split("\n")):
             try:
                 return [orjson.loads(each.removeprefix("\ufeff")) for each in pieces if each.strip()]

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import ahocorasick
 import pybase64
 
-from partseal.content import budget, embedded, fields, json_text, phi
+from partseal.content import budget, embedded, fields, json_text, phi, scanning
 from partseal.content.detectors import BUILT_IN
 from partseal.content.patterns import Pattern
 from partseal.content.team_detectors import TeamDetector
@@ -148,7 +148,8 @@ def _may_be_base64(text: bytes) -> bool:
 
 def outline(text: str) -> bytes:
     """Return the text in lower case, without separators, and with every digit as 0."""
-    return text.encode(errors="replace").translate(_OUTLINE, _NOT_IN_OUTLINE)
+    pieces = (each.encode(errors="replace") for each in scanning.pieces(text))
+    return b"".join([each.translate(_OUTLINE, _NOT_IN_OUTLINE) for each in pieces])
 
 
 def search(
@@ -177,7 +178,8 @@ def search(
         if depth < _MAX_ENCODINGS:
             if types is not None and ":" in spelling.text:
                 types.update(embedded.data_url_types(spelling.text, unescaped=bool(spelling.steps)))
-            if spelling.text.isascii() and not _may_be_base64(spelling.text.encode()):
+            windows = scanning.pieces(spelling.text, scanning.REACH)
+            if not any(_may_be_base64(each.encode(errors="replace")) for each in windows):
                 continue
             payloads = embedded.payloads(spelling.text, escaped=spelling is not every_spelling[-1])
             inner = [*_search_payloads(spelling.text, payloads, matchers, types, depth)]

@@ -37,6 +37,7 @@ DETECTORS = tuple(BUILT_IN)
 MAX_TYPES = 32
 MAX_DEPTH = 200
 _MAX_MEDIA_TYPE = 512
+_LONG = 1 << 20
 _TEXT = "text/plain"
 _DEFAULT_TYPES = {"text": _TEXT, "data": "application/json", "url": "text/uri-list", "raw": "application/octet-stream"}
 _MEDIA_TYPE = re.compile(r"[a-z0-9][a-z0-9!#$&^_.+-]{0,126}/[a-z0-9][a-z0-9!#$&^_.+-]{0,126}")
@@ -472,7 +473,8 @@ def _unreadable() -> Denied:
 
 def _passes(screen: Screen, value: Json) -> bool:
     if isinstance(value, str):
-        return not value or (value.isascii() and screen.passes(value.encode()))
+        # A long text is searched in pieces instead.
+        return not value or (len(value) < _LONG and value.isascii() and screen.passes(value.encode()))
     # A pattern may be anchored to the start or the end of one string.
     if screen.patterns:
         return False

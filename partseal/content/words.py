@@ -2,14 +2,14 @@
 
 import re
 import unicodedata
-from bisect import bisect_left
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import ahocorasick
 
-from partseal.content import budget
-from partseal.content.views import View, fold
+from partseal.content import budget, scanning
+from partseal.content.views import fold
 
 SEPARATORS = " \t\n\r\v\f\x1c\x1d\x1e\x1f_+-"
 _SEPARATOR = re.compile(f"[{re.escape(SEPARATORS)}]+")
@@ -39,23 +39,44 @@ class WordList:
         for letters in self._spacings:
             self._automaton.add_word(letters, letters)
         self._automaton.make_automaton()
+        self._most_letters = max(map(len, self._spacings), default=0)
         # Decomposed, since an accent may arrive a chunk later than its letter.
         self._sorted = sorted(_decomposed(letters) for letters in self.letters)
         self._longest = max(map(len, self._sorted), default=0)
 
     def find(self, text: str) -> list[tuple[int, int]]:
         literal = (match.span() for word in self._literal for match in re.finditer(re.escape(word), text))
-        spaced = self._automaton.iter(text.translate(_WITHOUT_SEPARATORS)) if self._spacings else ()
+        spaced = self._spelt_in(text) if self._spacings else ()
         spans, found = [*islice(literal, budget.MAX_MATCHES + 1)], [*islice(spaced, budget.MAX_MATCHES + 1)]
         budget.check_matches(len(spans) + len(found))
-        if found:
-            joined = View(text).sub(_SEPARATOR, lambda _: "")
-            located = joined.locate([(last + 1 - len(letters), last + 1) for last, letters in found])
-            for (start, end), (_, letters) in zip(located, found, strict=True):
-                gaps = _gaps(text[start:end], spaced_only=True)
-                if any(gaps <= spacing for spacing in self._spacings[letters]):
-                    spans.append((start, end))
+        for start, end, letters in found:
+            gaps = _gaps(text[start:end], spaced_only=True)
+            if any(gaps <= spacing for spacing in self._spacings[letters]):
+                spans.append((start, end))
         return [(start, end) for start, end in spans if _is_edge(text, start) and _is_edge(text, end)]
+
+    def _spelt_in(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """Yield where a word's letters stand in a row, whatever separators are between them."""
+        before, tail = [0], ""  # how many letters precede each piece, and the last few of them
+        places: dict[int, list[int]] = {}  # of the letters in the pieces that were looked at last
+
+        def place(letter: int) -> int:
+            if (piece := bisect_right(before, letter) - 1) not in places:
+                if len(places) > 3:
+                    places.clear()
+                numbered = enumerate(text[piece * scanning.PIECE : (piece + 1) * scanning.PIECE])
+                places[piece] = [at for at, each in numbered if each not in SEPARATORS]
+            return piece * scanning.PIECE + places[piece][letter - before[piece]]
+
+        for piece in scanning.pieces(text):
+            budget.check()
+            kept = piece.encode(errors="surrogatepass").translate(None, SEPARATORS.encode())
+            joined, offset = tail + kept.decode(errors="surrogatepass"), before[-1] - len(tail)
+            for last, letters in self._automaton.iter(joined):
+                if last >= len(tail):
+                    yield place(offset + last + 1 - len(letters)), place(offset + last) + 1, letters
+            before.append(offset + len(joined))
+            tail = joined[-self._most_letters :]
 
     def beginning(self, text: str) -> int:
         """Return where the longest tail of `text` begins that a word could still grow from."""

@@ -19,6 +19,7 @@ from partseal.crypto import cbor
 from partseal.crypto.cbor import INT, MAYBE_BYTES, MAYBE_TEXT
 from partseal.crypto.fabeo import unopenable
 from partseal.model.errors import Malformed
+from partseal.model.json_size import holds_more_values
 from partseal.model.part import Json, Kind, Part
 
 Chunk: TypeAlias = bytes | memoryview
@@ -100,6 +101,8 @@ def content_of(part: Part) -> bytes:
 
 def with_content(part: Part, content: bytes) -> Part:
     """Undo `content_of`."""
+    if part.kind == "data" and holds_more_values(content):
+        raise unopenable()
     try:
         value = content if part.kind == "raw" else orjson.loads(content) if part.kind == "data" else content.decode()
     except ValueError:

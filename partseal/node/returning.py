@@ -23,7 +23,7 @@ async def bring_back(
     """`items` are the request's, if it began at this node."""
     limits, streams = call.node.config.limits, request.outline.streams
     patience = limits.stream_idle_timeout if streams else limits.agent_timeout
-    inflow = Inflow(reached, limits.max_body, call.node.encapsulations, patience, agent_too_slow)
+    inflow = Inflow(reached, limits.max_body, call.node.encapsulations, patience, agent_too_slow, call.holding)
     replies = _Replies(call, request, inflow, sent, items)
     try:
         first = await replies.next(0, may_stream=request.packet is not None and not streams)

@@ -6,6 +6,7 @@ from partseal.core.snapshot import Leg
 from partseal.model.errors import Denied, Malformed
 from partseal.model.principal import Principal
 from partseal.node.asking import ask_agent, read_answer
+from partseal.node.bodies import metered
 from partseal.node.call import Call
 from partseal.node.contexts import traceparent_for_a_fetch
 from partseal.node.directory import MAX_CARD, REGISTRY_PATH
@@ -52,7 +53,9 @@ async def _pass_uninspected(call: Call, agent: Agent) -> Outgoing:
     limits = node.config.limits
     call.leg = Leg(call.snapshot.peer, call.snapshot.principal(node.name))
     _known_caller(call)
-    body = await read_whole(incoming.read, limits.max_body, limits.caller_timeout, caller_too_slow)
+    body = await read_whole(
+        metered(call.holding, incoming.read, 0), limits.max_body, limits.caller_timeout, caller_too_slow
+    )
     route = f"{incoming.method} {incoming.target.partition('?')[0]}"
     audit_id = await node.audit.record(call.leg.entry(call.snapshot, "decision", detail={"uninspected": route}))
     headers = {name: incoming.headers[name] for name in _ABOUT_THE_BODY if name in incoming.headers}

@@ -8,9 +8,9 @@ import orjson
 import structlog
 
 from partseal.model.errors import BadUpstream, InputError
+from partseal.node.bodies import inflating
 from partseal.node.exchange import Agent, Answer, Read, Unreachable, agent_too_slow, read_whole
-from partseal.protocols.faults import Fault
-from partseal.protocols.messages import HttpRequest, Inflater, Limits
+from partseal.protocols.messages import HttpRequest, Limits
 from partseal.settings.config import SERVICE_DIALECTS, Config
 
 _KEY = re.compile(r"[ -~]{1,16384}")
@@ -59,7 +59,8 @@ class Key:
         if _UPLOAD_URL in headers:
             headers[_UPLOAD_URL] = headers[_UPLOAD_URL].replace(f"key={quote(key, safe='')}", "key=")
         headers = {name: text for name, text in headers.items() if not any(each.decode() in text for each in spellings)}
-        read = _inflated(answer.read, headers.pop("content-encoding", ""), Limits(self._limits.max_body))
+        # A key cannot be seen in a compressed body.
+        read = inflating(answer.read, headers.pop("content-encoding", ""), Limits(self._limits.max_body))
         read = self._hiding(spellings, read, answer.status) if hide else self._failing(spellings, read)
         return answer._replace(headers=headers, read=read)
 
@@ -113,24 +114,3 @@ class UpstreamKey:
         if answer.status == 401 or (answer.status == 403 and not self._is_service):
             answer.close()
             raise BadUpstream("upstream.unauthorized", f"the agent answered {answer.status}. {advice}")
-
-
-def _inflated(read: Read, coding: str, limits: Limits) -> Read:
-    """A key cannot be seen in a compressed body."""
-    if not coding:
-        return read
-    inflater = None
-
-    async def plain() -> bytes:
-        nonlocal inflater
-        try:
-            inflater = inflater or Inflater(coding, limits)
-            while chunk := await read():
-                if chunk := inflater.feed(chunk):
-                    return chunk
-            inflater.close()
-        except Fault as fault:
-            raise fault.of_agent() from None
-        return b""
-
-    return plain

@@ -84,7 +84,8 @@ class Work:
             await self.context.link(self.name, filter(None, (session_name(*each) for each in reply.creates)))
         if reply.final and reply.creates and not reply.listing and self._is_own:
             turns = self._tasks.history.turns
-            self._finish({self.name, *(turn.work for task, _ in reply.creates for turn in turns.get(task or "", ()))})
+            named = [turns[task] for task, _ in reply.creates if task and task in turns]
+            self._finish({self.name, *(work for each in named for work in each.settle())})
 
     def close(self, *, broken: bool = False) -> None:
         """The call is over. An agent still works on a task that has not settled, and may on a call that broke off."""

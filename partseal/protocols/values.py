@@ -8,12 +8,11 @@ from decimal import Decimal
 import jiter
 import pybase64
 
+from partseal.model.json_size import holds_more_values
 from partseal.model.part import Json
 from partseal.protocols.faults import AMBIGUOUS, Fault, PastLimit
 from partseal.protocols.messages import Limits
 
-# The closing quote is optional so that a string that never ends is scanned once.
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _POSITION = re.compile(r" at line \d+ column \d+$")
 _CAUSES = {
     "EOF": "it ends too soon",
@@ -28,8 +27,8 @@ _FROM_URL_SAFE = str.maketrans("-_", "+/")
 
 def parse_json(text: bytes, limits: Limits) -> Json:
     """Parse UTF-8 JSON that has no duplicate key, NaN or lone surrogate."""
-    if len(text) > limits.values:
-        _count_values(text, limits)
+    if holds_more_values(text, limits.values):
+        raise too_many_values(limits)
     try:
         # By default jiter would keep short values too, in a cache that outlives the call.
         text = text.removeprefix(BOM_UTF8)
@@ -98,18 +97,6 @@ def encode_base64(content: bytes) -> str:
 
 def too_many_values(limits: Limits) -> PastLimit:
     return PastLimit(f"a body may hold at most {limits.values} values", rule="body.too-many-values")
-
-
-def _count_values(text: bytes, limits: Limits) -> None:
-    def marks(text: bytes) -> int:
-        # `in` is many times faster than `count`, which matters beside megabytes of base64.
-        pieces = (text[start : start + 65536] for start in range(0, len(text), 65536))
-        return sum(piece.count(mark) for piece in pieces for mark in b",[{" if mark in piece)
-
-    if marks(text) > limits.values:
-        bare, strings = _STRING.subn(b"", text, count=2 * limits.values + 1)
-        if strings > 2 * limits.values or marks(bare) > limits.values:
-            raise too_many_values(limits)
 
 
 def _too_deep(limits: Limits) -> PastLimit:

@@ -16,9 +16,10 @@ from partseal.node import driver
 from partseal.node.a2a.webhooks import Hook, allowed_url, find_hook, owner_of
 from partseal.node.bindings import size_of
 from partseal.node.call import Call
-from partseal.node.exchange import Incoming, Outgoing, agent_too_slow, heavy, read_whole
+from partseal.node.exchange import Incoming, Outgoing, heavy
 from partseal.node.node import Node
 from partseal.node.pseudonyms import Table, table_of
+from partseal.node.requests import read_request_body
 from partseal.node.tasks import Tasks
 from partseal.node.work import Work
 from partseal.protocols.a2a.items import Marks
@@ -53,6 +54,8 @@ class Notifications:
             await self._relay(call)
         except Exception as error:
             return Outgoing(*refusal(await call.refuse(error), None))
+        finally:
+            call.free_stream()
         return Outgoing(204, {}, b"")
 
     async def _relay(self, call: Call) -> None:
@@ -70,10 +73,11 @@ class Notifications:
         tasks = Tasks(node, hook.agent, owner)
         tasks.begin(hook.turn)
 
-        limits = node.config.limits
-        body = await read_whole(incoming.read, limits.max_body, limits.caller_timeout, agent_too_slow)
+        # It counts in the share of the caller who asked for it.
+        call.charge_to(call.leg.recipient)
+        headers, body = await read_request_body(call)
         progress, digest = self._progress.setdefault(token, _Progress()), sha256(body).digest()
-        message = await heavy(len(body), node.a2a.read_notification, body, incoming.headers, progress.marks)
+        message = await heavy(len(body), node.a2a.read_notification, body, headers, progress.marks)
         for task, _ in message.creates:
             call.leg = call.leg._replace(task_id=task)
             # A notification can overtake the reply that makes the task its owner's.
