@@ -282,6 +282,13 @@ def test_a_clean_pdf_and_a_clean_picture_pass():
         assert filtered(data)[1:] == (False, 0)
 
 
+def test_what_a_program_writes_by_itself_is_no_match():
+    rules = ContentRules({"f": FilterRule(("oasis", "apple"), (r"https?://",), ("credit-card",))})
+    xmp = b'<x:xmpmeta xmlns:x="http://ns.adobe.com/" Camera:TimestampUs="4111111111111111"/>'
+    for data in (saved(odt("a")), saved(pptx("a")), encoded(ICON, "JPEG", xmp=xmp)):
+        assert filtered(data, rules=rules)[1:] == (False, 0)
+
+
 def test_members_names_and_comments_of_archives_are_redacted():
     members = {f"{SSN}.txt": b"a", "536-90-4398.txt": b"b", "c.json": b'{"ssn": 536904399}', "d": "é".encode("utf-16")}
     expected = {"[REDACTED].txt": b"a", "1 [REDACTED].txt": b"b", "c.json": b'{"ssn": "[REDACTED]"}', "d": members["d"]}

@@ -1,4 +1,4 @@
-"""HTML, read both as its source and as a browser shows it, where a tag may stand in the middle of a number."""
+"""XMP, and HTML: that is read both as its source and as it is shown, since a tag may stand inside a number."""
 
 import re
 
@@ -10,7 +10,16 @@ _NAME = re.compile(r"</?([A-Za-z][\w:]*)")
 _INLINE = frozenset(
     "a abbr b big code em font i mark o:p s small span strong sub sup tt u wbr".split()  # noqa: SIM905
 )
+# What a camera or an editor writes by itself. A long number can pass for a card's, and a namespace for a web address.
+_XMP_IDS = re.compile(
+    r"""xmlns:\w+=["'][^"']*|(?:TimestampUs|Offset|Length|Padding|[iI]nstanceID|[dD]ocumentID|xmp:\w+Date)"""
+    r"""(?:=["']|>)[\w.:+-]+"""
+)
 _SPACES = str.maketrans("\t\r\n", "   ")
+
+
+def without_xmp_ids(text: str) -> str:
+    return _XMP_IDS.sub("", text)
 
 
 def is_html(data: bytes, stated: str) -> bool:

@@ -1,5 +1,6 @@
 """Office files in OOXML and ODF: their text as it is shown, what is kept beside it, and the files inside them."""
 
+import re
 from io import BytesIO
 
 from lxml import etree
@@ -9,8 +10,13 @@ from partseal.content.documents import archives, sheets
 from partseal.content.documents.office_xml import Texts, local
 from partseal.content.documents.visit import Unread, Visit
 
-_OWN = ("{http://schemas.openxmlformats.org/", "{http://schemas.microsoft.com/", "{http://purl.oclc.org/ooxml/")
-_OWN += ("{urn:oasis:names:tc:opendocument:", "{http://openoffice.org/")  # type: ignore[assignment]
+_OWN = (
+    *("{http://schemas.openxmlformats.org/", "{http://schemas.microsoft.com/", "{http://purl.oclc.org/ooxml/"),
+    *("{urn:oasis:names:tc:opendocument:", "{http://openoffice.org/"),
+    *("{http://www.w3.org/1999/02/22-rdf-syntax-ns#}", "{http://www.w3.org/2001/XMLSchema}"),
+)
+# A font names its makers, with their addresses.
+_NO_TEXT = re.compile(r"mimetype|\w+/printerSettings/\w+\.bin|(?:\w+/f|F)onts/[^/]+\.(?:odttf|fntdata|[ot]tf)")
 _PREVIEWS = ("docProps/thumbnail.", "Thumbnails/thumbnail.")
 _PARSER = etree.XMLParser(resolve_entities=False, no_network=True, huge_tree=True)
 
@@ -37,9 +43,7 @@ def visit_file(data: bytes, visit: Visit) -> bytes:
             visit.count_file()
             book.visit_cells(texts[at], visit)
             texts[at].visit(visit)
-        elif "printerSettings/" in name:
-            visit.binary(contents[at])
-        elif not name.startswith(_PREVIEWS):
+        elif not (name.startswith(_PREVIEWS) or _NO_TEXT.fullmatch(name)):
             contents[at] = visit.file(contents[at])
     book.remove_copies(texts.values())
     for at, each in texts.items():

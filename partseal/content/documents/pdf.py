@@ -12,7 +12,7 @@ from pypdf.errors import DependencyError, FileNotDecryptedError, LimitReachedErr
 from pypdf.generic import ByteStringObject, IndirectObject, StreamObject, TextStringObject
 from pypdfium2 import raw
 
-from partseal.content.documents import pictures
+from partseal.content.documents import markup, pictures
 from partseal.content.documents.visit import Unread, Visit
 
 logging.getLogger("pypdf").setLevel(logging.CRITICAL)
@@ -113,7 +113,10 @@ def _strings(reader: PdfReader, visit: Visit) -> Iterator[str]:
             value = value.get_object()
         if isinstance(value, StreamObject) and key in _HOLDS_FILES:
             visit.count_bytes(len(content := value.get_data()))
-            visit.file(content)
+            if key == "/Metadata":
+                visit.plain(content, edit=lambda text: visit.text(markup.without_xmp_ids(text)))
+            else:
+                visit.file(content)
         if isinstance(value, TextStringObject):
             yield value
         elif isinstance(value, ByteStringObject):

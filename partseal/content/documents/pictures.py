@@ -1,6 +1,5 @@
 """A picture's metadata, and the text in its pixels. Neither is edited."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from io import BytesIO
@@ -9,6 +8,7 @@ from typing import Any
 from PIL import ExifTags, Image, ImageOps, ImageSequence, IptcImagePlugin
 
 from partseal.content import charsets, containers, images, ocr
+from partseal.content.documents import markup
 from partseal.content.documents.visit import Unread, Visit
 from partseal.content.sniffing import sniff
 
@@ -17,8 +17,7 @@ _SMALLEST = (8, 24)  # in pixels: no word is legible in less
 _DIRECTORIES = (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo, ExifTags.IFD.Interop, ExifTags.IFD.IFD1)
 _WINDOWS_TAGS = range(ExifTags.Base.XPTitle, ExifTags.Base.XPSubject + 1)
 _NO_TEXT = ("icc_profile", "exif", "mp", "transparency", ExifTags.Base.InterColorProfile, ExifTags.Base.JPEGTables)
-# Times, sizes and ids that a camera or an editor writes into XMP. A long one can pass for a card's number.
-_XMP_NUMBER = re.compile(r'(?:TimestampUs|Offset|Length|Padding|InstanceID|DocumentID)(?:="|>)[\w.:-]+')
+_LONG_SIDE, _SHORT_SIDE = 2400, 1000  # a larger picture is scaled down, since OCR's time grows with the area
 
 
 def prepare() -> None:
@@ -42,7 +41,7 @@ def visit_picture(data: bytes, visit: Visit) -> bytes:
             if frame.format == "PNG":
                 frame.load()  # Text may follow the pixels.
             for text in _metadata(frame):
-                visit.text(_XMP_NUMBER.sub("", text))
+                visit.text(markup.without_xmp_ids(text))
             if is_legible(*frame.size) and visit.may_read_pixels():
                 read_text(ImageOps.exif_transpose(frame), visit)
     return data
@@ -53,6 +52,11 @@ def is_legible(width: float, height: float) -> bool:
 
 
 def read_text(picture: Image.Image, visit: Visit) -> None:
+    scale = max(_LONG_SIDE / max(picture.size), _SHORT_SIDE / min(picture.size))
+    if scale < 1:
+        # Pillow scales a picture with a palette by dropping pixels, which breaks up letters.
+        picture = picture.convert("RGBA") if picture.mode in ("1", "P") else picture
+        picture = picture.resize((int(picture.width * scale), int(picture.height * scale)))
     visit.text(_in_rows(ocr.read(picture)))
 
 
@@ -72,7 +76,7 @@ def _around_pixels(picture: Image.Image, data: bytes, visit: Visit) -> None:
     segments: list[bytes] = [segment for _, segment in getattr(picture, "applist", ())]
     for segment in segments:
         if segment.startswith(b"http://ns.adobe.com/"):
-            visit.text(_XMP_NUMBER.sub("", segment.decode(errors="replace")))
+            visit.text(markup.without_xmp_ids(segment.partition(b"\0")[2].decode(errors="replace")))
         elif not segment.startswith((b"ICC_PROFILE", b"Exif", b"JFIF", b"MPF")):
             visit.text("\n".join(_strings(segment)))
     if picture.format in ("JPEG", "MPO"):
