@@ -14,6 +14,7 @@ import uvloop
 
 from benchmarks import (
     faults_clock,
+    faults_fairness,
     faults_keys,
     faults_kills,
     faults_log,
@@ -29,6 +30,7 @@ SCENARIOS = {
     "queue": faults_queue,
     "storm": faults_storm,
     "memory": faults_memory,
+    "fairness": faults_fairness,
     "log": faults_log,
     "readiness": faults_readiness,
     "clock": faults_clock,
