@@ -13,8 +13,7 @@ from PIL import Image
 
 from partseal.content.regions import check_count, check_cuttable, single_frame
 
-# Scores: a find from _HINT up gets a second look, where it must reach _CONFIRMED. One from _SURE up needs none.
-_HINT, _SURE, _CONFIRMED = 0.2, 0.7, 0.75
+_HINT, _SURE = 0.2, 0.7  # the scores that earn a second look, and that count as a face at either look
 _OVERVIEW = 160  # a search at this size finds the faces that fill the picture
 _DETAIL, _MOST_ENLARGED = 640, 4
 _LARGEST = 2048  # time grows with the area, so a larger picture is scaled down to this
@@ -121,7 +120,7 @@ def _second_look(pixels: Image.Image, hint: _Face) -> _Face | None:
     for angle in (hint.angle, hint.angle - 20, hint.angle + 20):
         turned = near.rotate(angle, Image.Resampling.BILINEAR).crop((rim, rim, rim + _CLOSE_UP, rim + _CLOSE_UP))
         for face in _faces(turned, (hint.x, hint.y), scale, angle):
-            if face.score >= _CONFIRMED and hint.lies_in(face.box(_MARGIN)):
+            if face.score >= _SURE and hint.lies_in(face.box(_MARGIN)):
                 return face
     return None
 
@@ -142,7 +141,7 @@ def _close_up(pixels: Image.Image, face: _Face, scale: float, side: int) -> Imag
 def _faces(turned: Image.Image, centre: tuple[float, float], scale: float, angle: float) -> Iterator[_Face]:
     """`turned` shows the picture around `centre`, scaled and then turned. The faces are placed in the picture."""
     # YuNet halves a picture five times, so its sides must be multiples of 32.
-    padded = turned.crop((0, 0, *(side + -side % 32 for side in turned.size)))
+    padded = turned.crop((0, 0, turned.width + -turned.width % 32, turned.height + -turned.height % 32))
     cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
     for score, x, y, w, h in _detect(numpy.ascontiguousarray(numpy.asarray(padded)[:, :, ::-1])):
         across, down = (x + (w - turned.width) / 2) / scale, (y + (h - turned.height) / 2) / scale
