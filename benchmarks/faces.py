@@ -2,10 +2,12 @@
 
 The faces are the 100 from Labeled Faces in the Wild (Huang, Ramesh, Berg and Learned-Miller) that scikit-image ships,
 at 25 pixels each. Each is scaled and pasted on a photograph that has no face. A face counts as found when the regions
-cover nine tenths of it. The counts do not depend on the machine.
+cover nine tenths of it. The counts do not depend on the machine. An argument names YuNet's ONNX file, for OpenCV.
 """
 
+import sys
 from io import BytesIO
+from pathlib import Path
 
 import numpy
 from PIL import Image, ImageDraw
@@ -16,16 +18,16 @@ from partseal.content.faces import find_faces
 NO_FACES = ("coffee", "rocket", "brick", "grass", "gravel", "coins", "page", "text", "moon", "chelsea")
 
 
-def regions_in(picture):
+def regions_in(picture, model=None):
     out = BytesIO()
     picture.save(out, "BMP")
-    return find_faces(out.getvalue())
+    return find_faces(out.getvalue(), model=model)
 
 
-def is_found(picture, face):
+def is_found(picture, face, model=None):
     """`face` is a mask of the picture's size."""
     left = face.copy()
-    for _, x, y, w, h in regions_in(picture):
+    for _, x, y, w, h in regions_in(picture, model):
         ImageDraw.Draw(left).rectangle((x, y, x + w - 1, y + h - 1), fill=0)
     return numpy.count_nonzero(left) <= numpy.count_nonzero(face) / 10
 
@@ -41,25 +43,30 @@ def scene(face, background, side, angle=0, masked=False):
     return picture.rotate(angle, Image.Resampling.BICUBIC), mask.rotate(angle)
 
 
-def main():
+def main(model=None):
     faces = data.lfw_subset()[:100]
     photographs = [Image.fromarray(getattr(data, name)()).convert("L") for name in NO_FACES]
     backgrounds = [photograph.resize((160, 160)) for photograph in photographs]
     print("| faces | missed, of 100 |\n| --- | --- |")
     for name, options in {
-        "upright, 80 pixels wide": {"side": 80},
-        "upright, 40 pixels wide": {"side": 40},
-        "upright, 16 pixels wide": {"side": 16},
+        "upright, 80 pixels wide": {"side": 80, "angle": 0},
+        "upright, 40 pixels wide": {"side": 40, "angle": 0},
+        "upright, 24 pixels wide": {"side": 24, "angle": 0},
+        "upright, 16 pixels wide": {"side": 16, "angle": 0},
         "tilted by 15 degrees": {"side": 80, "angle": 15},
         "tilted by 30 degrees": {"side": 80, "angle": 30},
         "on their side": {"side": 80, "angle": 90},
-        "nose and mouth covered": {"side": 80, "masked": True},
+        "80 pixels wide, each at another angle": {"side": 80},
+        "24 pixels wide, each at another angle": {"side": 24},
+        "nose and mouth covered": {"side": 80, "angle": 0, "masked": True},
     }.items():
-        scenes = (scene(face, backgrounds[index % 10], **options) for index, face in enumerate(faces))
-        print(f"| {name} | {sum(not is_found(*each) for each in scenes)} |", flush=True)
-    false = [len(regions_in(photograph)) for photograph in photographs]
+        scenes = (
+            scene(face, backgrounds[index % 10], **{"angle": index * 3.6} | options) for index, face in enumerate(faces)
+        )
+        print(f"| {name} | {sum(not is_found(*each, model) for each in scenes)} |", flush=True)
+    false = [len(regions_in(photograph, model)) for photograph in photographs]
     print(f"\n{sum(false)} false regions, in {numpy.count_nonzero(false)} of {len(false)} photographs without people")
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(Path, sys.argv[1:]))

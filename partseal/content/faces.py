@@ -1,57 +1,73 @@
-"""An optional face detector. It misses faces (see docs/transformers.md), so it only adds to what is declared."""
+"""Find faces with YuNet, in the sandbox. It misses some (docs/transformers.md), so it only adds to what is declared.
 
+YuNet's makers ship it in `yuface`, but only for Python 3.11 on x86-64 Linux. Elsewhere OpenCV runs the same network.
+"""
+
+import hashlib
 import threading
-from functools import cache
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, partial
+from importlib.util import find_spec
+from pathlib import Path
 
-from PIL import Image
+from cachetools import TTLCache
 
+from partseal import sandbox
 from partseal.content import images
-from partseal.content.regions import Region
-from partseal.model.errors import MissingExtra
+from partseal.content.regions import Detector, Region
+from partseal.model.errors import Denied, InputError, MissingExtra
 
-_MAX_SIDE = 640  # time grows with the area, so larger pictures are searched at this size
-_SMALLEST = 24  # the cascade's own window
-_MARGIN = 0.25  # the cascade frames eyes and mouth, and leaves out hair, ears and chin
-_searching = threading.Lock()
+_REPOSITORY, _FILE = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
+_SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
+# A picture is searched once, however many recipients it has and however often a task's history repeats it.
+_found: TTLCache[object, tuple[Region, ...]] = TTLCache(1024, 600)
+_lock = threading.Lock()
 
 
-def find_faces(image: bytes) -> tuple[Region, ...]:
-    """Return a region of kind `face` around each upright face that looks at the camera."""
-    cascade = load_detector()
-    import numpy
+def find_faces(image: bytes, marked: Sequence[Region] = (), model: Path | None = None) -> tuple[Region, ...]:
+    """Return a `face` region around each face that `marked` does not cover, or raise Refused."""
+    key = (hashlib.sha256(image).digest(), model, *marked)
+    with _lock:
+        found = _found.get(key)
+    if found is None:
+        try:
+            boxes = sandbox.call(
+                *("partseal.content.face_search:search", image, [each[1:] for each in marked]),
+                seconds=120,
+                memory=images.MEMORY,
+                prepare=["partseal.content.face_search:load", str(model) if model else _default_model()],
+            )
+        except InputError as error:
+            raise Denied("region.no-detector", f"the face detector does not load: {error}") from None
+        found = tuple(sorted(Region("face", *map(int, box)) for box in boxes))
+        with _lock:
+            _found[key] = found
+    return found
 
-    pixels = images.load(image).pixels.convert("L")
-    width, height = pixels.size
-    pixels.thumbnail((_MAX_SIDE, _MAX_SIDE), Image.Resampling.BOX)
-    if min(pixels.size) < _SMALLEST:
-        return ()
-    with _searching:
-        found = cascade.detect_multi_scale(
-            img=numpy.asarray(pixels),
-            scale_factor=1.1,
-            step_ratio=1,
-            min_size=(_SMALLEST, _SMALLEST),
-            max_size=(min(pixels.size),) * 2,
-            min_neighbor_number=4,
-        )
-    regions = []
-    scale = width / pixels.width
-    for face in found:
-        margin = face["width"] * _MARGIN
-        left, top = (max(0, int((face[key] - margin) * scale)) for key in "cr")
-        right = min(width, int((face["c"] + face["width"] + margin) * scale))
-        bottom = min(height, int((face["r"] + face["height"] + margin) * scale))
-        regions.append(Region("face", left, top, right - left, bottom - top))
-    return tuple(sorted(regions))
+
+def detector(model: Path | None = None) -> Detector:
+    """`model` is YuNet's ONNX file, or its folder. Raise InputError if it is not there, or the extra is missing."""
+    needed = ("cv2",) if model else ("yuface", "numpy") if find_spec("yuface") else ("cv2", "huggingface_hub")
+    if not all(map(find_spec, needed)):
+        raise MissingExtra("finding faces", "faces")
+    model = model and (model / _FILE if model.is_dir() else model).absolute()
+    if model and not model.is_file():
+        raise InputError(f"face-model: there is no file {model}")
+    return partial(find_faces, model=model)
 
 
 @cache
-def load_detector() -> Any:
-    """Raise InputError if the extra is missing. A node calls this as it starts."""
-    try:
-        from skimage.data import lbp_frontal_face_cascade_filename
-        from skimage.feature import Cascade
-    except ImportError:
-        raise MissingExtra("finding faces", "faces") from None
-    return Cascade(lbp_frontal_face_cascade_filename())
+def _default_model() -> str | None:
+    """None is the one inside `yuface`."""
+    if find_spec("yuface"):
+        return None
+    from huggingface_hub import hf_hub_download
+
+    # The cache comes first, so that only the first use needs the network.
+    for cached in (True, False):
+        with suppress(OSError):
+            path = Path(hf_hub_download(_REPOSITORY, _FILE, local_files_only=cached))
+            if hashlib.sha256(path.read_bytes()).hexdigest() == _SHA256:
+                return str(path)
+    raise InputError(f"{_FILE} did not download from {_REPOSITORY} on Hugging Face; set face-model to a copy")

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from partseal.core.derivation import blame, check_disclosure
 from partseal.core.echoes import digest_of
-from partseal.core.regions import cut_regions
+from partseal.core.regions import cut_regions, face_objection
 from partseal.core.sealing import Audience, bundle_asides, enclose, permit_for
 from partseal.core.snapshot import Leg, Snapshot
 from partseal.core.stages import Course, Decided, DecidedItem, Fate, Labelled, LabelledItem
@@ -60,6 +60,9 @@ def decide(snapshot: Snapshot, leg: Leg, labelled: Labelled, to: Destination) ->
                 )
                 decision = further._replace(outcome="denied", rules=denial.rules)
                 break
+        if item.label.regions and denial is None and to.kind != "store":
+            denial = face_objection(snapshot, item, decision)
+            decision = decision._replace(outcome="denied", rules=denial.rules) if denial else decision
         fate: Fate = "notice" if item.notice else "echo" if item.echo_of else "sealed"
         if denial is not None:
             withholds = to.withholds and may_withhold(snapshot, labelled, item)

@@ -12,8 +12,8 @@ from partseal.crypto.envelope import Envelope
 from partseal.crypto.permits import Permit, issue_permit
 from partseal.crypto.statement import Receipt, Statement
 from partseal.model.errors import Denied
-from partseal.model.formula import all_of
-from partseal.model.label import Decision
+from partseal.model.formula import Formula, all_of
+from partseal.model.label import Decision, Label
 from partseal.model.part import Part
 
 
@@ -61,12 +61,16 @@ def seal(
     statement = Statement(
         *(item.origin.name, snapshot.node, message_id, to, item.purpose, facts, label, is_filtered),
         urgency=item.urgency,
+        region_kinds=item.region_kinds,
         receipt=receipt,
     )
     addressee = to[0] if private or label.end_to_end else None
     attachments = item.attachments or tuple(_seal_patch(snapshot, each, statement, addressee) for each in item.patches)
+    formula = label.seal_to if sealed else None
+    if item.region_kinds:
+        formula = _readers_of(snapshot, item.region_kinds, label)
     envelope = snapshot.sealer.seal(
-        item.part, statement, formula=label.seal_to if sealed else None, end_to_end=addressee, attachments=attachments
+        item.part, statement, formula=formula, end_to_end=addressee, attachments=attachments
     )
     return item._replace(envelope=envelope, attachments=attachments)
 
@@ -125,9 +129,13 @@ def permit_for(snapshot: Snapshot, leg: Leg, item: LabelledItem, job: Job) -> Pe
 
 
 def _seal_patch(snapshot: Snapshot, patch: Patch, of: Statement, addressee: str | None) -> Envelope:
-    """Seal a protected region to those who may read both the picture and every kind of region that it lies in."""
-    snapshot.check_fresh(snapshot.now)
-    formulas = [formula for kind, formula in of.label.regions if kind in patch.kinds]
-    formula = all_of(formulas if of.label.seal_to is None else [*formulas, of.label.seal_to])
+    formula = _readers_of(snapshot, patch.kinds, of.label)
     statement = of._replace(region_kinds=patch.kinds, receipt=None)
     return snapshot.sealer.seal(Part("raw", patch.data), statement, formula=formula, end_to_end=addressee)
+
+
+def _readers_of(snapshot: Snapshot, kinds: Sequence[str], label: Label) -> Formula:
+    """A protected region is sealed to those who may read both the picture and every kind of region that it lies in."""
+    snapshot.check_fresh(snapshot.now)
+    formulas = [formula for kind, formula in label.regions if kind in kinds]
+    return all_of(formulas if label.seal_to is None else [*formulas, label.seal_to])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from partseal.audit.entry import Entry, PartRecord
 from partseal.content.fields import ProtocolId
 from partseal.content.pseudonyms import KNOWN, Pseudonyms
+from partseal.content.regions import Detector
 from partseal.content.rules import ContentRules
 from partseal.crypto.sealer import Sealer
 from partseal.model.errors import Denied, Refused
@@ -26,7 +27,7 @@ class Snapshot(NamedTuple):
     message_life: float = 60
     peer: Principal = NOBODY  # the authenticated caller, who may be known by its token alone
     shadow: bool = False
-    detect_faces: bool = False
+    detect_faces: Detector | None = None
     pseudonyms: Pseudonyms | None = None  # of the sender at hand. Without them, `pseudonymise` redacts
 
     @property

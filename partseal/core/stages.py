@@ -48,6 +48,7 @@ class LabelledItem(NamedTuple):
     permit: Permit | None = None
     patches: tuple[Patch, ...] = ()  # protected regions that were cut out here
     attachments: tuple[Envelope, ...] = ()  # protected regions, sealed
+    region_kinds: tuple[str, ...] = ()  # the kinds of protected region that all of it counts as
 
 
 class Sent(NamedTuple):

@@ -44,7 +44,7 @@ class Statement(NamedTuple):
     filtered: bool
     size: int = 0  # of the content, rounded up as the padding rounds it; sealing fills it in
     urgency: str | None = None
-    region_kinds: tuple[str, ...] = ()  # on an attachment: the kinds of protected region that it holds
+    region_kinds: tuple[str, ...] = ()  # the kinds of protected region that all of it is, as an attachment always is
     receipt: Receipt | None = None  # on a transformer's output
 
 

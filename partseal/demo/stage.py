@@ -89,6 +89,8 @@ class Stage:
     def start(self, name: str, module: str, *arguments: object, python: str = sys.executable) -> None:
         """Start `python -m module`. It is expected to listen on `port(name)`."""
         environment = {key: value for key, value in os.environ.items() if not key.startswith("PARTSEAL_")}
+        # A demo reads only its own files, so it also runs where there is no sandbox. Where there is one, it is used.
+        environment["PARTSEAL_UNSAFE_NO_SANDBOX"] = "true"
         with (self.folder / "logs" / f"{name}.log").open("ab") as log:
             command = [python, "-m", module, *map(str, arguments)]
             self._processes[name] = subprocess.Popen(

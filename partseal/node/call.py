@@ -133,7 +133,7 @@ class Call:
         self.checked = node.sealer  # whose revocations this call has been held to. `catch_up` takes only the keys
         self.snapshot = Snapshot(
             *(node.name, self.engine.policy, node.sealer, time.time(), node.audit.digest, node.keys.check_fresh),
-            *(config.limits.message_life, peer, config.shadow, config.detect_faces),
+            *(config.limits.message_life, peer, config.shadow, node.detect_faces),
         )
 
 

@@ -20,7 +20,7 @@ from partseal.identity import Authenticator, tls
 from partseal.keys.home import Folder
 from partseal.keys.renewal import LiveKeys
 from partseal.model.errors import InputError, PartsealError, TooFast
-from partseal.node import metrics, readiness
+from partseal.node import metrics, parsers, readiness
 from partseal.node.cards import Cards
 from partseal.node.directory import Directory
 from partseal.node.gate import Gate
@@ -171,10 +171,7 @@ class Node:
                 raise InputError(f'the service "{name}" is no principal of the policy: add it under `principals`')
         self.cards = Cards(config, keyring, self.routes, self.authenticator.schemes)
         self.directory = Directory(config, self.name, self.policy, self.store, self.links, self.cards, self.limits)
-        if config.detect_faces:
-            from partseal.content.faces import load_detector
-
-            load_detector()
+        self.detect_faces = parsers.prepare(config, self.policy.engine.policy)
         self._use_keys()
         await self.audit.record(self._policy_entry("start"))
         self._report_waiting(self.policy.waiting)

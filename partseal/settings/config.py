@@ -249,7 +249,9 @@ class _ConfigFile(_Section):
     webhook_hosts: Listed[str] = []
     webhook_ca: File | None = None
     card_keys: File | None = None
-    detect_faces: bool = False
+    detect_faces: bool | None = None  # None: if there is a detector
+    face_model: File | None = None
+    unsafe_no_sandbox: bool = False
     caller_contexts: bool = True
 
     identity: Identity = Identity()

@@ -48,6 +48,7 @@ async def play(net, shared, place):
     folder, used = shared / "a2a-captures", {"INDEX.json"}
     index = json.loads((folder / "INDEX.json").read_text())
     edit_policy(net, "[image/jpeg, image/png]", "[image/jpeg, image/png, application/pdf]")
+    edit_policy(net, "    regions:\n      face: role:clinician\n")  # These pictures could not be searched for faces.
     agent, webhook = Playback(), Webhook()
     http, url = await plug_in(net, place, agent, **await webhook.start(net))
     del http.headers["a2a-version"]

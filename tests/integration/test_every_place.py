@@ -14,6 +14,7 @@ from tests.support.network import (
     artifact_update,
     bill,
     content_of,
+    edit_policy,
     events_of,
     message,
     raw,
@@ -75,6 +76,7 @@ async def test_both_directions_are_judged_and_the_agents_headers_stay_behind(net
 
 
 async def test_a_large_file_goes_both_ways_and_one_past_the_limit_goes_neither(net, place):
+    edit_policy(net, "    regions:\n      face: role:clinician\n")  # These pictures could not be searched for faces.
     agent = Agent()
     http, url = await plug_in(net, place, agent, limits={"max_body": "8 MiB"})
     there, back, huge = (raw(b"\x89PNG\r\n\x1a\n" + os.urandom(size * 2**20), "image/png") for size in (2, 2, 9))
@@ -106,6 +108,7 @@ async def test_a_denied_event_ends_a_stream_that_the_agent_keeps_open(net, place
 
 
 async def test_a_caller_that_stops_reading_stops_the_agent_and_no_other_call(net, place):
+    edit_policy(net, "    regions:\n      face: role:clinician\n")  # These pictures could not be searched for faces.
     picture, written, most = raw(b"\x89PNG\r\n\x1a\n" + bytes(2**18), "image/png"), [], 400
 
     async def script(call):

@@ -3,8 +3,14 @@
 import pytest
 from PIL import Image, ImageChops, ImageStat
 
+from partseal.content import faces
+from partseal.core.regions import face_objection
+from partseal.core.stages import LabelledItem
 from partseal.crypto.permits import redeem
-from partseal.model.errors import Denied
+from partseal.model.errors import Denied, InputError
+from partseal.model.label import Decision
+from partseal.model.principal import Principal
+from partseal.sandbox import confinement
 from tests.support.journeys import Map, job, packets_at, portrait, sealer_of, thumbnailer
 from tests.support.media import FACE, decoded, encoded, photo, recording
 from tests.support.network import answer_of, content_of, edit_policy, message, raw, refusal, rpc, scan, task_of, text
@@ -174,14 +180,66 @@ async def test_a_video_that_declares_regions_is_refused(net, declared, expected)
     marked = raw(video, "video/mp4", regions=[FACE | {"x": 0, "y": 0, "w": 8, "h": 8}])
     assert refusal(await client.post("/", json=job("keyframes", marked))) == expected
     assert agent.calls == []
-    assert is_whole(answer_of(await client.post("/", json=job("keyframes", raw(video, "video/mp4"))))[0])
+    unmarked = await client.post("/", json=job("keyframes", raw(video, "video/mp4")))
+    assert refusal(unmarked) == (403, "region.unsupported") if declared else is_whole(answer_of(unmarked)[0])
 
 
 async def test_the_detector_protects_a_face_that_was_not_declared(net):
     readers = {name: await net.edge(name) for name in ("physician", "billing")}
-    client = net.sealing("intake", "physician", peers=net.urls(*readers), detect_faces=True)
+    client = net.sealing("intake", "physician", peers=net.urls(*readers))
     for name in readers:
         task_of(await client.post(f"partseal://{name}/", json=message(raw(encoded(photo()), "image/png"))))
     (whole,), (filled,) = readers["physician"].parts, readers["billing"].parts
     assert is_whole(whole) and whole["metadata"]["regions"][0]["kind"] == "face"
     assert pixels(filled).crop((200, 95, 250, 145)).getcolors() == [(2500, (128, 128, 128))]
+
+
+@pytest.fixture
+def no_detector(monkeypatch):
+    monkeypatch.setattr(faces, "find_spec", lambda _: None)
+
+
+@pytest.mark.parametrize("connect", ["plain", "sealing"])
+async def test_without_a_detector_an_unmarked_picture_is_only_for_those_who_may_see_faces(net, no_detector, connect):
+    readers = {name: await net.edge(name) for name in ("physician", "billing")}
+    unmarked = raw(encoded(photo()), "image/png")
+    task_of(await getattr(net, connect)("intake", "physician").post("/", json=message(unmarked)))
+    assert content_of(readers["physician"].parts[0]) == content_of(unmarked)
+    billing = getattr(net, connect)("intake", "billing")
+    response = await billing.post("/", json=message(unmarked))
+    assert refusal(response) == (403, "region.no-detector") and "pip install '.[faces]'" in response.text
+    assert readers["billing"].calls == []
+    task_of(await billing.post("/", json=message(portrait())))
+    assert face_is_filled(readers["billing"].parts[0])
+
+
+async def test_a_picture_that_was_not_searched_is_sealed_to_those_who_may_see_faces(net, no_detector):
+    await net.edge("physician")
+    task_of(await net.sealing("intake", "physician").post("/", json=message(raw(encoded(photo()), "image/png"))))
+    ((envelope,),) = packets_at(net, "physician")[0].envelopes.values()
+    assert sealer_of(net, "physician").can_open(envelope) and not sealer_of(net, "billing").can_open(envelope)
+    # A later node may have the key, and must not use it for a recipient who may not see faces.
+    item = LabelledItem(0, Principal("intake"), label=envelope.statement.label, envelope=envelope)
+    assert face_objection(None, item, Decision("readable")).rule == "region.no-detector"
+    assert face_objection(None, item, Decision("readable", regions=("face",))) is None
+
+
+@pytest.mark.parametrize("connect", ["plain", "sealing"])
+async def test_a_picture_that_cannot_be_searched_is_only_for_those_who_may_see_faces(net, connect):
+    readers = {name: await net.edge(name) for name in ("physician", "billing")}
+    for part, rule in (
+        (raw(encoded(photo())[:9000], "image/png"), "image.malformed"),
+        (raw(encoded(photo().crop((0, 0, 512, 200)).convert("P")), "image/png"), "region.format"),
+        ({"url": "https://a.example/", "mediaType": "image/png"}, "region.unsupported"),
+    ):
+        assert refusal(await getattr(net, connect)("intake", "billing").post("/", json=message(part))) == (403, rule)
+        task_of(await getattr(net, connect)("intake", "physician").post("/", json=message(part)))
+    assert readers["billing"].calls == []
+
+
+async def test_a_node_that_would_parse_files_starts_without_a_sandbox_only_if_told_to(net, monkeypatch):
+    monkeypatch.setattr(confinement, "missing", lambda: "Landlock is off")
+    monkeypatch.setattr("partseal.sandbox.calls._state.unsafe", False)
+    with pytest.raises(InputError, match="needs a sandbox, but Landlock is off"):
+        await net.edge("physician")
+    await net.edge("billing", unsafe_no_sandbox=True)

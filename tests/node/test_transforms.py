@@ -226,6 +226,7 @@ async def test_of_a_failure_only_a_known_rules_name_is_passed_on(net, body, expe
 
 
 async def test_the_bundled_thumbnailer_works_and_says_why_it_refuses_a_picture(net):
+    edit_policy(net, "    regions:\n      face: role:clinician\n")  # These pictures could not be searched for faces.
     jobs = await net.keep("jobs", Jobs([BUNDLED["resize"]], JobLimits()))
     await net.edge("thumbnailer", build_app([BUNDLED["resize"]], jobs, "http://inner/"))
     client, whole = net.sealing("physician", "thumbnailer"), encoded(photo())
