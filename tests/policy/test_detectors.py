@@ -3,10 +3,12 @@
 import sys
 
 import pytest
+from joserfc.jwk import ECKey
 
 from partseal.content.phi import model
 from partseal.model.errors import InputError, Unavailable
 from partseal.model.part import Part
+from partseal.policy.signed_bundle import read_bundle, write_bundle
 from partseal.policy.weakening import weakenings
 from tests.support.policies import policy_of
 
@@ -134,6 +136,18 @@ def test_a_detector_that_may_find_less_is_a_weakening(after, weaker):
     old, new = policy_with("{words: [a, b], near: x}"), policy_with(after)
     assert weakenings(old, new) == ["detector ours has changed, and may protect less"] * weaker
     assert old.digest != new.digest
+
+
+def test_a_signed_bundle_carries_it():
+    key = ECKey.generate_key("P-256")
+    carried = read_bundle(write_bundle(policy_with(), 1, key), "bundle", key).policy
+    assert cleaned(carried, "NHS 943 476 5919") == "NHS [REDACTED]"
+
+
+def test_policy_diff_shows_a_narrower_one(partseal, tmp_path):
+    for name, words in (("old", "[a, b]"), ("new", "a")):
+        (tmp_path / name).write_text(policy_with(f"{{words: {words}}}").source.text)
+    assert "+ detector ours may protect less" in partseal("policy", "diff", tmp_path / "old", tmp_path / "new").out
 
 
 def test_so_is_one_that_matches_more_parts():

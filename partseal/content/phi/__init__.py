@@ -5,10 +5,8 @@ decides on the words that are left.
 """
 
 import re
-import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import lru_cache
 
 from partseal.content import budget
 from partseal.content.cells import Cell, cells
@@ -16,26 +14,17 @@ from partseal.content.fields import ProtocolId
 from partseal.content.phi import model, records
 from partseal.content.phi.dates import OLDEST, shows_great_age
 from partseal.content.phi.numbers import find_certain
+from partseal.content.phi.plain import MARK, plain, unwrapped
 from partseal.content.phi.prose import find_in_prose
 from partseal.content.phi.spans import Kind, Span, merged
-from partseal.content.views import View, fold, spellings
+from partseal.content.phi.vocabulary import FUNCTION
+from partseal.content.views import View
 
 __all__ = ["NAME", "Kind", "Span", "find", "load"]
 
 NAME = "phi"
-_UNUSUAL = re.compile("[^\t\n\r -~]")
-_MARK = re.compile(r"\[REDACTED\]|%5BREDACTED%5D|\b[A-Z]{2,16}_[b-df-hj-np-tv-xz]{10}\b")  # left by an earlier filter
-# A model's name has the date of its release.
-_MODEL = re.compile(
-    r"\b(?:gpt|claude|gemini|gemma|llama|mistral|qwen|deepseek|grok|o[1-9])[a-z\d.-]{0,32}-20\d\d-?\d\d-?\d\d\b"
-)
 _NOTHING = re.compile(r"[\W_]*(?:n/?a|none|null|nil|unknown|unk|true|false|yes|no|not \w+|self|declined)?[\W_]*", re.I)
-# A line's end in the middle of a sentence: after a long line and before no label or item, or before a small letter.
-_WRAP = re.compile(
-    r" ?\r?\n(?:(?<=\S\n)|(?<=\S[ \r]\n))(?![\w/ ]{1,32}:)"
-    r"(?:(?=[a-z])(?<=[^\n]{32}\n)|"
-    r"(?=[A-Za-z]|\d+[^.)])(?:(?<=[^\n]{60}[\w,.]\n)|(?<=[^\n]{60}[\w,.][ \r]\n)))"
-)
+_WORD = re.compile(r"\b[^\W\d_]{3,32}\b")
 _LONGEST_VALUE = 160
 
 
@@ -46,26 +35,38 @@ def load() -> None:
 
 def find(text: str, field: str = "") -> list[Span]:
     """Return the identifiers in order, none overlapping. `field` is the name under which a record holds the text."""
-    view = _plain(text)
+    view = plain(text)
     if isinstance(text, ProtocolId) and " " not in text:
         return _located(view, merged(find_certain(view.text.lower())))
     values = cells(text, records.is_header)
-    view = view if values else view.sub(_WRAP, lambda _: " ")
+    view = view if values else unwrapped(view)
     values = values or ([Cell(0, len(text), field)] if field else [])
     spans = _located(view, find_in_prose(view.text))
     if not values:
         return spans
     meanings = [records.meaning_of(cell.field) for cell in values]
     named = [span for cell, meaning in zip(values, meanings, strict=True) for span in _by_meaning(text, cell, meaning)]
+    known = [text[span.start : span.end] for span in named if span.kind == "name"]
+    known += records.names_beside(field) if " " in text else ()
+    spans = merged([*spans, *_mentions(text, known)])
     found = merged([*named, *_within(text, spans, values, meanings)])
     budget.check_matches(len(found))
     return found
 
 
+def _mentions(text: str, names: list[str]) -> Iterator[Span]:
+    """A name that a record has in a field may be in its notes too. Without a capital, Long may be a word."""
+    known = {word.lower() for name in names for word in _WORD.findall(MARK.sub("", name))} - FUNCTION
+    for step, word in enumerate(_WORD.finditer(text) if known else ()):
+        budget.check(step)
+        if (low := word[0].lower()) in known and (word[0] != low or low not in model.load().lexicon.common):
+            yield Span(*word.span(), "name")
+
+
 def _by_meaning(text: str, cell: Cell, meaning: records.Meaning | None) -> Iterator[Span]:
     """Yield the whole value, if its field says that it is an identifier."""
     value = text[cell.start : cell.end]
-    if meaning in (None, "code") or len(value) > _LONGEST_VALUE or _NOTHING.fullmatch(_MARK.sub("", value)):
+    if meaning in (None, "code") or len(value) > _LONGEST_VALUE or _NOTHING.fullmatch(MARK.sub("", value)):
         return
     budget.check()
     kind: Kind | None = None
@@ -108,20 +109,6 @@ def _within(text: str, spans: list[Span], values: list[Cell], meanings: list[rec
             at += 1
         if re.search(r"\w", outside := text[values[at - 1].end : span.end]):
             yield span._replace(start=span.end - len(outside.lstrip(' ,;|^"\t\r\n')))
-
-
-def _plain(text: str) -> View:
-    view = spellings(text)[-1].sub(_UNUSUAL, _plain_character)
-    for pattern in (_MARK, _MODEL):
-        view = view._replace(text=pattern.sub(lambda match: "~" * len(match[0]), view.text))
-    return view
-
-
-@lru_cache(maxsize=4096)
-def _plain_character(character: str) -> str:
-    """As `fold` does, but without accents, and in the same case."""
-    bare = "".join(each for each in unicodedata.normalize("NFD", fold(character)) if not unicodedata.combining(each))
-    return bare.upper() if character.isupper() else bare.translate({0x2018: "'", 0x201C: '"', 0x201D: '"'})
 
 
 def _located(view: View, spans: list[Span]) -> list[Span]:

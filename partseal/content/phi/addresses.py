@@ -24,7 +24,7 @@ _ADDRESS = re.compile(
     rf"(?:\.?,? (?:{_FLAT}) ?(?:[a-z]?-?\d{{1,5}}[a-z]?|[a-z])\b)?"
 )
 _OTHER = re.compile(
-    r"\b(?:p\.? ?o\.? box #?\d{1,7}|(?:apt|apartment)\.? ?#?\d{1,5}[a-z]?"
+    r"\b(?:p\.? ?o\.? box #?\d{1,7}|(?:apt|apartment)\.? ?#?\d{1,5}[a-z]?|\d{1,3}(?:st|nd|rd|th) (?:street|avenue|ave)"
     r"|\d{1,5} (?:[nsew]\.? )?(?:broadway|(?:county road|highway|hwy|route|calle|rue) \w{1,16}))\b"
     r"|(?<![\w.])-?\d{1,2}\.\d{4,16},? ?-?\d{1,3}\.\d{4,16}"
 )

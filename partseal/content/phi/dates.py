@@ -23,14 +23,15 @@ _D, _M, _Y = r"(?:3[01]|[12]\d|0?[1-9])", r"(?:1[0-2]|0?[1-9])", r"(?:19|20)\d\d
 _DAY = rf"{_D}(?:st|nd|rd|th)?"
 _DAYS = rf"{_DAY}(?: ?(?:-|to|and|&) ?{_DAY})?"
 _YEAR = rf"(?:,?\s{{0,3}}(?:of )?(?:{_Y}|'\d\d)(?!\d|{UNIT}))"
+_ENDS = r"(?=[.,;)]\s|\.?(?:[\r\n\t]|  |$))"  # only then are two digits a year
 _TIME = r"(?:t\d\d:?\d\d(?::?\d\d(?:\.\d{1,9})?)?(?:z|[+-]\d\d:?\d\d)?)?"
 _WRITTEN = re.compile(
     rf"(?<![a-z0-9])(?:{_WEEKDAY},? (?:the )?)?(?:"
     rf"{_D}[-/.]?{_MONTH}[-/.]?(?:{_Y}|\d\d)(?!\d)|(?:{_Y}[-/ ])?{_MONTH}[-/]{_D}(?:[-/](?:{_Y}|\d\d))?(?!\d)"
     rf"|(?<!\d[/.:])(?:{_DAYS}(?:\s{{1,3}}(?:day )?of)?[\s-]{{0,3}}|(?:the )?{_ORDINAL}\s(?:day )?of\s){_MONTH}"
-    rf"(?:\.?{_YEAR}| \d\d(?=[.,;)]\s|\.?$))?"
+    rf"(?:\.?{_YEAR}| \d\d(?![\w-]|[:/.]\d|{UNIT}| y))?"
     rf"|{_MONTH}[.,]?\s{{0,3}}(?:the )?(?:{_DAYS}|{_ORDINAL})(?![a-z0-9]|[./]\d|{UNIT})"
-    rf"(?:{_YEAR}|, \d\d(?=[.,;)]\s|\.?$))?"
+    rf"(?:{_YEAR}|, \d\d{_ENDS})?"
     rf"|{_MONTH}[.\-/]?{_YEAR})"
 )
 _NUMERIC = re.compile(
@@ -50,7 +51,7 @@ _ALONE = re.compile(
 _DATED = re.compile(
     r"\b(?:on|since|from|until|till|thru|through|by|dated?|dob|dos|doa|born|admit\w*|adm|discharged?|d/c'?d?|seen|due"
     r"|as of|started|stopped|placed|done|drawn|scheduled(?: for)?|appt|appointment|visit|f/u|follow[ -]up|lmp|edd|last"
-    rf"|surgery|ct|mri|cxr|echo|ekg|ecg|cx|cultures?|died|expired|return|rtc|{_WEEKDAY})[\s:,(]{{1,3}}\Z"
+    rf"|surgery|ct|mri|cxr|echo|ekg|ecg|cx|cultures?|died|expired|return|rtc|planned|mon|tues?|wed|thu|fri|{_WEEKDAY})[\s:,(]{{1,3}}\Z"
 )
 _SCORED = re.compile(
     r"\b(?:pain|strength|power|grade|score[ds]?|gcs|mmse|moca|apgars?|bp|ratio|murmur|rate[ds]|rating|vision|acuity|va"
@@ -66,7 +67,7 @@ _OLD_IN_WORDS = r"(?:ninety|(?:one |a )?hundred(?: and)?)(?:[ -](?:one|two|three
 _AGE = re.compile(
     rf"(?<![\w.])((?:{_OLD}|{_OLD_IN_WORDS})[ -]?(?:(?:years?|yrs?|y)\.?[ -]?(?:old|of age)|y[./]?o[mf]?|y(?= ?[mf]\b))"
     rf"|{_OLD}(?:th|st|nd|rd)(?= birthday)|{_OLD}(?= ?(?:years?|yrs?)? (?:fe)?male\b)|(?:nonagenarian|centenarian))\b"
-    rf"|\b(?:aged?(?: of| is|/sex|/gender)?|turn(?:ed|s|ing)|in (?:his|her|their)(?: early| late| mid)?"
+    rf"|\b(?:aged?(?: of| is|/sex|/gender)?|turn(?:ed|s|ing)?|in (?:his|her|their)(?: early| late| mid)?"
     rf"|(?:s?he|who|patient|pt|mother|father|wife|husband)(?: is| was|'s)(?: now)?|died at)"
     rf"[\s:=-]{{1,3}}((?:{_OLD}|{_OLD_IN_WORDS})s?(?: years old)?|nineties)\b"
     rf"(?![./]\d|(?! ?years?){UNIT}| on (?:ra|room|\d))"

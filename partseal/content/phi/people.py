@@ -87,6 +87,7 @@ def _taken(words: Words, first: int, last: int) -> Span:
         and not before.owns
     ):
         first -= words[first].low not in TITLES
+    words[last].named = True
     return Span(words.take(first, last)[0], _end(words, last), "name")
 
 
@@ -124,11 +125,14 @@ def _is_labelled(words: Words, first: int, last: int) -> bool:
 
 
 def _is_placed(words: Words, first: int, last: int) -> bool:
-    """`daughter Keisha`, `Okafor, RN`, `Okafor is a 45 yo` and `Mark (son)`."""
+    """`daughter Keisha`, `Okafor, RN`, `Okafor is a 45 yo`, `Mark (son)` and `Drs. Klein and Osei`."""
     word, lead, after = words[first], words[first - 1], words[last + 1]
     is_related = lead.low in _RELATIONS and not lead.owns and word.gap in (" ", ", ", " (", " - ", ' "')
     if is_related and _is_introduced(words, first, last):
         return True
+    is_next = (lead.named and word.gap in (", ", " & ")) or (lead.low == "and" and words[first - 2].named)
+    if is_next and word.capital and word.proper and not (word.traits.town or word.traits.region):
+        return not words.is_eponym(first, last)
     has_letters = after.low in CREDENTIALS and after.gap in (" ", ", ", ",") and after.text != "do"
     if not (has_letters or _DESCRIBED.match(words.lower, _end(words, last))):
         return False

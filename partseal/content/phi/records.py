@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import islice
 from typing import Literal
 
 from partseal.content.fields import Field, names_of, spaced
@@ -59,6 +60,7 @@ _HL7_FIELDS: dict[Meaning, str] = {
 _HL7 = {name: meaning for meaning, names in _HL7_FIELDS.items() for name in names.split()}
 _COMPONENTS = {"name": {1, 2, 3}, "place": {1, 2, 3, 5, 8, 9}, "phone": {1, 4, 6, 7, 8, 12}, "person": {1, 2, 3, 4}}
 _OF_A_PERSON = {"birth", "ssn", "age", "id", "phone", "email"}
+_MAX_SIBLINGS = 64
 _PEOPLE = ("Patient", "Person", "RelatedPerson", "Practitioner")
 
 
@@ -79,7 +81,7 @@ def meaning_of(field: str) -> Meaning | None:
     if key == "name":
         if record.get("resourceType") in ("Organization", "Location"):
             return "place"
-        beside = {_of_key(each) for each, _ in zip(record, range(64), strict=False)}
+        beside = {_of_key(each) for each in islice(record, _MAX_SIBLINGS)}
         return "name" if beside & _OF_A_PERSON or {"sex", "gender", "diagnosis"} & record.keys() else "person"
     if key == "id" and (record.get("resourceType") in _PEOPLE or "extension" in record or _of_key(parent) == "person"):
         return "id"
@@ -90,6 +92,18 @@ def meaning_of(field: str) -> Meaning | None:
     found = (_of_key(name) for name in names_of(field))
     own = _of_key(field.path[-1])
     return own or next((each for each in found if each not in (None, "code")), None)
+
+
+def names_beside(field: str) -> list[str]:
+    """Return the names that the same object holds."""
+    if not isinstance(field, Field) or len(field.record) > _MAX_SIBLINGS:
+        return []
+    beside = ((Field(key, (*field.path[:-1], key), field.record), value) for key, value in field.record.items())
+    return [
+        value
+        for key, value in beside
+        if isinstance(value, str) and len(value) < 100 and key != field and meaning_of(key) == "name"
+    ]
 
 
 def is_id(field: str) -> bool:

@@ -18,7 +18,7 @@ _MAX_ASKED = 2  # about one word in one text
 _LAST_LATIN = "\u024f"
 # The model learnt from news, and takes a drug that it does not know for a person.
 _DOSED = re.compile(rf" \d[\d.,/-]*(?:{UNIT})| (?:po|iv|prn|bid|tid|daily|gtt|drip)\b")
-_PRESCRIBES = listed("started start given continue hold held takes taking prescribed stop")
+_PRESCRIBES = listed("started start given continue hold held takes taking prescribed stop add adding using dose")
 _SAYS = listed("is was has had reports states denies presents says said called came lives")
 
 
@@ -83,7 +83,9 @@ def _may_be_plain_name(words: Words, at: int) -> bool:
     is_acronym = word.text.isupper() and not (words[at - 1].text.isupper() or words[at + 1].text.isupper())
     if word.listed or word.traits.town:
         return len(word.low) > (3 if is_acronym else 2)
-    return len(word.low) > 4 and not (word.cased or is_acronym)
+    is_code = not (word.text.islower() or word.text.isupper()) or "_" in word.gap + words[at + 1].gap[:1]
+    is_alone = len(words.all) == 1  # a key, or one of a field's fixed values
+    return len(word.low) > 4 and not (word.cased or is_acronym or is_code or is_alone)
 
 
 def _window(words: Words, at: int) -> tuple[int, int]:
@@ -118,11 +120,13 @@ def _accepted(words: Words, at: int, scores: dict[str, float]) -> Span | None:
 
 
 def _can_only_be_person(words: Words, at: int) -> bool:
-    """The model often takes a rare name for a company's, where the lists or the next word say otherwise."""
+    """The model often takes a rare name for a company's, so that counts too, unless it may be a place or a drug."""
     word, after = words[at], words[at + 1]
     if word.traits.town or words[at - 1].low in ("at", "from", "in", "near", "outside"):
         return False
     if word.listed and word.proper:
+        return True
+    if word.capital and not (word.first or word.traits.known or words[at - 1].traits.clinical or after.traits.clinical):
         return True
     is_pair = word.proper and after.proper and (after.follows or after.gap == ", ") and word.capital and after.capital
     has_initial = len(after.low) == 1 and words.text.startswith(".", after.end)

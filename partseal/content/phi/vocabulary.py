@@ -94,6 +94,12 @@ ALSO_SURNAMES = listed("""
     baker barrett bell bishop cobb duke ewing fowler gilbert graves hawkins levine lynch mallory morse murphy pratt
     stevens tanner turner weber weiss wells willis wilson wolff
 """)
+# The lists have these as names or towns, and notes and programs have them as words.
+EVERYDAY = listed("""
+    max vena vera walker frank iris bursa carina concha nadir melena ginger basil hazel ruby molly johnny vial ethyl
+    ether hymen serum stent char len lon lat geo dev val rand ping sha theta beta eta nova atlas porter berry daisy lacy
+    dolly buck bud chuck ham jade opal rusty sterling hale hardy wade nick tucker temp arg args json foo bar
+""")
 CLINICAL = listed("""
     abd abg abx ac ace acei acl acs ada adhd adl adls adm af afb afeb afib a-fib aha acc ahi aids aki alk alt ama amb
     ams ana anc ao aox appt approx arb ards asa asap ascvd assoc ast av avr ax bid bilat bipap bka ble bm bmi bmp bnp bp
@@ -151,7 +157,7 @@ ENDINGS = listed("""
 WEAK_ENDINGS = listed("surgery practice group er ed icu labs office house med va cardiology oncology")
 AREAS = listed("county parish township borough")
 STREETS = listed("street avenue ave road rd boulevard blvd parkway pkwy highway hwy terrace crescent")
-SAINTS = listed("st saint mt mount ft fort")
+SAINTS = listed("st saint mt mount ft fort lake")
 FACILITY_NAMES = listed("""
     general memorial regional community county city university children childrens women mercy samaritan methodist
     baptist presbyterian lutheran veterans central downtown valley lakeside riverside sacred holy royal saint st mt

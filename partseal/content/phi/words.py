@@ -13,6 +13,7 @@ from partseal.content.phi.vocabulary import (
     CLINICAL,
     CLINICAL_FORM,
     EPONYMS,
+    EVERYDAY,
     FUNCTION,
     KIN,
     NAMED_PARTS,
@@ -42,7 +43,7 @@ class Traits(NamedTuple):
 
 
 class Word:
-    __slots__ = ("capital", "cased", "end", "first", "gap", "low", "start", "stop", "taken", "text", "traits")
+    __slots__ = ("capital", "cased", "end", "first", "gap", "low", "named", "start", "stop", "taken", "text", "traits")
 
     def __init__(self, text: str, start: int, stop: int, gap: str) -> None:
         self.text, self.low, self.gap = text, text.lower(), gap
@@ -52,6 +53,7 @@ class Word:
         self.first = False  # of a sentence, a line or a value, where any word has a capital
         self.cased = False  # words near it show that the writer gives names a capital
         self.taken = False  # it is part of something that has been found
+        self.named = False  # it ends a person's name
 
     @property
     def owns(self) -> bool:
@@ -159,7 +161,7 @@ def _traits(low: str) -> Traits:
         re.sub("ie[sd]$", "y", low),
         re.sub(r"(.)\1$", r"\1", stem),
     }
-    common = low in lexicon.common or low in FUNCTION or low in SERVICES
+    common = low in lexicon.common or low in FUNCTION or low in SERVICES or low in EVERYDAY
     clinical = (
         low in CLINICAL
         or (low[:-1] in CLINICAL and low[-1] == "s" and not (given or surname))

@@ -57,6 +57,7 @@ def test_the_public_queries_meet_the_targets(shared):
         ("Seen by ⟦Dr. van der Merwe⟧ today.", "name"),
         ("per ⟦dr cho⟧, hold the drip", "name"),
         ("Please review labs for ⟦Adaku Nwachukwu⟧ before rounds.", "name"),
+        ("The plan suits ⟦Marchetti⟧ well.", "name"),
         ("⟦Wilson⟧'s wife is here.", "name"),
         ("Ask about ⟦Maria⟧'s test.", "name"),
         ("⟦Ｊｏｈｎ Ｓｍ\u200bith⟧ is here.", "name"),

@@ -1,11 +1,14 @@
 """Records and streams. The names here are everyday words, so that only their fields can give them away."""
 
+import base64
 import json
+import random
 import re
 from itertools import pairwise
 
 import pytest
 
+from partseal.content import phi
 from partseal.content.fields import ProtocolId
 from partseal.content.rules import ContentRules, FilterRule
 from partseal.model.part import Part
@@ -43,6 +46,12 @@ def test_fhir_is_redacted_as_data_and_as_text(rules):
     assert cleaned(rules, json.loads(given)) == json.loads(expected)
 
 
+def test_a_fields_name_is_found_in_the_note_beside_it(rules):
+    given, expected = both('{"last_name": "⟦Long⟧", "note": "⟦Long⟧ walked a long way"}')
+    assert cleaned(rules, given) == expected
+    assert cleaned(rules, json.loads(given)) == json.loads(expected)
+
+
 def test_rows_take_their_meaning_from_the_first(rules):
     rows = [["name", "mrn", "dose"], ["Sky", 123, 500]]
     assert cleaned(rules, rows) == [rows[0], ["[REDACTED]", "[REDACTED]", 500]]
@@ -63,6 +72,22 @@ def test_rows_take_their_meaning_from_the_first(rules):
 def test_a_record_keeps_its_shape(rules, marked):
     given, expected = both(marked)
     assert cleaned(rules, given) == expected
+
+
+def test_bytes_and_base64_spell_no_names(rules):
+    noise = random.Random(1).randbytes(60_000)
+    assert rules.facts(Part("raw", noise)).detected == ()
+    text = (noise[:6000] + b"\0Seen by Dr. Okafor today\0").decode("latin-1")
+    assert [text[start:end] for start, end, _ in phi.find(text)] == ["Dr. Okafor"]
+    for encoded in (base64.b64encode(noise).decode(), base64.encodebytes(noise[:6000]).decode()):
+        assert cleaned(rules, encoded) == encoded
+
+
+def test_a_tools_definition_is_left_alone(rules):
+    keys = ["name", "city", "patient_id", "birthDate", "lat", "lon", "max", "max_results"]
+    properties = {key: {"type": "string", "title": key.title(), "description": f"The {key}"} for key in keys}
+    tool = {"name": "find_patient", "inputSchema": {"type": "object", "properties": properties, "required": keys}}
+    assert cleaned(rules, tool) == tool
 
 
 def test_it_labels_a_part(rules):
