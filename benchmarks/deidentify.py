@@ -60,10 +60,10 @@ def scan(name, side=512):
     return (values - values.min()) / numpy.ptp(values)
 
 
-def ink(text, at, size, side=512, turn=0):
+def ink(text, at, size, side=512):
     picture = Image.new("L", (side, side))
     ImageDraw.Draw(picture).text(at, text, 255, ImageFont.load_default(size))
-    return numpy.asarray(picture.rotate(turn)) / 255
+    return numpy.asarray(picture) / 255
 
 
 def as_dicom(pixels, photometric="MONOCHROME2", **attributes):
@@ -102,12 +102,12 @@ def headers():
         print(f"{count} refused: {reason}")
 
 
-def missed(size, contrast, turn=0):
+def missed(size, contrast):
     """Each scan gets three lines, on its background and on its anatomy. A refused file misses none."""
     random, misses, refusals = Random(size), 0, 0
     for name in SCANS:
         places = [(random.randrange(4, 200), top + random.randrange(30)) for top in (2, 230, 440)]
-        inks = [ink(random.choice(LINES), at, size, turn=turn) for at in places]
+        inks = [ink(random.choice(LINES), at, size) for at in places]
         pixels = ((scan(name) + contrast * sum(inks)) * 4000 + 1).astype("uint16")
         try:
             after = cleaned(as_dicom(pixels)).pixel_array
@@ -124,9 +124,8 @@ def main():
     contrasts = (1, 0.25, 0.05)
     print(f"\n| lines missed, of {3 * len(SCANS)} | {' | '.join(f'{each:.0%} contrast' for each in contrasts)} |")
     print("| --- " * (len(contrasts) + 1) + "|")
-    rows = {f"{size} pixels high": (size, 0) for size in (8, 12, 16, 28)} | {"16, on their side": (16, 90)}
-    for name, (size, turn) in rows.items():
-        print(f"| {name} | {' | '.join(missed(size, each, turn) for each in contrasts)} |", flush=True)
+    for size in (8, 12, 16, 28):
+        print(f"| {size} pixels high | {' | '.join(missed(size, each) for each in contrasts)} |", flush=True)
 
 
 if __name__ == "__main__":

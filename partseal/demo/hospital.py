@@ -19,6 +19,7 @@ import partseal
 from partseal.content.sniffing import sniff
 from partseal.crypto.frames import MEDIA_TYPE, EncapsulationCache, FrameReader
 from partseal.crypto.packet import Packet
+from partseal.demo import research
 from partseal.demo.agents import received, send
 from partseal.demo.checks import Check
 from partseal.demo.evidence import call, logs_verify, refusal_of, try_to_send
@@ -51,7 +52,8 @@ def run(folder: Path, console: Console, scan: Path | None = None) -> list[Check]
         console.print("             (routing node)   (relay)       +--> billing")
         checks = asyncio.run(_story(stage, image))
     console.print(_journey(stage))
-    return [*checks, logs_verify(stage.home, ["intake", "core-gateway", "public-edge", "coordinator", *readers])]
+    checks.append(logs_verify(stage.home, ["intake", "core-gateway", "public-edge", "coordinator", *readers]))
+    return checks + research.run(folder / "research", console)
 
 
 async def _story(stage: Stage, image: bytes) -> list[Check]:

@@ -14,7 +14,7 @@ def test_the_main_job_holds_and_its_set_up_can_be_explored(partseal, tmp_path):
     ran = partseal("demo", "--scan", SAMPLES / "MR_small.dcm", "--keep", tmp_path / "kept", "--json")
     checks = json.loads(ran.out)["checks"]
     assert ran.code == 0, checks
-    assert [check["held"] for check in checks] == [True] * 21
+    assert [check["held"] for check in checks] == [True] * 26
     queried = partseal("audit", "query", "--home", tmp_path / "kept" / "home", "--patient", "MRN-0042", "--json")
     assert {"intake", "core-gateway", "coordinator", "radiologist", "billing"} <= {
         json.loads(line)["node"] for line in queried.out.splitlines()
@@ -27,6 +27,7 @@ def test_the_demo_fails_under_a_policy_that_does_not_protect(partseal, tmp_path,
     policy = policy.replace("detectors: us-ssn", "detectors: email").replace("caches: true", "certified: [hipaa, pci]")
     lax.write_text(policy)
     monkeypatch.setattr(hospital, "Stage", lambda folder: stage.Stage(folder, lax))
+    monkeypatch.setattr(hospital.research, "run", lambda *_: [])
     ran = partseal("demo", "--scenario", "hospital", "--json")
     failed = [check["claim"] for check in json.loads(ran.out)["checks"] if not check["held"]]
     assert ran.code == 1

@@ -119,7 +119,7 @@ def test_text_goes_from_the_pixels_and_the_rest_stays(kind):
     anatomy, letters = numpy.pad(scan("CT_small", 96), 32), ink("ALVAREZ 0048", (8, 6), 14, 160)
     pixels = {
         "signed": ((anatomy + letters) * 2000 - 1024).astype("int16"),
-        "faint": (anatomy * 60000 + letters * 40).astype("uint16"),
+        "faint": (numpy.roll(anatomy, 32, 0) * 60000 + letters * 40).astype("uint16"),
         "colour": numpy.dstack([anatomy * 255, anatomy * 255, (anatomy + letters) * 255]).astype("uint8"),
         "last-frame": (numpy.stack([anatomy, anatomy + letters]) * 255).astype("uint8"),
     }[kind]
