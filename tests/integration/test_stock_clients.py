@@ -22,6 +22,7 @@ from a2a.types import (
 )
 
 from tests.support.manual import blocks
+from tests.support.network import edit_policy
 from tests.support.places import PLACES, plug_in
 from tests.support.programs import ROOT, missing, program
 from tests.support.stock_agent import INTERFACES, StockAgent, Webhook
@@ -54,6 +55,7 @@ async def clients(http, url, binding, version):
 
 @pytest.mark.parametrize("place", PLACES)
 async def test_the_python_client_sends_streams_gets_cancels_and_is_pushed_to_in_every_dialect(net, place):
+    edit_policy(net, "    regions:\n      face: role:clinician\n")  # This picture could not be searched for faces.
     agent, webhook = StockAgent(), Webhook()
     http, url = await plug_in(net, place, agent.app, **await webhook.start(net))
     del http.headers["a2a-version"]
