@@ -4,6 +4,7 @@ import asyncio
 import json
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import httpx
 import pydicom
@@ -62,7 +63,7 @@ async def _story(stage: Stage, network: Path) -> list[Check]:
     ]
 
 
-async def _share(stage: Stage, part: Part, **settings: object) -> Part | Refused:
+async def _share(stage: Stage, part: Part, **settings: Any) -> Part | Refused:
     """Return what the researcher's agent got."""
     transport = partseal.PartsealTransport(home=stage.home, name="archive", **settings)
     async with httpx.AsyncClient(transport=transport) as http:
