@@ -75,20 +75,20 @@ OWNED_THINGS = listed("""
     lesion stage grade dementia anemia murmur valve hernia lymphoma carcinoma cognitive exercises monitor mask lactate
 """)
 EPONYMS = listed("""
-    achilles addison allred alzheimer apgar asperger babinski baker barlow barre barrett bartholin bell bence berg
-    billroth bishop boerhaave bosniak bovie braden breslow broca brudzinski brugada budd buerger burkitt caprini centor
-    chaddock chagas charcot cheyne chiari chvostek cobb cockcroft colles conn coombs creutzfeldt crohn cushing danlos
-    dix dobhoff doppler down duchenne duke dupuytren ebola ehlers epley epstein ewing fallot fanconi fleischner foley
-    fontan fournier fowler framingham ganz gaucher gault gehrig gilbert glasgow gleason goodpasture gower gram graves
-    guillain hallpike hartmann hashimoto hasson hawkins heimlich hemovac henoch hickman hirschsprung hodgkin holter
-    homan homans horner hounsfield hoyer huntington hurthle jakob kaposi karnofsky kawasaki kegel kerley kerlix kernig
-    killip klinefelter kocher korsakoff kussmaul lachman langerhans levine lewy lisfranc lou luer lyme lynch mallampati
-    mallory marfan mcburney mcmurray meckel meniere merkel mobitz mohs morison morse murphy neer nile nissen norovirus
-    ortolani osgood paget parkinson penrose peyronie pfannenstiel phalen pratt prinzmetal pugh purkinje rankin ranson
-    raynaud reiter reye ringer rinne romberg roux sachs schatzki schirmer schmorl schwann seldinger sjogren snellen
-    spurling sternberg stevens stokes swan takayasu takotsubo tanner tinel tinetti tourette trendelenburg trousseau
-    turner valsalva venturi veress virchow waldenstrom weber wegener weiss wells wenckebach wernicke whipple willebrand
-    willis wilms wilson wolff yankauer zenker zika zollinger
+    achilles addison allred alzheimer apgar apgars asperger babinski baker barlow barre barrett bartholin bell bence
+    berg billroth bishop boerhaave bosniak bovie braden breslow broca brudzinski brugada budd buerger burkitt caprini
+    centor chaddock chagas charcot cheyne chiari chvostek cobb cockcroft colles conn coombs creutzfeldt crohn cushing
+    danlos dix dobhoff doppler down duchenne duke dupuytren ebola ehlers epley epstein ewing fallot fanconi fleischner
+    foley fontan fournier fowler framingham ganz gaucher gault gehrig gilbert glasgow gleason goodpasture gower gram
+    graves guillain hallpike hartmann hashimoto hasson hawkins heimlich hemovac henoch hickman hirschsprung hodgkin
+    holter homan homans horner hounsfield hoyer huntington hurthle jakob kaposi karnofsky kawasaki kegel kerley kerlix
+    kernig killip klinefelter kocher korsakoff kussmaul lachman langerhans levine lewy lisfranc lou luer lyme lynch
+    mallampati mallory marfan mcburney mcmurray meckel meniere merkel mobitz mohs morison morse murphy neer nile nissen
+    norovirus ortolani osgood paget parkinson penrose peyronie pfannenstiel phalen pratt prinzmetal pugh purkinje rankin
+    ranson raynaud reiter reye ringer rinne romberg roux sachs schatzki schirmer schmorl schwann seldinger sjogren
+    snellen spurling sternberg stevens stokes swan takayasu takotsubo tanner tinel tinetti tourette trendelenburg
+    trousseau turner valsalva venturi veress virchow waldenstrom weber wegener weiss wells wenckebach wernicke whipple
+    willebrand willis wilms wilson wolff yankauer zenker zika zollinger
 """)
 ALSO_SURNAMES = listed("""
     baker barrett bell bishop cobb duke ewing fowler gilbert graves hawkins levine lynch mallory morse murphy pratt
