@@ -10,6 +10,7 @@ NAMES = (
     "sealing",
     "policy",
     "content",
+    "phi",
     "planner",
     "state",
     "audit",
