@@ -8,11 +8,14 @@ import math
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import islice
 
 PIECE = 16384
+LONG = 1 << 20  # a text of this length is never screened whole
 REACH = 2048  # a pattern must show within this many characters that it matches, though the match may go on
 
+_JOINED_AT_ONCE = 32
 _SPELL = 0.0002  # seconds of work between two pauses
 _LONGEST_PAUSE = 0.002
 _RECENT = 0.1
@@ -54,6 +57,14 @@ def pieces(text: str, overlap: int = 0) -> Iterator[str]:
     for start in range(PIECE, len(text), PIECE):
         give_way()
         yield text[start : start + PIECE + overlap]
+
+
+def rewritten(text: str, change: Callable[[str], str]) -> str:
+    """Return the text with each piece changed. It grows in place, where a join would hold all of it twice."""
+    done, changed = "", map(change, pieces(text))
+    while some := [*islice(changed, _JOINED_AT_ONCE)]:
+        done += "".join(some)
+    return done
 
 
 def search(pattern: re.Pattern[str], text: str, at: int = 0) -> re.Match[str] | None:

@@ -88,7 +88,7 @@ def spellings(text: str) -> list[View]:
 def foldings(view: View) -> Iterator[View]:
     """Yield the view folded, and also just in lower case where that differs, since folding can join two words."""
     if view.text.isascii():
-        lower = View("".join([piece.lower() for piece in scanning.pieces(view.text)]), view.steps)
+        lower = View(scanning.rewritten(view.text, str.lower), view.steps)
         has_controls = any(piece.encode().translate(None, _UNCHANGED) for piece in scanning.pieces(view.text))
         yield (folded := lower.sub(_CONTROL, lambda _: "") if has_controls else lower)
         if folded is not lower:
@@ -96,10 +96,11 @@ def foldings(view: View) -> Iterator[View]:
         return
     folded = _fold(view)
     yield folded
-    lowered = (_utf8(piece).lower().decode() for piece in scanning.pieces(view.text))
+    lowered = map(_lower, scanning.pieces(view.text))
     same = len(folded.text) == len(view.text) and all(map(eq, lowered, scanning.pieces(folded.text)))
+    del folded  # it may be a hundred megabytes
     if not same:
-        yield View("".join([_utf8(piece).lower().decode() for piece in scanning.pieces(view.text)]), view.steps)
+        yield View(scanning.rewritten(view.text, _lower), view.steps)
 
 
 def fold(text: str) -> str:
@@ -137,7 +138,7 @@ def _fold_character(character: str) -> str:
 
 def _fold(view: View) -> View:
     seen: set[str] = set()
-    text = "".join([_fold_piece(piece, seen) for piece in scanning.pieces(view.text)])
+    text = scanning.rewritten(view.text, lambda piece: _fold_piece(piece, seen))
     folded = View(text, view.steps)
     if resized := "".join(character for character in seen if len(_FOLDS[ord(character)]) != 1):
         step = _Step(view.text, lambda: re.compile(f"[{re.escape(resized)}]"), lambda each: _FOLDS[ord(each)])
@@ -162,6 +163,10 @@ def _fold_piece(piece: str, seen: set[str]) -> str:
     for each, folded in changes.items():
         piece = piece.replace(each, folded)
     return piece
+
+
+def _lower(text: str) -> str:
+    return _utf8(text).lower().decode()
 
 
 def _utf8(text: str) -> bytes:

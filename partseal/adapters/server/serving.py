@@ -1,6 +1,7 @@
 """Serve an ASGI app as a principal: TLS 1.3, client certificates, workers, time-outs, an admin port and a drain."""
 
 import asyncio
+import ctypes
 import gc
 import inspect
 import resource
@@ -30,6 +31,7 @@ _ADMIN_LIMITS = Limits(max_connections=128, max_headers=16384)
 _TIME_TO_STOP = 15  # after the drain, for a worker to close its log and its store
 _YOUNG_OBJECTS = 10_000
 _SWITCH_INTERVAL = 0.0005  # a call takes the lock dozens of times, and by default waits 5 ms for a busy thread
+_M_ARENA_MAX = -8
 _log = structlog.get_logger()
 
 
@@ -55,6 +57,7 @@ def serve(
     folder = Folder.find(config.home, config.name)
     folder.finish_renewal()
     configure_logging()
+    _share_freed_memory()
     _allow_open_files(3 * config.limits.max_connections)
     if config.outbound_listen:
         # Workers share this port, and would share it unnoticed with another node that has it.
@@ -179,6 +182,12 @@ def _is_factory(app: Any) -> bool:
     """An ASGI app needs its three arguments. A wrapper that takes any number is taken for an app."""
     parameters = inspect.signature(app).parameters.values()
     return all(each.default is not each.empty or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def _share_freed_memory() -> None:
+    """glibc gives each thread a heap of its own, in which what one large body freed is of no use to the next."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def _allow_open_files(wanted: int) -> None:
