@@ -175,6 +175,7 @@ def search(
             spans = view.locate([span for span, _, _ in found])
             for span, (_, each, name) in zip(spans, found, strict=True):
                 hits.append(Hit(*span, each.blocks, name, action=each.action))
+            del view, outlined  # before the next view of a large text is made
         if depth < _MAX_ENCODINGS:
             if types is not None and ":" in spelling.text:
                 types.update(embedded.data_url_types(spelling.text, unescaped=bool(spelling.steps)))
@@ -188,10 +189,10 @@ def search(
     if hits and "REDACTED" in text:
         # A second node filters the same text again, and must find nothing in the first one's marks.
         marked = bytearray(len(text))
-        for marker in _MARKER.finditer(text):
+        for marker in scanning.finditer(_MARKER, text):
             marked[marker.start() : marker.end()] = b"\1" * len(marker[0])
         hits = [hit for hit in hits if marked.find(0, hit.start, hit.end) >= 0]
-    if hits and (stand_ins := [each.span() for each in STAND_IN.finditer(text)]):
+    if hits and (stand_ins := [each.span() for each in scanning.finditer(STAND_IN, text)]):
         hits = [each for hit in hits for each in _around(hit, text, stand_ins)]
     if hits and json_text.documents(text):
         tokens = json_text.Tokens(text)

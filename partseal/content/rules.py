@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import orjson
 
-from partseal.content import budget, charsets, embedded, fields, picture_metadata
+from partseal.content import budget, charsets, embedded, fields, picture_metadata, scanning
 from partseal.content.claims import read_categories, read_claim
 from partseal.content.detectors import BUILT_IN
 from partseal.content.documents.inspection import File, Inspection, Scope
@@ -37,7 +37,6 @@ DETECTORS = tuple(BUILT_IN)
 MAX_TYPES = 32
 MAX_DEPTH = 200
 _MAX_MEDIA_TYPE = 512
-_LONG = 1 << 20
 _TEXT = "text/plain"
 _DEFAULT_TYPES = {"text": _TEXT, "data": "application/json", "url": "text/uri-list", "raw": "application/octet-stream"}
 _MEDIA_TYPE = re.compile(r"[a-z0-9][a-z0-9!#$&^_.+-]{0,126}/[a-z0-9][a-z0-9!#$&^_.+-]{0,126}")
@@ -474,7 +473,7 @@ def _unreadable() -> Denied:
 def _passes(screen: Screen, value: Json) -> bool:
     if isinstance(value, str):
         # A long text is searched in pieces instead.
-        return not value or (len(value) < _LONG and value.isascii() and screen.passes(value.encode()))
+        return not value or (len(value) < scanning.LONG and value.isascii() and screen.passes(value.encode()))
     # A pattern may be anchored to the start or the end of one string.
     if screen.patterns:
         return False

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from partseal.content import budget
+from partseal.content import budget, scanning
 from partseal.content.detectors import BUILT_IN, CONTEXT
 from partseal.content.embedded import ALPHABET
 from partseal.content.matching import REDACTED, Hit, Matcher, Redact, Screen, redact, search
@@ -126,7 +126,7 @@ class TextRun:
 
     def _search(self, start: int, end: int, matchers: Sequence[Matcher]) -> list[Hit]:
         text = self._text()[start - self._base : end - self._base]
-        if text.isascii() and self._screen.passes(text.encode()):
+        if len(text) < scanning.LONG and text.isascii() and self._screen.passes(text.encode()):
             return []
         return [hit._replace(start=hit.start + start, end=hit.end + start) for hit in search(text, matchers)]
 
