@@ -74,6 +74,8 @@ def filtered(snapshot: Snapshot, item: LabelledItem, names: tuple[str, ...]) -> 
             else _pseudonymised(snapshot, item, names)
         )
     except Denied as unreadable:
+        if item.label.undeclared:
+            return item  # It is denied for that, which is what its sender must mend first.
         return item._replace(objection=Denied(unreadable.rule, unreadable.reason))
     if not policy.categories.issuperset(item.facts.categories):
         # Categories travel outside the seal, so those that are the sender's own words are filtered too.

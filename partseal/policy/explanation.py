@@ -266,7 +266,7 @@ async def _why(engine: Engine, rule: str, label: Label, facts: Facts, path: Part
         case "reader.not-allowed":
             return _why_no_reader(engine.policy, label, path)
         case "content.blocked":
-            return "a filter with `action: block` found something"
+            return "a filter found something, and blocks or cannot redact it"
         case "part.too-large":
             return f"it has {size:,} bytes, and may have {label.max_size or 0:,}"
         case "transform.not-permitted":
