@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import structlog
@@ -18,10 +17,7 @@ from partseal.audit.merkle import consistency_proof
 from partseal.audit.store import Store
 from partseal.audit.tree import Tree
 from partseal.model.errors import BadUpstream, Denied, InputError, PartsealError
-from partseal.settings.egress import proxy_for
-
-if TYPE_CHECKING:
-    import httpx
+from partseal.settings.egress import http_client
 
 _TIMEOUT = 5.0
 
@@ -35,7 +31,7 @@ class Cosigning:
         self._location, self._node = location, node
         self._pending = {witness_url(url): threading.Event() for url in witnesses}
         for url in self._pending:
-            _client(url).close()  # an unusable proxy setting stops the start
+            http_client(url, _TIMEOUT).close()  # an unusable proxy setting stops the start
         self._closing = False
         self._threads: list[threading.Thread] = []
 
@@ -111,28 +107,15 @@ def witness_url(text: str) -> str:
     raise InputError("a witness is an http:// or https:// URL, without a user or password")
 
 
-def _client(url: str) -> "httpx.Client":
-    """Return a client that follows HTTPS_PROXY and NO_PROXY for an https:// witness, or raise InputError."""
-    import httpx
-
-    if not url.startswith("https:"):
-        # Without TLS there is nothing to verify, and loading the system's roots is slow.
-        return httpx.Client(timeout=_TIMEOUT, verify=False, trust_env=False)  # noqa: S501
-    proxy = proxy_for(URL(url))
-    try:
-        tls = httpx.create_ssl_context()
-        tls.load_default_certs()  # a company's own CA is in the system's store
-    except OSError:
-        raise InputError(f"the witness {url} cannot be verified: SSL_CERT_FILE names no file of certificates") from None
-    return httpx.Client(timeout=_TIMEOUT, verify=tls, proxy=str(proxy) if proxy else None, trust_env=False)
-
-
 def _request(url: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:
     import httpx
 
     method, headers = "POST" if body else "GET", {"accept-encoding": "gzip"}
     try:
-        with _client(url) as client, client.stream(method, f"{url}/{path}", content=body, headers=headers) as reply:
+        with (
+            http_client(url, _TIMEOUT) as client,
+            client.stream(method, f"{url}/{path}", content=body, headers=headers) as reply,
+        ):
             # One round of gzip grows a chunk by at most a thousand times. Other encodings have no such bound.
             if reply.headers.get("content-encoding", "identity").lower() not in ("identity", "gzip"):
                 raise BadUpstream("witness.refused", "the witness's answer has a content encoding other than gzip")

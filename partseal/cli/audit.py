@@ -20,7 +20,7 @@ from partseal.audit.records import Record
 from partseal.audit.sources import reviewers_log
 from partseal.audit.times import parse_time
 from partseal.audit.verification import entries_in, verify_log
-from partseal.cli import audit_servers
+from partseal.cli import audit_servers, audit_stream
 from partseal.cli.audit_options import (
     Asked,
     Home,
@@ -288,6 +288,7 @@ def accept_loss(
             say(f"{source.place} has no loss to accept.")
 
 
+app.command()(audit_stream.stream)
 app.command()(audit_servers.serve)
 app.command()(audit_servers.witness)
 

@@ -2,12 +2,16 @@
 
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
+from typing import TYPE_CHECKING
 from urllib.request import getproxies, proxy_bypass
 
 from yarl import URL
 
 from partseal.model.errors import InputError
 from partseal.settings.values import is_loopback, is_url
+
+if TYPE_CHECKING:
+    import httpx
 
 
 def proxy_for(url: URL) -> URL | None:
@@ -16,6 +20,24 @@ def proxy_for(url: URL) -> URL | None:
     if url.scheme != "https" or is_loopback(host) or proxy_bypass(f"{host}:{url.port}") or _in_exempt_range(host):
         return None
     return https_proxy()
+
+
+def http_client(url: str, timeout: float) -> "httpx.Client":
+    """Return a client for `url` that trusts the system's CAs and follows HTTPS_PROXY, or raise InputError."""
+    import httpx
+
+    if not url.startswith("https:"):
+        # Without TLS there is nothing to verify, and loading the system's roots is slow.
+        return httpx.Client(timeout=timeout, verify=False, trust_env=False)  # noqa: S501
+    proxy = proxy_for(URL(url))
+    try:
+        tls = httpx.create_ssl_context()
+        tls.load_default_certs()  # a company's own CA is in the system's store
+    except OSError:
+        raise InputError(
+            f"{URL(url).origin()} cannot be verified: SSL_CERT_FILE names no file of certificates"
+        ) from None
+    return httpx.Client(timeout=timeout, verify=tls, proxy=str(proxy) if proxy else None, trust_env=False)
 
 
 def https_proxy() -> URL | None:
