@@ -35,12 +35,15 @@ class Call:
         "proxies",
         "received",
         "snapshot",
+        "started",
+        "trace",
     )
 
     def __init__(self, node: Node, incoming: Incoming) -> None:
         self.node, self.incoming = node, incoming
         self.proxies: tuple[Principal, ...] = ()  # between the caller and this node
         self.expires = math.inf  # when the caller's token or certificate does
+        self.started, self.trace = time.perf_counter(), incoming.headers.get("traceparent")
         self.leg = Leg()
         self.judged: Callable[[], tuple[PartRecord, ...]] = tuple  # the parts to record if the call is refused now
         self.holding = Holding(node.memory)
@@ -125,7 +128,13 @@ class Call:
                 error = Unavailable("audit.unavailable", "this node cannot record, so it forwards nothing")
         # Somebody else's task must look like one that the agent never had.
         error.agent_ran |= self.leg.direction == "reply" and error.rule != "task.not-found"
+        self.emit_span(error)
         return error
+
+    def emit_span(self, refusal: Refused | None = None) -> None:
+        """A caller that has not authenticated gets none, or anybody could flood the collector."""
+        if self.node.spans and self.snapshot.peer is not NOBODY:
+            self.node.spans.emit(self.leg, self.trace, time.perf_counter() - self.started, refusal)
 
     def _look(self, peer: Principal) -> None:
         node, config = self.node, self.node.config

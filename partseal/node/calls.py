@@ -31,8 +31,8 @@ async def handle(
     node: Node, incoming: Incoming, agent: Agent | None = None, *, own: bool = False, audience: Audience | None = None
 ) -> Outgoing:
     """Return what may go back to the caller. `own` is for the node's own agent, in this process: it needs no proof."""
-    started, call = time.perf_counter(), Call(node, incoming)
-    scanning.note_call(started)
+    call = Call(node, incoming)
+    scanning.note_call(call.started)
     in_frames = incoming.headers.get("content-type") == FRAMES
     # A refusal takes the caller's own form, as far as its request has been read.
     refuse: Callable[[Refused], HttpReply] = partial(refusal, request=None)
@@ -50,13 +50,14 @@ async def handle(
             binding = _binding(node, name, own=call.snapshot.peer.name == node.name)
             refuse = partial(binding.codec.refusal, request=received)
             message = await binding.read_request(call, received)
-            refuse = partial(binding.codec.refusal, request=message)
+            refuse, call.trace = partial(binding.codec.refusal, request=message), call.trace or message.trace
             request = (await take_plain(call, binding, message, url))._replace(agent=agent, audience=audience)
             if isinstance(binding, ServiceBinding) and name != node.name:
                 outgoing = await call_service(call, request, received)
             else:
                 del received
                 outgoing = await _route(call, request)
+        call.emit_span()
     except Exception as error:
         refused = await call.refuse(error)
         outgoing = Outgoing(*refuse(refused))
@@ -74,7 +75,7 @@ async def handle(
     if incoming.method == "OPTIONS":
         outgoing.headers["a2a-extensions"] = EXTENSION
     outgoing.headers["cache-control"] = "no-store"
-    metrics.count_call(call.leg.operation, outgoing.status, time.perf_counter() - started)
+    metrics.count_call(call.leg.operation, outgoing.status, time.perf_counter() - call.started)
     return outgoing
 
 

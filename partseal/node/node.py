@@ -28,6 +28,7 @@ from partseal.node.links import Links
 from partseal.node.memory import Memory
 from partseal.node.services import Services
 from partseal.node.shares import Shares
+from partseal.node.spans import open_spans
 from partseal.policy.bundle import LivePolicy
 from partseal.policy.in_force import WAITING
 from partseal.protocols.a2a.codec import A2A
@@ -77,6 +78,9 @@ class Node:
         self.encapsulations = EncapsulationCache()
         self.push_url: str | None = None
         self.resources = AsyncExitStack()
+        self.spans = open_spans(self.name)
+        if self.spans:
+            self.resources.push_async_callback(asyncio.to_thread, self.spans.close)
         self._passed = _TRACE_HEADERS.union(config.pass_headers)
         self._streams = Shares(limits.max_streams)
         self._waiting: list[str] = []
