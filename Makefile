@@ -29,7 +29,7 @@ bench: .venv/dev.installed .venv/bench.installed .venv-litellm/installed .venv-c
 	$(BIN)/python -m benchmarks
 
 fuzz: .venv/dev.installed
-	for parser in wire frames envelope formula policy openai anthropic gemini mcp http_api; do \
+	for parser in wire frames envelope formula policy openai anthropic gemini mcp http_api documents; do \
 		$(BIN)/python -m fuzz $$parser --seconds 60 || exit 1; done
 
 # Whisper, for the transcriber's tests and two demo scenarios. PyTorch is large, so nothing else asks for this.
@@ -71,9 +71,9 @@ $(BIN)/python:
 # After a change of dependencies. Needs uv.
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --generate-hashes
 lock:
-	$(LOCK) pyproject.toml --group dev --group fuzz $(addprefix --extra ,demo envoy faces fleet opa video) -o requirements/dev.txt
+	$(LOCK) pyproject.toml --group dev --group fuzz $(addprefix --extra ,checks deidentify demo documents envoy faces fleet opa otel video) -o requirements/dev.txt
 	$(LOCK) pyproject.toml --group build --extra demo -c requirements/dev.txt -o requirements/demo.txt
-	$(LOCK) pyproject.toml $(addprefix --extra ,envoy fleet opa) -c requirements/dev.txt -o requirements/runtime.txt
+	$(LOCK) pyproject.toml $(addprefix --extra ,documents envoy fleet opa otel) -c requirements/dev.txt -o requirements/runtime.txt
 	$(LOCK) --group bench -c requirements/dev.txt -o requirements/bench.txt
 	$(LOCK) --group frameworks -o requirements/frameworks.txt
 	for name in litellm contextforge; do $(LOCK) --group $$name -o requirements/$$name.txt || exit 1; done
