@@ -62,8 +62,9 @@ def pieces(text: str, overlap: int = 0) -> Iterator[str]:
 def rewritten(text: str, change: Callable[[str], str]) -> str:
     """Return the text with each piece changed. It grows in place, where a join would hold all of it twice."""
     done, changed = "", map(change, pieces(text))
-    while some := [*islice(changed, _JOINED_AT_ONCE)]:
-        done += "".join(some)
+    # CPython 3.11 appends in place only in code that it has seen run, and it does not count a `while` loop's turns.
+    for _ in range(0, len(text), _JOINED_AT_ONCE * PIECE):
+        done += "".join(islice(changed, _JOINED_AT_ONCE))
     return done
 
 
