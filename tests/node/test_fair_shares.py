@@ -196,4 +196,4 @@ async def test_a_long_tasks_next_message_reads_and_writes_only_what_is_new(net, 
 
     # What this process remembers does not outlive the record.
     await store.delete(b"task\0physician\0" + task.encode())
-    assert refusal(await plainly(client, message(text("late"), taskId=task)))[1] == "task.not-found"
+    assert "TASK_NOT_FOUND" in (await plainly(client, message(text("late"), taskId=task))).text
