@@ -251,6 +251,13 @@ def _settings(gained: bool, tight: Policy, loose: Policy) -> Iterator[Change]:
     urgent = [name for name in loose.principals if _is_urgent(loose, name) and not _is_urgent(tight, name)]
     if who := tuple(urgent or filter(None, [_escape(tight.urgent_senders, loose.urgent_senders)])):
         yield Change(gained, f"{can} claim high urgency", who)
+    reviewing = [
+        name
+        for name, each in loose.principals.items()
+        if loose.may_review(each) > tight.may_review(tight.principal(name))
+    ]
+    if who := tuple(reviewing or filter(None, [_escape(tight.reviewers, loose.reviewers)])):
+        yield Change(gained, f"{can} read the audit logs", who)
     for name in sorted(tight.transformers.keys() & loose.transformers.keys()):
         strict, lax = tight.transformers[name], loose.transformers[name]
         if strict.retain_none and not lax.retain_none:

@@ -394,5 +394,6 @@ class PolicyFile(Section):
         "refuse", description="The same, for a part of a split message that does not arrive in time."
     )
     urgent_senders: FormulaText | None = Field(None, description="A formula for who may claim `urgency: high`.")
+    reviewers: FormulaText | None = Field(None, description="A formula for who may read the audit logs from elsewhere.")
     rego: tuple[str, ...] = Field((), description="Your own Rego files, beside or under this file. They add denials.")
     definitions: Any = Field(None, description="A place for YAML anchors. Nothing here has any effect.")

@@ -59,6 +59,7 @@ class Policy:
         self.withhold_denied = file.denied_parts == "withhold"
         self.withhold_missing = file.missing_parts == "withhold"
         self.urgent_senders = file.urgent_senders
+        self.reviewers = file.reviewers
         self.filters = {
             name: FilterRule(rule.words, rule.patterns, rule.detectors, rule.action)
             for name, declaration in self.declarations.items()
@@ -101,6 +102,9 @@ class Policy:
         name = fold(name)
         return self.principals.get(name) or Principal(name, known=False)
 
+    def may_review(self, who: Principal) -> bool:
+        return bool(self.reviewers and self.reviewers.satisfied_by(who.attributes))
+
     def with_origin(self, facts: Facts, origin: Principal, tool: str | None = None) -> Facts:
         """Return the facts with what `match.from` and `match.tool` ask about. `tool` is the one whose result it is."""
         if not self._asks_origin:
@@ -134,7 +138,7 @@ class Policy:
         return Policy(self.source, self._file, self.principals, {}, self.outlets) if self.team_modules else self
 
     def formulas(self) -> Iterator[tuple[Keys, Formula]]:
-        """Yield every formula, with the keys that it stands under."""
+        """Yield every formula for principals, with its keys. `reviewers` is for people, whom a policy need not list."""
         stated: list[tuple[Keys, object]] = [(("urgent-senders",), self.urgent_senders)]
         for name, declaration in self.declarations.items():
             keys = ("modalities", name)
@@ -202,6 +206,8 @@ class Policy:
         ]
         if unread := {name: each.allow_unread for name, each in self.declarations.items() if each.allow_unread}:
             meaning.append(unread)
+        if self.reviewers:
+            meaning.append(f"reviewers {self.reviewers}")
         return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
 
 

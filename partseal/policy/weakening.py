@@ -158,6 +158,8 @@ def _looser_keys(before: Transformer, after: Transformer) -> list[str]:
 def _principals(old: Policy, new: Policy) -> Iterator[str]:
     if _widened(old.urgent_senders, new.urgent_senders):
         yield "`urgent-senders` is wider"
+    if new.reviewers and not (old.reviewers and implies(new.reviewers, old.reviewers)):
+        yield "`reviewers` is wider"
     yield from (f"{name} {what}" for name, what in relabelled(old, new))
     for name, before in old.principals.items():
         if (after := new.principals.get(name, before)) == before:

@@ -77,6 +77,7 @@ def lines(changes):
         ('speaks-for: "role:nurse"', 'speaks-for: "role:nurse OR role:clerk"', "hub can now speak for clerk"),
         ('speaks-for: "role:nurse"', 'speaks-for: "role:nurse OR a:b"', "hub can now speak for anyone with a:b"),
         ("principals:", "urgent-senders: role:nurse\nprincipals:", "nurse can now claim high urgency"),
+        ("principals:", "reviewers: role:nurse\nprincipals:", "nurse can now read the audit logs"),
         ("principals:", "principals:\n  guest: {}", "guest can now call a node"),
         ("principals:", "denied-parts: withhold\nprincipals:", "a message with a denied part can now go on"),
     ],

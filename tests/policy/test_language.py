@@ -55,6 +55,7 @@ def test_another_spelling_has_the_same_digest(clean, typed):
         ("version: 1", "denied-parts: withhold"),
         ("version: 1", "missing-parts: withhold"),
         ("version: 1", "urgent-senders: org:mercy"),
+        ("version: 1", "reviewers: org:mercy"),
     ],
 )
 def test_another_meaning_has_another_digest(old, new):

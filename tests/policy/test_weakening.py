@@ -9,6 +9,7 @@ from tests.support.policies import Generator, engine_of, policy_of
 BASE = """\
 rego: team.rego
 urgent-senders: role:doctor AND org:a
+reviewers: role:privacy AND org:a
 modalities:
   text:
     match: {media: text/*}
@@ -61,6 +62,11 @@ def found(old="", new="", team=TEAM):
     return weakenings(policy_of(BASE, team=TEAM), policy_of(BASE.replace(old, new, 1), team=team))
 
 
+def test_the_first_reviewers_are_a_weakening_and_none_is_not():
+    some, none = (policy_of(BASE.replace("reviewers:", key), team=TEAM) for key in ("reviewers:", "#"))
+    assert weakenings(none, some) == ["`reviewers` is wider"] and not weakenings(some, none)
+
+
 def test_a_stand_in_is_weaker_than_redaction():
     redacts, stands_in = (policy_of(BASE.replace("block", each), team=TEAM) for each in ("redact", "pseudonymise"))
     assert weakenings(redacts, stands_in) and not weakenings(stands_in, redacts)
@@ -98,6 +104,7 @@ def test_a_stand_in_is_weaker_than_redaction():
         ("transformers:\n", "transformers:\n  cdn: {may: x, takes: text}\n", "transformer cdn is new"),
         ("transformers:", "definitions:", "no longer a transformer"),
         ("role:doctor AND org:a", "role:doctor", "`urgent-senders`"),
+        ("role:privacy AND org:a", "role:privacy", "`reviewers`"),
         ("    caches: true\n", "", "no longer said to cache"),
         ("org:a AND role:nurse", "org:a", "speaks for more"),
         ("nurse-trainee", "nurse", "may be cut off"),
