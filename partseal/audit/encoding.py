@@ -17,7 +17,7 @@ from cachetools import FIFOCache, cached
 
 from partseal.audit.entry import Entry, PartRecord
 from partseal.audit.merkle import leaf_hash
-from partseal.audit.terms import CONTEXT, MESSAGE, PART, PATIENT, SOURCE, term, terms_of
+from partseal.audit.terms import CONTEXT, MESSAGE, PART, PATIENT, SOURCE, UNSTATED, term, terms_of
 from partseal.model.formula import Formula
 from partseal.model.label import Label
 
@@ -122,6 +122,8 @@ class Encoder:
             fields["context"] = entry.context
             for context in entry.context.split():
                 terms += " " + term(CONTEXT, context)
+                if entry.circumstances.own_session and entry.circumstances.patient_unstated:
+                    terms += " " + term(UNSTATED, context)
         if entry.derives_from:
             fields["derives_from"] = entry.derives_from
             for source in entry.derives_from:
@@ -154,12 +156,13 @@ class Encoder:
 
 @cached(
     FIFOCache(_CACHED_BYTES, getsizeof=lambda found: len(found[0])),
-    key=lambda node, entry: (node, entry[:2], entry[4:13], entry.shadow),
+    key=lambda node, entry: (node, entry[:2], entry[4:13], entry.shadow, entry.circumstances),
     lock=Lock(),
 )
 def _head(node: str, entry: Entry) -> tuple[bytes, str]:
     """Return the start of an entry's JSON, with the fields that repeat from call to call, and their search terms."""
     fields = {"v": VERSION, "node": node} | {name: value for name in _HEAD if (value := getattr(entry, name))}
+    fields |= {name: value for name, value in entry.circumstances._asdict().items() if value}
     return orjson.dumps(fields)[:-1] + b",", " ".join(sorted(terms_of(fields)))
 
 

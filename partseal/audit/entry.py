@@ -21,6 +21,17 @@ class PartRecord(NamedTuple):
     redactions: int = 0
 
 
+class Circumstances(NamedTuple):
+    """What is so of only some calls. Each that is set is stored as a field of the entry."""
+
+    on_behalf_of: str | None = None  # the person for whom the caller acts: its token's `sub`
+    acted_by: str | None = None  # and the token's `act`
+    tool: str | None = None
+    destinations: tuple[str, ...] = ()  # those whom that tool is told to pass it on to
+    own_session: bool = False  # the agent calls of its own accord, and not while it serves a call
+    patient_unstated: bool = False  # the agent's call names no patient, so the entry has its context's latest, if any
+
+
 class Entry(NamedTuple):
     """The log adds the time, the node and an audit id."""
 
@@ -47,6 +58,7 @@ class Entry(NamedTuple):
     context: str | None = None
     # Audit ids in this log: the reads behind what is let out, or for a read, the earlier reads that it replaces.
     derives_from: tuple[str, ...] = ()
+    circumstances: Circumstances = Circumstances()
 
     def __repr__(self) -> str:
         # Tracebacks print this, so it leaves out the patient's id.

@@ -4,12 +4,17 @@ import csv
 import io
 import json
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeAlias
 from urllib.parse import quote
 
-from partseal.audit.journey import fate
-from partseal.audit.records import Record, modalities_of, name_of
+from partseal.audit import outcomes
+from partseal.audit.coverage import Gap
+from partseal.audit.disclosures import Access
+from partseal.audit.outcomes import FAILURES, Step
+from partseal.audit.query import Logs
+from partseal.audit.records import UNREADABLE, Record, modalities_of, name_of
 
 Format: TypeAlias = Literal["jsonl", "csv", "ocsf", "fhir"]
 
@@ -18,8 +23,14 @@ OCSF_VERSION = "1.8.0"
 _COLUMNS = (
     *("time", "node", "number", "id", "event", "decision", "shadow", "message_id", "task_id", "direction", "operation"),
     *("origin", "peer", "recipient", "next", "purpose", "rules", "parts", "patient", "policy", "detail"),
-    *("context", "derives_from"),
+    *("context", "derives_from", "status", "on_behalf_of", "acted_by", "tool", "destinations"),
 )
+_ACCESS_COLUMNS = (
+    *("time", "reader", "status", "what", "why", "rule", "how", "basis", "sender", "on_behalf_of", "acted_by", "tool"),
+    *("destinations", "message_id", "node", "id", "policy"),
+)
+_UNMAPPED = ("purpose", "task_id", "direction", "next", "patient", "detail", "context", "derives_from")
+_CIRCUMSTANCES = ("on_behalf_of", "acted_by", "tool", "destinations")
 _DICOM = "http://dicom.nema.org/resources/ontology/DCM"
 _TRANSMIT = ("http://terminology.hl7.org/CodeSystem/iso-21089-lifecycle", "transmit", "Transmit Record Lifecycle Event")
 _AUDIT_LOG_USED = (_DICOM, "110101", "Audit Log Used")
@@ -37,15 +48,30 @@ _FHIR_TYPES = {
 _READS = frozenset({"log-read", "open", "emergency"})
 
 
-def export(records: Iterable[Record], form: Format) -> Iterator[str]:
-    """Yield the export a line at a time. All but CSV are one JSON object a line."""
+def export(logs: Logs, records: Iterable[Record], form: Format) -> Iterator[str]:
+    """Yield the export a line at a time. All but CSV are one JSON object a line.
+
+    It ends with an `unreadable` event for each gap in the logs' coverage, so that the file cannot pass for whole.
+    """
+
+    def with_gaps() -> Iterator[Step]:
+        yield from outcomes.steps(logs, records)
+        yield from map(_marker, logs.coverage().gaps)
+
     if form == "csv":
-        # Without a byte-order mark, Excel takes UTF-8 for the local code page.
-        yield "\ufeff" + _csv_line(_COLUMNS)
-        yield from (_csv_line(_csv_cells(record)) for record in records)
-    else:
-        spell: dict[str, Callable[[Record], Any]] = {"jsonl": Record.as_json, "ocsf": as_ocsf, "fhir": as_fhir}
-        yield from (json_line(spell[form](record)) for record in records)
+        return _csv(_COLUMNS, map(_csv_row, with_gaps()))
+    spell: dict[str, Callable[[Step], Any]] = {"jsonl": Step.as_json, "ocsf": as_ocsf, "fhir": as_fhir}
+    return (json_line(spell[form](step)) for step in with_gaps())
+
+
+def accesses_as_csv(logs: Logs, accesses: Iterable[Access]) -> Iterator[str]:
+    """Yield a patient's report. Its last rows say which logs it covers, and have no reader."""
+
+    def rows() -> Iterator[dict[str, Any]]:
+        yield from (access.as_json() for access in accesses)
+        yield from ({"status": "coverage", "what": line} for line in logs.coverage().lines())
+
+    return _csv(_ACCESS_COLUMNS, rows())
 
 
 def json_line(value: object) -> str:
@@ -58,11 +84,17 @@ def visible(text: str) -> str:
     return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def as_ocsf(record: Record) -> dict[str, Any]:
-    fields, allowed = record.fields, record.fields["decision"] == "allow"
+def as_ocsf(entry: Step | Record) -> dict[str, Any]:
+    """A request that is streamed out as it is written has no known outcome yet. Its `delivery` follows."""
+    step = entry if isinstance(entry, Step) else Step(entry)
+    record, fields, allowed = step.record, step.record.fields, step.record.fields["decision"] == "allow"
     activity, activity_name = (2, "Read") if fields["event"] in _READS else (99, fields["event"])
     # In shadow mode a denial is only observed, and the message goes on.
     action, disposition = (1, 1) if allowed else (3, 17) if fields.get("shadow") else (2, 2)
+    if step.status == "stopped":
+        action, disposition = 2, 2
+    elif fields["event"] == UNREADABLE:
+        action, disposition = 0, 0
     event = {
         "category_uid": 6,
         "class_uid": 6003,
@@ -71,8 +103,9 @@ def as_ocsf(record: Record) -> dict[str, Any]:
         "type_uid": 600300 + activity,
         "time": fields["time"] // 1000,
         "severity_id": 4 if fields["event"] == "emergency" else 1 if allowed else 2,
-        "status_id": 1 if _succeeded(record) else 2,
-        "status_detail": ", ".join(record.rules),
+        "status_id": 0 if step.status == "unknown" else 2 if step.status in FAILURES else 1,
+        "status_code": step.status,
+        "status_detail": ", ".join(step.rules),
         "action_id": action,
         "disposition_id": disposition,
         "count": record.count,
@@ -97,20 +130,17 @@ def as_ocsf(record: Record) -> dict[str, Any]:
                 "uid": part.get("part_id"),
                 "type": ", ".join(part.get("types", ())),
                 "labels": modalities_of(part),
-                "data": part,
+                "data": part | {"fate": step.fate(part)},
             }
             for part in record.parts
         ],
-        "unmapped": {
-            name: fields.get(name)
-            for name in ("purpose", "task_id", "direction", "next", "patient", "detail", "context", "derives_from")
-        },
+        "unmapped": {name: fields.get(name) for name in (*_UNMAPPED, *_CIRCUMSTANCES)},
     }
     return dict(_without_empty(event, keep=("data", "detail")))
 
 
-def as_fhir(record: Record) -> dict[str, Any]:
-    fields = record.fields
+def as_fhir(step: Step) -> dict[str, Any]:
+    record, fields = step.record, step.record.fields
     system, code, display = _FHIR_TYPES.get(fields["event"], (_DICOM, "110100", "Application Activity"))
     entities = [_entity("message", fields.get("message_id")), _entity("task", fields.get("task_id"))]
     if "patient" in fields:
@@ -119,7 +149,7 @@ def as_fhir(record: Record) -> dict[str, Any]:
         entities[-1]["role"] = {"system": "http://terminology.hl7.org/CodeSystem/object-role", "code": "1"}
     for part in record.parts:
         details = {
-            "outcome": fate(record, part),
+            "outcome": step.fate(part),
             "types": ", ".join(part.get("types", ())),
             "label": json.dumps(part["label"]),
         }
@@ -130,6 +160,7 @@ def as_fhir(record: Record) -> dict[str, Any]:
         {"what": {"reference": f"AuditEvent/{each}"}, "name": "derives from"} for each in fields.get("derives_from", ())
     )
     rest = {name: fields.get(name) for name in ("operation", "direction", "peer", "next", "policy", "shadow")}
+    rest |= {name: fields.get(name) for name in _CIRCUMSTANCES} | {"result": step.status}
     entities.append({"name": "entry", "detail": _details({"number": record.number} | rest | record.detail)})
     event = {
         "resourceType": "AuditEvent",
@@ -138,8 +169,9 @@ def as_fhir(record: Record) -> dict[str, Any]:
         "subtype": [{"system": "urn:partseal:event", "code": fields["event"]}],
         "action": "R" if fields["event"] in _READS else "D" if fields["event"] == "prune" else "E",
         "recorded": record.as_json()["time"],
-        "outcome": "0" if _succeeded(record) else "4",
-        "outcomeDesc": ", ".join(record.rules),
+        # FHIR has no code for an outcome that is not known.
+        "outcome": None if step.status == "unknown" else "4" if step.status in FAILURES else "0",
+        "outcomeDesc": step.words if step.status == "unknown" else ", ".join(step.rules),
         "purposeOfEvent": [{"text": fields.get("purpose")}],
         "agent": [
             {"who": {"display": record.actor or "unknown"}, "requestor": True},
@@ -151,9 +183,10 @@ def as_fhir(record: Record) -> dict[str, Any]:
     return dict(_without_empty(event, spell=visible))
 
 
-def _succeeded(record: Record) -> bool:
-    passed = record.fields["decision"] == "allow" or record.fields.get("shadow", False)
-    return passed and (record.fields["event"] != "delivery" or record.detail.get("outcome") == "delivered")
+def _marker(gap: Gap) -> Step:
+    now = time.time_ns() // 1000
+    fields = {"id": f"{now << 32:022x}", "time": now, "node": gap.node, "event": UNREADABLE, "decision": "unknown"}
+    return Step(Record(gap.first or 0, fields | {"detail": {"cause": str(gap)}}, b""))
 
 
 def _entity(kind: str, value: str | None) -> dict[str, Any]:
@@ -177,16 +210,26 @@ def _without_empty(value: Any, keep: tuple[str, ...] = (), spell: Callable[[str]
     return (spell(value) if value.strip() else None) if isinstance(value, str) else value
 
 
-def _csv_cells(record: Record) -> list[str]:
-    row = record.as_json() | {
-        "rules": " ".join(record.rules),
-        "parts": "; ".join(f"{name_of(part, '+')}: {fate(record, part)}" for part in record.parts),
+def _csv_row(step: Step) -> dict[str, Any]:
+    record = step.record
+    return step.as_json() | {
+        "rules": " ".join(step.rules),
+        "parts": [f"{name_of(part, '+')}: {step.fate(part)}" for part in record.parts],
         "derives_from": " ".join(record.fields.get("derives_from", ())),
         "detail": json.dumps(record.detail, ensure_ascii=False) if record.detail else None,
     }
-    cells = ("" if row.get(column) is None else visible(str(row[column])) for column in _COLUMNS)
+
+
+def _csv(columns: tuple[str, ...], rows: Iterable[dict[str, Any]]) -> Iterator[str]:
+    # Without a byte-order mark, Excel takes UTF-8 for the local code page.
+    yield "\ufeff" + _csv_line(columns)
+    yield from (_csv_line(_csv_cell(row.get(column)) for column in columns) for row in rows)
+
+
+def _csv_cell(value: object) -> str:
+    text = "" if value is None else visible("; ".join(value) if isinstance(value, list) else str(value))
     # A spreadsheet runs a cell that starts like a formula, and one set for semicolons starts a cell after each.
-    return [re.sub(r"(^|;)(?=[\s\"]*[=+\-@＝＋－＠])", r"\1'", cell) for cell in cells]
+    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@＝＋－＠])", r"\1'", text)
 
 
 def _csv_line(cells: Iterable[str]) -> str:

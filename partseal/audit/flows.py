@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from partseal.audit.journey import Step, fate
+from partseal.audit.outcomes import Step
 from partseal.audit.records import Record
 
 ALL_CONTEXTS = "*"
@@ -10,7 +10,7 @@ ALL_CONTEXTS = "*"
 
 def leg_of(record: Record) -> tuple[str, str, str | None]:
     fields = record.fields
-    return fields.get("message_id") or fields["id"], fields.get("direction", "request"), fields.get("origin")
+    return fields.get("message_id") or fields["id"], record.direction, fields.get("origin")
 
 
 def made_for(part: dict[str, Any]) -> tuple[str | None, str | None]:
@@ -30,14 +30,10 @@ def is_unlinked(record: Record) -> bool:
     return len(contexts) > 1 or ALL_CONTEXTS in contexts
 
 
-def passed(record: Record) -> bool:
-    return record.fields["decision"] == "allow" or bool(record.fields.get("shadow"))
-
-
 def comes_in(record: Record) -> bool:
     fields = record.fields
     inward = fields.get("recipient") == fields["node"] or fields.get("origin") != fields["node"]
-    return inward and fields["event"] == "decision" and passed(record)
+    return inward and fields["event"] == "decision" and record.passed
 
 
 def goes_out(record: Record) -> bool:
@@ -47,12 +43,25 @@ def goes_out(record: Record) -> bool:
     return outward and fields["event"] in ("decision", "stream-end")
 
 
+def enters_context(record: Record) -> bool:
+    """The context is that of the node's own agent, or else that of the callee, for which the node stands in."""
+    fields = record.fields
+    return fields.get("recipient") == fields["node"] or (
+        fields.get("origin") != fields["node"] and record.direction == "request"
+    )
+
+
+def leaves_context(record: Record) -> bool:
+    is_own = record.fields.get("origin") == record.fields["node"]
+    return record.fields["event"] == "decision" and (is_own or not enters_context(record))
+
+
 def is_read(step: Step, parts: list[dict[str, Any]]) -> bool:
-    """Ordinary text outside the parts is not listed, so a message with no parts was read if it arrived."""
+    """Say whether it was read, or may have been. Ordinary text outside the parts is not listed, and counts too."""
     record = step.record
     if not record.parts and record.fields["event"] == "decision" and "next" not in record.fields:
         parts = [{"outcome": "readable", "opened": True}]
-    return any(fate(record, part, step.delivery) == "read" for part in parts)
+    return any(part.get("opened") and step.fate(part) in ("read", "unknown") for part in parts)
 
 
 def is_outside_request(step: Step) -> bool:

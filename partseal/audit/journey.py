@@ -1,26 +1,17 @@
 """One message's journey, joined from the entries of every node that it or its parts crossed."""
 
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice
 from typing import Any, NamedTuple
 
+from partseal.audit import outcomes, terms
+from partseal.audit.outcomes import FAILURES, SUMMARIES, Step
 from partseal.audit.query import Filter, Logs
 from partseal.audit.records import Record, name_of
 from partseal.model.errors import InputError
 
-MAX_ENTRIES = 2000
-# These say more about parts that a decision has listed already, so they are neither a read nor a stop on the route.
-SUMMARIES = {"stream-end": "streamed", "release": "released"}
-_MAX_ONWARD = 50
-
-
-class Step(NamedTuple):
-    record: Record
-    delivery: dict[str, Any] | None = None
-    silent: str | None = None  # the node that took the message from here, and recorded nothing
-    unseen: str | None = None  # the next node, when its log is not among those searched
+MAX_ENTRIES = 2000  # of one message, in a trace of what was made from another
+_OF_AN_ENDING = ("message_id", "direction", "origin", "recipient", "node", "next", "status", "id")
 
 
 class Lane(NamedTuple):
@@ -41,17 +32,33 @@ class Journey(NamedTuple):
     message_id: str
     steps: list[Step]
     lanes: list[Lane]
-    complete: bool  # false if there were too many entries to show, and then no hop is called silent
 
     @property
     def gaps(self) -> list[Step]:
         return [step for step in self.steps if step.silent]
 
+    @property
+    def endings(self) -> list[Step]:
+        """Where each message got to, in each direction: the last step that no later node took up."""
+        reached = {(step.record.fields["node"], *_leg(step.record)) for step in self.steps}
+        last: dict[object, Step] = {}
+        for step in self.steps:
+            following, leg = step.record.fields.get("next"), _leg(step.record)
+            went_on = (following, *leg) in reached and step.status not in ("stopped", "undelivered")
+            is_own = step.status not in ("withheld", "observed", "held")
+            if step.record.fields["event"] == "decision" and is_own and not went_on:
+                last[leg] = step
+        return [*last.values()]
+
     def as_json(self) -> dict[str, Any]:
         return {
             "message_id": self.message_id,
-            "complete": self.complete,
-            "steps": [step.record.as_json() | {"delivery": step.delivery} for step in self.steps],
+            "complete": not any(step.unseen for step in self.steps),
+            "steps": [step.as_json() | {"delivery": step.delivery} for step in self.steps],
+            "endings": [
+                {name: step.as_json().get(name) for name in _OF_AN_ENDING} | {"rules": step.rules}
+                for step in self.endings
+            ],
             "gaps": [
                 {"node": step.silent, "after": step.record.fields["node"], "id": step.record.fields["id"]}
                 for step in self.gaps
@@ -61,58 +68,34 @@ class Journey(NamedTuple):
 
 def trace(logs: Logs, message_id: str) -> Journey:
     """Return the journey of a message, and of the later messages that passed its parts on."""
-    records = [*islice(logs.oldest(Filter(message=message_id)), MAX_ENTRIES + 1)]
-    onward = [*dict.fromkeys(record.fields.get("message_id") for record in records)]
-    seen = {(record.log, record.number) for record in records}
-    for other in onward[:_MAX_ONWARD]:
-        if other not in (None, message_id):
-            found = logs.oldest(Filter(message=other))
-            fresh = (record for record in found if (record.log, record.number) not in seen)
-            records += islice(fresh, MAX_ENTRIES + 1 - len(records))
-            seen = {(record.log, record.number) for record in records}
-    complete = len(records) <= MAX_ENTRIES and len(onward) <= _MAX_ONWARD
-    records.sort(key=lambda record: record.fields["time"])
-    steps = steps_of(records, logs, complete)
-    return Journey(message_id, steps, _lanes(steps), complete)
+    records = [*logs.oldest(Filter(message=message_id))]
+    onward = {record.fields.get("message_id", message_id) for record in records} - {message_id}
+    for ids in outcomes.batches(onward):
+        records += logs.oldest(Filter(any_of=frozenset((terms.MESSAGE, each) for each in ids)))
+    distinct = {record.fields["id"]: record for record in records}.values()
+    steps = steps_of(sorted(distinct, key=lambda record: record.fields["time"]), logs, complete=True)
+    for step in steps:
+        if step.unseen:
+            logs.expect(step.unseen)
+    return Journey(message_id, steps, _lanes(steps))
 
 
 def message_of(logs: Logs, given: str) -> str:
-    """Return the id of the message that this is an audit id of, such as a refusal gives; or else the text itself."""
+    """Return the message's id for what was typed: it may have spaces around it, or be an audit id as refusals give."""
+    if next(logs.oldest(Filter(message=given)), None) is not None:
+        return given
+    typed = given.strip()
     with suppress(InputError):
-        entry = next(logs.oldest(Filter.parse({"id": given.strip() or "?"})), None)
-        if entry and next(logs.oldest(Filter(message=given)), None) is None:
-            return str(entry.fields.get("message_id", given))
-    return given
-
-
-def fate(record: Record, part: dict[str, Any], delivery: dict[str, Any] | None = None) -> str:
-    """Return, in a word, what became of a part in this entry."""
-    if part["outcome"] in ("denied", "withheld", "echo"):
-        return str(part["outcome"])
-    if record.fields["decision"] == "deny" and not record.fields.get("shadow"):
-        return "stopped"
-    if record.fields["event"] in SUMMARIES:
-        return SUMMARIES[record.fields["event"]]
-    # After any other failure the part may have arrived, so it still counts as read.
-    if delivery and delivery.get("outcome") in ("unreachable", "stopped"):
-        return "undelivered"
-    if part.get("opened"):
-        return "read"
-    if part["outcome"] == "readable":
-        return "carried"
-    return str(part["outcome"])
-
-
-def deliveries_in(records: Iterable[Record]) -> dict[str, dict[str, Any]]:
-    """Return the outcomes of delivery, by the audit id of their decisions."""
-    return {str(record.detail.get("of")): record.detail for record in records if _is_delivery(record)}
+        entry = next(logs.oldest(Filter.parse({"id": typed or "?"})), None)
+        if entry and next(logs.oldest(Filter(message=typed)), None) is None:
+            return str(entry.fields.get("message_id", typed))
+    return typed
 
 
 def steps_of(records: list[Record], logs: Logs, complete: bool) -> list[Step]:
     """Join each decision to its delivery, and to whether the next node recorded it."""
     nodes = {source.node for source in logs.sources}
     ids = {record.fields["id"] for record in records}
-    deliveries = deliveries_in(records)
     events = [record for record in records if not (_is_delivery(record) and str(record.detail.get("of")) in ids)]
     # A route may cross a node twice, so each hand-over of a request needs an entry of its own there.
     unclaimed = Counter(
@@ -121,18 +104,20 @@ def steps_of(records: list[Record], logs: Logs, complete: bool) -> list[Step]:
         if record.fields["event"] == "decision"
     )
     steps = []
-    for record in events:
-        fields = record.fields
-        step = Step(record, deliveries.get(fields["id"]))
-        sent = fields["decision"] == "allow" or fields.get("shadow")
-        arrived = step.delivery is None or step.delivery.get("outcome") == "delivered"
-        if (following := fields.get("next")) and fields["event"] == "decision" and sent and arrived and complete:
+    # A list of tasks is found by its parts' message ids, and the entries that follow from it are not.
+    listed = [record for record in events if "message_id" not in record.fields]
+    looked_up = {step.record.fields["id"]: step for step in outcomes.steps(logs, listed)}
+    for step in outcomes.joined(events, records):
+        record, fields = step.record, step.record.fields
+        step = looked_up.get(fields["id"], step)
+        sent = step.status not in FAILURES and (step.delivery is None or step.status == "delivered")
+        if (following := fields.get("next")) and fields["event"] == "decision" and sent and complete:
             there = (following, *_message_and_direction(record))
             if following not in nodes:
                 step = step._replace(unseen=following)
             elif not unclaimed[there]:
                 step = step._replace(silent=following)
-            elif fields.get("direction", "request") == "request":
+            elif record.direction == "request":
                 unclaimed[there] -= 1
         steps.append(step)
     return steps
@@ -143,7 +128,11 @@ def _is_delivery(record: Record) -> bool:
 
 
 def _message_and_direction(record: Record) -> tuple[str | None, str]:
-    return record.fields.get("message_id"), record.fields.get("direction", "request")
+    return record.fields.get("message_id"), record.direction
+
+
+def _leg(record: Record) -> tuple[object, ...]:
+    return *_message_and_direction(record), record.ends
 
 
 def _lanes(steps: list[Step]) -> list[Lane]:

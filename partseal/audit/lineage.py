@@ -26,9 +26,8 @@ from partseal.audit.flows import (
     is_unlinked,
     leg_of,
     made_for,
-    passed,
 )
-from partseal.audit.journey import Step
+from partseal.audit.outcomes import Step
 from partseal.audit.query import Filter, Logs
 from partseal.audit.records import Record
 from partseal.model.errors import InputError
@@ -58,7 +57,7 @@ class Link(NamedTuple):
     releases: list[dict[str, Any]]
 
     def as_json(self) -> dict[str, Any]:
-        return self.step.record.as_json() | {
+        return self.step.as_json() | {
             "delivery": self.step.delivery,
             "depth": self.depth,
             "parent": self.parent and self.parent.step.record.fields["id"],
@@ -159,7 +158,7 @@ class _Walk(ABC):
 
     def _link(self, record: Record, through: Record, basis: Basis, parent: Link | None) -> Link | None:
         """Return the link that stands for this entry. A stream's entries, and a task's fetches, share one."""
-        key = (*leg_of(record), passed(record))
+        key = (*leg_of(record), record.passed)
         if key in self._links:
             return self._links[key]
         depth = parent.depth + 1 if parent else 1
@@ -170,12 +169,12 @@ class _Walk(ABC):
             raise _TooLong(f"there are more than {self._bounds.limit:,} links")
         steps = self._steps(record.fields.get("message_id"))
         own = next((step for step in steps if step.record == record), Step(record))
-        carrying = self._carrying(record) if passed(record) else []
-        readers = [step.record.fields.get("recipient") for step, parts in carrying if is_read(step, parts)]
+        carrying = self._carrying(record) if record.passed else []
+        readers = [step.reader for step, parts in carrying if step.status != "unknown" and is_read(step, parts)]
         releases = [
             step.record.detail
             for step in steps
-            if step.record.fields["event"] == "release" and passed(step.record) and is_about(step.record, record)
+            if step.record.fields["event"] == "release" and step.record.passed and is_about(step.record, record)
         ]
         link = Link(own, through, basis, parent, depth, [*dict.fromkeys(filter(None, readers))], releases)
         self._links[key] = link
@@ -235,7 +234,7 @@ class _Walk(ABC):
             searches = [self._search(wanted._replace(context=name), backwards=self.backwards) for name in names]
             for record in heapq.merge(*searches, key=lambda each: each.fields["time"], reverse=self.backwards):
                 if record.fields["event"] == "session-clear":
-                    if context in contexts_of(record) and passed(record):
+                    if context in contexts_of(record) and record.passed:
                         break
                 elif record != start and contexts_of(record):
                     yield record, "unlinked" if is_unlinked(start) or is_unlinked(record) else "context"
@@ -257,7 +256,7 @@ class _Forward(_Walk):
         return self._reads(carrying)
 
     def between_nodes(self, record: Record) -> Iterable[Record]:
-        return self._reads(self._carrying(record)) if passed(record) else ()
+        return self._reads(self._carrying(record)) if record.passed else ()
 
     def across_call(self, record: Record) -> Iterable[Record]:
         steps = self._steps(record.fields.get("message_id"))

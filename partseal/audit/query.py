@@ -2,22 +2,25 @@
 
 import heapq
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from partseal.audit import terms
+from partseal.audit.coverage import Coverage, Gap, cause_of, coverage_of
 from partseal.audit.encoding import patient_digests, time_of
+from partseal.audit.merkle import leaf_hash
 from partseal.audit.records import Record
 from partseal.audit.sources import Source
-from partseal.audit.store import BLOCK, SEGMENT, Store
+from partseal.audit.store import BLOCK, SEGMENT, Damaged, Store, StoreFailed
 from partseal.audit.times import parse_time
-from partseal.model.errors import InputError
+from partseal.model.errors import Denied, InputError
 from partseal.model.formula import fold
 
 END = 2**62
 _PAGE = 64
+_FEW = 16  # alternatives that the database is asked to look for in each entry
 
 
 class Filter(NamedTuple):
@@ -37,6 +40,7 @@ class Filter(NamedTuple):
     id: str | None = None
     context: str | None = None
     derives_from: str | None = None
+    any_of: frozenset[tuple[str, str]] | None = None  # kinds and values, as in `terms`, of which it must have one
 
     def __repr__(self) -> str:
         return "<filter>"
@@ -46,7 +50,7 @@ class Filter(NamedTuple):
         """Read a filter as a person types it, or raise InputError."""
         if any(unicodedata.category(character) == "Cs" for text in asked.values() for character in text):
             raise InputError("a filter must be valid Unicode")
-        typed = {name: asked[name] for name in cls._fields if asked.get(name, "").strip()}
+        typed = {name: asked[name] for name in cls._fields if name != "any_of" and asked.get(name, "").strip()}
         since = parse_time(typed.pop("since")) if "since" in typed else 0
         until = parse_time(typed.pop("until"), end=True) if "until" in typed else END
         if since >= until:
@@ -65,7 +69,11 @@ class Filter(NamedTuple):
         if "id" in texts:
             made = _time_in(texts["id"])
             since, until = max(since, made), min(until, made + 1)
-        return cls(since, until, **texts)
+        any_of = None
+        if (message := texts.get("message")) and message != message.strip():
+            # The spaces are most likely from pasting it, but a caller may have chosen such an id.
+            any_of = frozenset((terms.MESSAGE, each) for each in (texts.pop("message"), message.strip()))
+        return cls(since, until, **texts, any_of=any_of)
 
     def wanted(self, source: Source) -> list[set[tuple[str, str]]]:
         """Return the kind and value of each thing that an entry of this log must have, for each way to match."""
@@ -89,10 +97,15 @@ class Filter(NamedTuple):
 
 
 class Logs:
-    """Open logs, for one thread. A cursor gives, for each source, the number of the last entry already seen."""
+    """Open logs, for one thread. A cursor gives, for each source, the number of the last entry already seen.
 
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self.sources = sources
+    What cannot be read raises an error. With `tolerant` it is passed over, and the caller must show `coverage()`.
+    """
+
+    def __init__(self, sources: Sequence[Source], *, tolerant: bool = False) -> None:
+        self.sources, self._tolerant = sources, tolerant
+        self._gaps: set[Gap] = set()
+        self._expected: set[str] = set()
         self.stores: dict[int, Store] = {}
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
@@ -108,15 +121,37 @@ class Logs:
     def look_again(self) -> None:
         """Open the logs that have appeared since."""
         for place, source in enumerate(self.sources):
-            if place not in self.stores and (store := source.store()):
-                self.stores[place] = store
+            try:
+                if place not in self.stores and (store := source.store()):
+                    self.stores[place] = store
+            except (StoreFailed, InputError) as error:
+                self._pass_over(Gap(source.node, cause_of(error)), error)
+
+    def expect(self, node: str) -> None:
+        """Note that an answer needs this node's log, since it was handed something."""
+        self._expected.add(node)
+
+    def coverage(self) -> Coverage:
+        """Return what the searches so far rest on, and what they could not read."""
+        return coverage_of(self.sources, self.stores, self._gaps, self._expected)
 
     def close(self) -> None:
         for store in self.stores.values():
             store.close()
 
     def sizes(self) -> dict[int, int]:
-        return {place: store.size() for place, store in self.stores.items()}
+        sizes = {}
+        for place, store in self.stores.items():
+            try:
+                sizes[place] = store.size()
+            except StoreFailed as error:
+                self._pass_over(Gap(store.node, cause_of(error)), error)
+                sizes[place] = 0
+        return sizes
+
+    def within(self, log: int, wanted: Filter, after: int = 0) -> Iterator[Record]:
+        """Yield what matches in one log, in its order."""
+        return self._search(log, wanted, after, END, False)
 
     def newest(self, wanted: Filter, before: Mapping[int, int] | None = None) -> Iterator[Record]:
         """Yield what matches, newest first."""
@@ -138,7 +173,7 @@ class Logs:
 
     def tally(self, wanted: Filter, start: int, step: int) -> Iterator[tuple[int, int, int]]:
         """Yield (interval, entries, denials) for intervals of `step` from `start`. An interval may come many times."""
-        if wanted.message or wanted.patient or wanted.part or wanted.id or wanted.context or wanted.derives_from:
+        if any((wanted.patient, *wanted[Filter._fields.index("message") :])):
             # Two values can share a term's CRC-32. Few entries match such a term, so each is read and compared.
             for record in self.oldest(wanted):
                 yield (_time(record) - start) // step, 1, record.fields["decision"] == "deny"
@@ -149,9 +184,12 @@ class Logs:
                 "SELECT (CAST(time AS BIGINT) - ?) / ?, count(*), count(*) FILTER (WHERE {find}(terms, ?) > 0)"  # noqa: S608
                 f" FROM entries WHERE {_conditions(marks)} GROUP BY 1"
             )
-            for after, last in _ranges(store, wanted, marks, False):
-                denied = terms.term(terms.DECISION, "deny")
-                yield from store.run(sql, start, step, denied, after, last, wanted.since, wanted.until, *marks)
+            try:
+                for after, last in _ranges(store, wanted, marks, False):
+                    denied = terms.term(terms.DECISION, "deny")
+                    yield from store.run(sql, start, step, denied, after, last, wanted.since, wanted.until, *marks)
+            except StoreFailed as error:
+                self._pass_over(Gap(store.node, f"not all of its entries could be counted: {cause_of(error)}"), error)
 
     def chosen(self, wanted: Filter) -> list[int]:
         """Return the places of the logs that exist, or of those of the filter's node."""
@@ -160,28 +198,67 @@ class Logs:
         return [log for log in self.stores if wanted.node in (None, self.sources[log].node)]
 
     def _search(self, log: int, wanted: Filter, low: int, high: int, backwards: bool) -> Iterator[Record]:
-        found = [self._having(log, wanted, needed, low, high, backwards) for needed in wanted.wanted(self.sources[log])]
-        return heapq.merge(*found, key=lambda record: record.number, reverse=backwards)
+        try:
+            ways = wanted.wanted(self.sources[log]) if wanted.any_of != frozenset() else []
+            found = [self._having(log, wanted, needed, low, high, backwards) for needed in ways]
+            yield from heapq.merge(*found, key=lambda record: record.number, reverse=backwards)
+        except (StoreFailed, InputError) as error:
+            self._pass_over(Gap(self.sources[log].node, cause_of(error)), error)
 
     def _having(
         self, log: int, wanted: Filter, needed: set[tuple[str, str]], low: int, high: int, backwards: bool
     ) -> Iterator[Record]:
-        store, marks = self.stores[log], _search_terms(needed)
+        store, marks, either = self.stores[log], _search_terms(needed), _search_terms(wanted.any_of or ())
+        few, possible = either if len(either) <= _FEW else [], {*either}
         sql = (
-            f"SELECT number, CAST(body AS {{bytes}}) FROM entries WHERE {_conditions(marks)}"  # noqa: S608
-            f" ORDER BY number {'DESC' if backwards else 'ASC'} LIMIT {_PAGE}"
+            f"SELECT number, terms, CAST(hash AS {{bytes}}), CAST(body AS {{bytes}}) FROM entries"  # noqa: S608
+            f" WHERE {_conditions(marks, few)} ORDER BY number {'DESC' if backwards else 'ASC'} LIMIT {_PAGE}"
         )
-        for after, last in _ranges(store, wanted, marks, backwards):
-            after, last = max(after, low), min(last, high)
-            while after < last:
-                rows = store.run(sql, after, last, wanted.since, wanted.until, *marks)
-                for number, body in rows:
-                    record = Record.read(store.node, number, body, log)
-                    if wanted.id in (None, record.fields["id"]) and needed <= set(terms.searchable(record.fields)):
+        values = wanted.since, wanted.until, *marks, *few
+        for after, last in _ranges(store, wanted, marks, backwards, either, low):
+            for number, has, leaf, body in self._rows(store, sql, values, max(after, low), min(last, high), backwards):
+                if possible and possible.isdisjoint(str(has).split()):
+                    continue
+                if (record := self._read(log, number, leaf, body)) and wanted.id in (None, record.fields["id"]):
+                    facts = set(terms.searchable(record.fields))
+                    if needed <= facts and not (wanted.any_of and facts.isdisjoint(wanted.any_of)):
                         yield record
-                if len(rows) < _PAGE:
-                    break
-                after, last = (after, rows[-1][0] - 1) if backwards else (rows[-1][0], last)
+
+    def _rows(
+        self, store: Store, sql: str, values: Sequence[object], after: int, last: int, backwards: bool
+    ) -> Iterator[Any]:
+        while after < last:
+            try:
+                rows = store.run(sql, after, last, *values)
+            except Damaged as error:
+                # One bad page of a file fails the whole statement, so the range is halved until it is found.
+                if not self._tolerant or (last := min(last, store.size())) <= after + 1:
+                    self._pass_over(Gap(store.node, "the file is damaged there", last, last), error)
+                    return
+                halves = [(after, (after + last) // 2), ((after + last) // 2, last)]
+                for half in halves[:: -1 if backwards else 1]:
+                    yield from self._rows(store, sql, values, *half, backwards)
+                return
+            yield from rows
+            if len(rows) < _PAGE:
+                return
+            after, last = (after, rows[-1][0] - 1) if backwards else (rows[-1][0], last)
+
+    def _read(self, log: int, number: int, leaf: bytes | None, body: bytes | None) -> Record | None:
+        node = self.stores[log].node
+        try:
+            record = Record.read(node, number, body or b"", log)
+        except Denied as error:
+            self._pass_over(Gap(node, "damaged, or written by a later partseal", number, number), error)
+            return None
+        if self._tolerant and leaf_hash(record.body) != leaf:
+            self._gaps.add(Gap(node, "changed since it was written, so what it says may be wrong", number, number))
+        return record
+
+    def _pass_over(self, gap: Gap, error: Exception) -> None:
+        if not self._tolerant:
+            raise error
+        self._gaps.add(gap)
 
 
 def entries_of(location: str | Path, node: str) -> list[dict[str, object]]:
@@ -201,27 +278,34 @@ def _time_in(audit_id: str) -> int:
         raise InputError("an audit id has 22 hex digits") from None
 
 
-def _search_terms(needed: set[tuple[str, str]]) -> list[str]:
-    return sorted(terms.term(kind, value) for kind, value in needed)
+def _search_terms(needed: Iterable[tuple[str, str]]) -> list[str]:
+    return sorted({terms.term(kind, value) for kind, value in needed})
 
 
-def _conditions(marks: Sequence[str]) -> str:
-    return "number > ? AND number <= ? AND time >= ? AND time < ?" + " AND {find}(terms, ?) > 0" * len(marks)
+def _conditions(marks: Sequence[str], either: Sequence[str] = ()) -> str:
+    has = "{find}(terms, ?) > 0"
+    one_of = [f"({' OR '.join([has] * len(either))})"] if either else []
+    return " AND ".join(["number > ? AND number <= ? AND time >= ? AND time < ?", *[has] * len(marks), *one_of])
 
 
-def _ranges(store: Store, wanted: Filter, marks: Sequence[str], backwards: bool) -> Iterator[tuple[int, int]]:
-    """Yield the ranges of numbers that may hold a match, each as the number before it and its last."""
+def _ranges(
+    store: Store, wanted: Filter, marks: Sequence[str], backwards: bool, either: Sequence[str] = (), after: int = 0
+) -> Iterator[tuple[int, int]]:
+    """Yield the ranges of numbers that may hold a match, each as the number before it and its last.
+
+    A match has all the `marks`, and one of `either` if there are any.
+    """
     indexed = store.indexed()
     if backwards:
         yield indexed * BLOCK, END
-    first, last = 0, indexed - 1
-    if (wanted.since, wanted.until) != (0, END):
+    first, last = after // BLOCK, indexed - 1
+    marks, least = (either, 1) if either else (marks, len(marks))
+    # The index narrows a search by rare terms well enough, and the blocks' times have no index of their own.
+    if (wanted.since, wanted.until) != (0, END) and not either:
         [(first, last)] = store.run(
             "SELECT coalesce(min(block), 0), coalesce(max(block), -1) FROM blocks"
-            " WHERE block < ? AND latest >= ? AND earliest < ?",
-            indexed,
-            wanted.since,
-            wanted.until,
+            " WHERE block >= ? AND block < ? AND latest >= ? AND earliest < ?",
+            *(first, indexed, wanted.since, wanted.until),
         )
     if not marks:
         yield first * BLOCK, (last + 1) * BLOCK
@@ -231,8 +315,9 @@ def _ranges(store: Store, wanted: Filter, marks: Sequence[str], backwards: bool)
         asked, segments, step = segments[:step], segments[step:], min(16 * step, 256)
         blocks = store.run(
             f"SELECT block FROM postings WHERE segment IN ({','.join('?' * len(asked))})"  # noqa: S608
-            f" AND term IN ({','.join('?' * len(marks))}) AND block BETWEEN ? AND ? GROUP BY block HAVING count(*) = ?",
-            *(*asked, *marks, first, last, len(marks)),
+            f" AND term IN ({','.join('?' * len(marks))}) AND block BETWEEN ? AND ?"
+            " GROUP BY block HAVING count(*) >= ?",
+            *(*asked, *marks, first, last, least),
         )
         yield from ((block * BLOCK, (block + 1) * BLOCK) for (block,) in sorted(blocks, reverse=backwards))
     if not backwards:

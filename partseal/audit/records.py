@@ -10,6 +10,7 @@ from partseal.model.errors import Denied
 from partseal.model.label import ASIDE, REFERENCE
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+UNREADABLE = "unreadable"  # the event that marks, in an export, what could not be read
 
 _KINDS = {ASIDE: "aside", REFERENCE: "reference"}
 _STRICT = ConfigDict(strict=True, extra="allow")
@@ -20,6 +21,7 @@ class _Label(TypedDict, total=False):
     declarations: list[str]
     confidentiality: str
     compliance: list[str]
+    readers: list[str]
 
 
 @with_config(_STRICT)
@@ -60,6 +62,10 @@ class _Entry(TypedDict, total=False):
     shadow: bool
     context: str
     derives_from: list[str]
+    on_behalf_of: str
+    acted_by: str
+    tool: str
+    destinations: list[str]
     parts: list[_Part]
     detail: dict[str, Any]
 
@@ -103,6 +109,21 @@ class Record(NamedTuple):
     @property
     def modalities(self) -> list[str]:
         return [*dict.fromkeys(name for part in self.parts for name in modalities_of(part))]
+
+    @property
+    def passed(self) -> bool:
+        """Whether it was allowed, or let through by shadow mode. That does not say that it arrived."""
+        return self.fields["decision"] == "allow" or bool(self.fields.get("shadow"))
+
+    @property
+    def direction(self) -> str:
+        return str(self.fields.get("direction", "request"))
+
+    @property
+    def ends(self) -> tuple[str | None, str | None]:
+        """The caller and the callee, whichever way this entry's message goes."""
+        ends = self.fields.get("origin"), self.fields.get("recipient")
+        return ends if self.direction == "request" else ends[::-1]
 
     @property
     def actor(self) -> str | None:

@@ -2,18 +2,14 @@
 
 from collections import Counter
 from datetime import timedelta
-from itertools import islice
 from typing import NamedTuple
 
-from partseal.audit.encoding import patient_digests
+from partseal.audit import outcomes
 from partseal.audit.entry import Entry
-from partseal.audit.journey import SUMMARIES, deliveries_in, fate
 from partseal.audit.query import Filter, Logs
-from partseal.audit.records import EPOCH, Record, name_of
+from partseal.audit.records import EPOCH, Record
 from partseal.model.errors import InputError
 
-LIMIT = 10_000
-_MAX_MESSAGES = 1000
 _SECOND = 10**6
 _STEPS = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400, 7 * 86400, 28 * 86400)
 _MAX_BARS = 72
@@ -24,26 +20,6 @@ class Bar(NamedTuple):
     until: int
     allowed: int
     denied: int
-
-
-class Access(NamedTuple):
-    """One part of a patient's, and what became of it on its way to `who`."""
-
-    record: Record
-    who: str
-    what: str
-    fate: str
-    rules: list[str]
-
-    @property
-    def why(self) -> str:
-        return str(self.record.detail.get("reason") or self.record.fields.get("purpose", "not stated"))
-
-
-class PatientReport(NamedTuple):
-    accesses: list[Access]  # newest first
-    lookups: list[Record]  # reviewers' own searches for this patient
-    complete: bool
 
 
 def over_time(logs: Logs, wanted: Filter) -> list[Bar]:
@@ -63,50 +39,18 @@ def over_time(logs: Logs, wanted: Filter) -> list[Bar]:
     return [Bar(start + at * step, start + (at + 1) * step, *count) for at, count in enumerate(counts)]
 
 
-def top_denials(logs: Logs, wanted: Filter) -> tuple[list[tuple[str, int]], bool]:
-    """Return the rules that denied most, and whether all denials were counted and not only the newest LIMIT."""
+def top_denials(logs: Logs, wanted: Filter) -> list[tuple[str, int]]:
+    """Return each rule with how often it denied, the most frequent first."""
     counts: Counter[str] = Counter()
-    denials = iter(()) if wanted.decision == "allow" else logs.newest(wanted._replace(decision="deny"))
-    for record in islice(denials, LIMIT):
+    for record in () if wanted.decision == "allow" else logs.newest(wanted._replace(decision="deny")):
         counts.update(dict.fromkeys(record.rules, record.count))
-    return counts.most_common(6), next(denials, None) is None
-
-
-def patient_report(logs: Logs, wanted: Filter) -> PatientReport:
-    """Follow every message that named the patient, and its parts into later messages that did not."""
-    patient = wanted.patient or ""
-    named = [*islice(logs.newest(Filter(until=wanted.until, patient=patient)), LIMIT + 1)]
-    messages = dict.fromkeys(record.fields["message_id"] for record in named if "message_id" in record.fields)
-    records = {(record.log, record.number): record for record in named}
-    for message in islice(messages, _MAX_MESSAGES):
-        found = islice(
-            logs.newest(Filter(wanted.since, wanted.until, message=message)), max(2 * LIMIT - len(records), 0)
-        )
-        records.update(((record.log, record.number), record) for record in found)
-    digests = {log: patient_digests(logs.sources[log].digest_key or b"", patient) for log in logs.stores}
-    accesses, lookups, deliveries = [], [], deliveries_in(records.values())
-    for record in sorted(records.values(), key=lambda record: -record.fields["time"]):
-        fields = record.fields
-        if fields["time"] < wanted.since or fields["event"] in SUMMARIES:
-            continue
-        if fields["event"] == "log-read":
-            lookups.append(record)
-        theirs = (
-            fields["patient"] in digests[record.log] if "patient" in fields else fields.get("message_id") in messages
-        )
-        who = fields.get("recipient") or record.actor or fields["node"]
-        for part in record.parts:
-            if theirs or part.get("first_message_id") in messages:
-                rules = part.get("rules") or fields.get("rules", [])
-                became = fate(record, part, deliveries.get(fields["id"]))
-                accesses.append(Access(record, who, name_of(part), became, rules))
-    complete = len(named) <= LIMIT and len(messages) <= _MAX_MESSAGES and len(records) < 2 * LIMIT
-    return PatientReport(accesses, lookups, complete)
+    return counts.most_common()
 
 
 def emergencies(logs: Logs) -> list[tuple[Record, Record | None]]:
-    """Return the newest LIMIT emergency accesses, each with its review if it has one."""
-    accesses = [*islice(logs.newest(Filter(event="emergency", decision="allow")), LIMIT)]
+    """Return every emergency access that was given its key, newest first, each with its review if it has one."""
+    allowed = outcomes.steps(logs, logs.newest(Filter(event="emergency", decision="allow")))
+    accesses = [step.record for step in allowed if step.status == "delivered"]
     reviews: dict[str, Record | None] = {record.fields["id"]: None for record in accesses}
     for review in logs.oldest(Filter(event="emergency-review", decision="allow")):
         if (reviewed := str(review.detail.get("of"))) in reviews:
@@ -123,14 +67,8 @@ def review_of(logs: Logs, audit_id: str, reviewer: str, note: str) -> Entry:
     return Entry("emergency-review", "allow", access.fields.get("message_id"), origin=reviewer, detail=detail)
 
 
-def permits_without_receipt(logs: Logs, until: int) -> tuple[list[Record], bool]:
-    """Return those of the newest LIMIT permits that got no receipt, and whether there were no more permits."""
+def permits_without_receipt(logs: Logs, until: int) -> list[Record]:
+    """Return every permit that got no receipt, newest first."""
+    done = {str(record.detail.get("permit")) for record in logs.oldest(Filter(event="receipt", decision="allow"))}
     issued = logs.newest(Filter(until=until, event="permit", decision="allow"))
-    waiting = {str(record.detail.get("permit")): record for record in islice(issued, LIMIT)}
-    if waiting:
-        since = (
-            min(record.fields["time"] for record in waiting.values()) - 3600 * _SECOND
-        )  # a transformer's clock may be behind
-        for receipt in logs.oldest(Filter(since, event="receipt", decision="allow")):
-            waiting.pop(str(receipt.detail.get("permit")), None)
-    return [*waiting.values()], next(issued, None) is None
+    return [*{permit: each for each in issued if (permit := str(each.detail.get("permit"))) not in done}.values()]

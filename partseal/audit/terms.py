@@ -9,7 +9,7 @@ from zlib import crc32
 
 from partseal.model.formula import fold
 
-EVENT, DECISION, PRINCIPAL, MODALITY, RULE, MESSAGE, PATIENT, PART, CONTEXT, SOURCE = "EDWLRMPTCS"
+EVENT, DECISION, PRINCIPAL, MODALITY, RULE, MESSAGE, PATIENT, PART, CONTEXT, SOURCE, UNSTATED = "EDWLRMPTCSU"
 
 
 def term(kind: str, value: str) -> str:
@@ -30,6 +30,8 @@ def searchable(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield RULE, rule
     for context in fields.get("context", "").split():
         yield CONTEXT, context
+        if "own_session" in fields and "patient_unstated" in fields:
+            yield UNSTATED, context
     for audit_id in fields.get("derives_from", ()):
         yield SOURCE, audit_id
     for part in fields.get("parts", ()):
@@ -47,6 +49,6 @@ _OF_ENTRY = (
     (DECISION, "decision"),
     (MESSAGE, "message_id"),
     (PATIENT, "patient"),
-    *((PRINCIPAL, name) for name in ("origin", "peer", "recipient", "next")),
+    *((PRINCIPAL, name) for name in ("origin", "peer", "recipient", "next", "on_behalf_of", "acted_by")),
 )
 _OF_PART = ((PRINCIPAL, "origin"), (MESSAGE, "first_message_id"), (PART, "part_id"))

@@ -9,7 +9,7 @@ from partseal.audit.records import EPOCH
 from partseal.model.errors import InputError
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_EXAMPLES = "try 2026-12-01, 2026-12-01 14:30, yesterday or 3 hours ago"
+_EXAMPLES = "try 2026-12-01, 2026-12-01 14:30, yesterday, 3 hours ago or last 24 hours"
 
 
 def parse_time(text: str, *, end: bool = False, now: datetime | None = None) -> int:
@@ -34,6 +34,10 @@ def _span(text: str, local: datetime, now: datetime) -> tuple[datetime, datetime
         return _whole("day", local - timedelta(days=word == "yesterday"))
     if short := re.fullmatch(r"(\d+) ?([smhdw])(?: ago)?", word):
         return (now - timedelta(seconds=int(short[1]) * _UNITS[short[2]]),) * 2
+    # "last week" is the calendar's, while "past week" and "last 7 days" end now.
+    if recent := re.fullmatch(r"(?:in )?(?:the )?(?:(?:last|past) (\d+) ?|past |last (?=hour|minute))([a-z]+)", word):
+        start = _span(f"{recent[1] or 1} {recent[2]} ago", local, now)
+        return start and (start[0], now)
     if period := re.fullmatch(r"(\d{4})(?:[-/](\d\d?))?", word):
         return _whole(
             "month" if period[2] else "year", datetime.combine(date(int(period[1]), int(period[2] or 1), 1), time())

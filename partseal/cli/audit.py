@@ -1,6 +1,5 @@
 """`partseal audit`: verify, search, trace, prove, export and prune the nodes' logs."""
 
-import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,14 +12,14 @@ from rich.console import Console
 from rich.progress import Progress
 
 from partseal.audit import export as exports
-from partseal.audit import journey, lineage, proofs, pruning, recovery, reports
+from partseal.audit import journey, lineage, outcomes, proofs, pruning, recovery, reports
 from partseal.audit.export import json_line
 from partseal.audit.query import Filter, Logs
 from partseal.audit.records import Record
 from partseal.audit.sources import reviewers_log
 from partseal.audit.times import parse_time
 from partseal.audit.verification import entries_in, verify_log
-from partseal.cli import audit_servers, audit_stream
+from partseal.cli import audit_patient, audit_servers, audit_stream
 from partseal.cli.audit_options import (
     Asked,
     Home,
@@ -34,10 +33,9 @@ from partseal.cli.audit_options import (
     reviewer,
     witness_keys,
 )
-from partseal.cli.audit_views import say, show_entries, show_journey, show_lineage, show_reports
+from partseal.cli.audit_views import say, show_coverage, show_entries, show_journey, show_lineage, show_reports, write
 from partseal.cli.gateway import ConfigOption, NodeHomeOption, NodeOption
 from partseal.cli.options import JsonOption
-from partseal.keys.atomic import atomic_write
 from partseal.model.errors import InputError, NotFound
 from partseal.model.formula import fold
 
@@ -60,7 +58,7 @@ def verify(where: Where, witnessing: Witnessing, as_json: JsonOption = False) ->
     failed = sum(not report.ok for report in shown)
     absent = sorted({source.node for source in sources} - {report.node for report in shown})
     if as_json:
-        _write([json_line({"ok": not failed, "logs": [report.as_json() for report in shown], "without_log": absent})])
+        write([json_line({"ok": not failed, "logs": [report.as_json() for report in shown], "without_log": absent})])
     else:
         show_reports(shown)
         if absent:
@@ -84,13 +82,14 @@ def query(
     as_json: JsonOption = False,
     unrecorded: Unrecorded = False,
 ) -> None:
-    """Show the entries that match, oldest first."""
+    """Show the entries that match, oldest first. Exit 1 if a log or an entry could not be read."""
 
     def show(records: Iterable[Record]) -> None:
-        _write(exports.export(records, "jsonl")) if as_json else show_entries(records)
+        steps = outcomes.steps(logs, records)
+        write(json_line(step.as_json()) for step in steps) if as_json else show_entries(steps)
 
     sources, wanted = where.sources(), asked.filter()
-    with Logs(sources) as logs:
+    with Logs(sources, tolerant=True) as logs:
         seen = logs.sizes()
         record_read(sources, "query", asked.given(), unrecorded)
         if limit is None and as_json:
@@ -109,6 +108,7 @@ def query(
                 logs.look_again()
                 after, seen = seen, logs.sizes()
                 show(logs.oldest(wanted, after, seen))
+        show_coverage(logs.coverage())
 
 
 @app.command()
@@ -131,20 +131,24 @@ def trace(
     asked = Asked(message=message, part=part)
     bounds = lineage.Bounds(limit, depth, asked.filter().part)
     record_read(sources, "trace", asked.given(), unrecorded)
-    with Logs(sources) as logs:
+    with Logs(sources, tolerant=True) as logs:
         found = journey.trace(logs, journey.message_of(logs, message))
         if not found.steps:
+            show_coverage(logs.coverage())
             raise NotFound("audit.not-found", "no log has an entry for this message")
         if part and all(each.get("part_id") != bounds.part for step in found.steps for each in step.record.parts):
             raise NotFound("audit.not-found", "this message has no part with that id; --json shows each `part_id`")
         walks = {"back": lineage.back, "forward": lineage.forward}
         links = {way: walk(logs, found.message_id, bounds) for way, walk in walks.items() if direction in (way, "both")}
+        coverage = logs.coverage()
     if as_json:
-        _write([json_line(found.as_json() | {way: each.as_json() for way, each in links.items()})])
+        more = {way: each.as_json() for way, each in links.items()} | {"coverage": coverage.as_json()}
+        write([json_line(found.as_json() | more)])
     else:
         show_journey(found)
         for way, each in links.items():
             show_lineage("Made from it:" if way == "forward" else "It was made from:", each)
+    show_coverage(coverage)
     raise typer.Exit(1 if found.gaps else 0)
 
 
@@ -160,8 +164,9 @@ def export(
     """Write the entries that match as JSON Lines, CSV, OCSF API Activity or FHIR AuditEvent."""
     sources, wanted = where.sources(), asked.filter()
     record_read(sources, "export", asked.given() | {"format": form}, unrecorded)
-    with Logs(sources) as logs:
-        _write(exports.export(logs.oldest(wanted), form), out)
+    with Logs(sources, tolerant=True) as logs:
+        write(exports.export(logs, logs.oldest(wanted), form), out)
+        show_coverage(logs.coverage())
 
 
 @app.command()
@@ -184,8 +189,8 @@ def prove(
         record_read(sources, "prove", asked.given(), unrecorded)
         if not chosen:
             raise NotFound("audit.not-found", "no entry matches")
-        _write([proofs.prove(logs, chosen).model_dump_json(indent=1), "\n"], out)
-    _write([json_line({"entries": len(chosen), "out": str(out)})]) if as_json else say(
+        write([proofs.prove(logs, chosen).model_dump_json(indent=1), "\n"], out)
+    write([json_line({"entries": len(chosen), "out": str(out)})]) if as_json else say(
         f"Entries in {out}: {len(chosen)}"
     )
 
@@ -203,9 +208,9 @@ def check(
         raise InputError("give the logs' public keys with --keys; `partseal audit keys` prints them")
     proven = proofs.check(proofs.read_bundle(proof), Where(home, keys=keys).log_keys(), witness_keys(witness_key, keys))
     if as_json:
-        _write(json_line(each.record.as_json() | {"witnesses": each.witnesses}) for each in proven)
+        write(json_line(each.record.as_json() | {"witnesses": each.witnesses}) for each in proven)
     else:
-        show_entries(each.record for each in proven)
+        show_entries(outcomes.joined(each.record for each in proven))
         say(
             f"Entries proven: {len(proven)}, of which witnessed: {sum(bool(each.witnesses) for each in proven)}.",
             "bold",
@@ -216,7 +221,7 @@ def check(
 def list_keys(home: Home = None, as_json: JsonOption = False) -> None:
     """Print the logs' public keys, for an auditor or a witness."""
     keys = [str(key) for key in Where(home).log_keys()]
-    _write([json_line({"keys": keys})] if as_json else (f"{key}\n" for key in keys))
+    write([json_line({"keys": keys})] if as_json else (f"{key}\n" for key in keys))
 
 
 @app.command()
@@ -233,7 +238,7 @@ def review(
         entry = reports.review_of(logs, audit_id, reviewer(), note)
     with reviewers_log(sources) as log:
         recorded = log.record_now(entry)
-    _write([json_line({"id": recorded})]) if as_json else say(f"The review is recorded as {recorded}.")
+    write([json_line({"id": recorded})]) if as_json else say(f"The review is recorded as {recorded}.")
 
 
 @app.command()
@@ -254,7 +259,7 @@ def prune(
             source = logs.sources[log]
             count = pruning.prune(source, cutoff, reviewer()) if yes else pruning.prunable(logs.stores[log], cutoff)
             if as_json:
-                _write([json_line({"node": source.node, "entries": count, "removed": yes})])
+                write([json_line({"node": source.node, "entries": count, "removed": yes})])
             else:
                 say(f"{source.node}: {count:,} {'removed' if yes else 'would be removed with --yes'}")
 
@@ -273,7 +278,7 @@ def accept_loss(
     for source in [own, *([own._replace(location=settings.audit)] if settings.audit else [])]:
         accepted = recovery.accept_loss(source, reviewer())
         if as_json:
-            _write(
+            write(
                 [
                     json_line(
                         {"log": source.place, "accepted": bool(accepted), **(accepted._asdict() if accepted else {})}
@@ -289,21 +294,6 @@ def accept_loss(
 
 
 app.command()(audit_stream.stream)
+app.command()(audit_patient.patient)
 app.command()(audit_servers.serve)
 app.command()(audit_servers.witness)
-
-
-def _write(lines: Iterable[str], out: Path | None = None) -> None:
-    """Write UTF-8 to standard output, or to a private file that appears only when it is whole."""
-    if out is None or (out.exists() and not out.is_file()):
-        with open(out or sys.stdout.fileno(), "wb", closefd=out is not None) as stream:
-            stream.writelines(line.encode() for line in lines)
-        return
-    if not out.parent.is_dir():
-        raise InputError(f"{out}: its folder does not exist")
-    if out.is_file():
-        with out.open("rb") as present:
-            if present.read(16) == b"SQLite format 3\0":
-                raise InputError(f"{out}: this is a database, and is not overwritten")
-    with atomic_write(out, 0o600) as file:
-        file.writelines(line.encode() for line in lines)

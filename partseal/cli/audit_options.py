@@ -44,6 +44,10 @@ def _filter(help_text: str) -> Any:
     return typer.Option(help=help_text, rich_help_panel=_FILTERS, show_default=False)
 
 
+Since = Annotated[str | None, _filter("From this time on: 2026-12-01, yesterday, 3 hours ago, last 24 hours.")]
+Until = Annotated[str | None, _filter("Up to this time. A day counts whole.")]
+
+
 class Where(NamedTuple):
     home: Home = None
     log: Annotated[
@@ -100,9 +104,9 @@ class Where(NamedTuple):
 
 
 class Asked(NamedTuple):
-    since: Annotated[str | None, _filter("From this time on: 2026-12-01, yesterday, 3 hours ago.")] = None
-    until: Annotated[str | None, _filter("Up to this time. A day counts whole.")] = None
-    principal: Annotated[str | None, _filter("The origin, peer, recipient or next node.")] = None
+    since: Since = None
+    until: Until = None
+    principal: Annotated[str | None, _filter("The origin, peer, recipient, next node, or person acted for.")] = None
     patient: Annotated[str | None, _filter("The message's patient_id.")] = None
     modality: Annotated[str | None, _filter("A declaration in a part's label.")] = None
     rule: Annotated[str | None, _filter("A rule that denied, such as node.caches.")] = None

@@ -16,7 +16,7 @@ ODD = ["<script>alert(1)</script>", "=1+1", " @SUM(A1)", "a;-2+3", '",=1', "a\r\
 
 
 @pytest.fixture(scope="module")
-def records(tmp_path_factory):
+def logs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("logs")
     sources = [source_at(folder / node, node) for node in NODES]
     hospital = Hospital(sources, 1_790_000_000 * SECOND)
@@ -27,41 +27,47 @@ def records(tmp_path_factory):
     hospital.transcribe(receipt=True)
     hospital.summarise()
     hospital.add("intake", decision("unlinked", context="a b", derives_from=("1" * 22, "2" * 22)))
-    hospital.add("intake", decision("shadowed", rules=("node.caches",), shadow=True))
+    shadowed = decision("shadowed", rules=("node.caches",), shadow=True)
+    hospital.deliver("intake", decision("shadowed"), hospital.add("intake", shadowed))
     hospital.add("intake", Entry("delivery", "allow", "lost", detail={"outcome": "unreachable", "status": 0}))
     hospital.add("intake", Entry("authentication", "deny", rules=("token.invalid",), detail={"count": 900}))
     hospital.add("intake", Entry("something-new", "allow"))
     hospital.write()
     with Logs(sources) as logs:
-        return list(logs.oldest(Filter()))
+        yield logs
 
 
-def objects(records, form):
-    text = "".join(export(records, form))
+@pytest.fixture(scope="module")
+def records(logs):
+    return list(logs.oldest(Filter()))
+
+
+def objects(logs, records, form):
+    text = "".join(export(logs, records, form))
     assert text.isascii() and "MRN-1" not in text
     return [json.loads(line) for line in text.splitlines()]
 
 
-def test_every_json_line_has_a_message_id_and_a_decision(records):
-    lines = objects(records, "jsonl")
+def test_every_json_line_has_a_message_id_and_a_decision(logs, records):
+    lines = objects(logs, records, "jsonl")
     assert [line["message_id"] for line in lines[: len(ODD)]] == ODD
     assert (lines[-1]["message_id"], lines[-1]["decision"]) == (None, "allow")
     assert lines[0]["time"].startswith("2026-09-21T14:13:20.") and lines[0]["time"].endswith("Z")
 
 
-def test_every_format_has_an_entrys_contexts_and_sources(records):
+def test_every_format_has_an_entrys_contexts_and_sources(logs, records):
     chosen, sources = [each for each in records if each.fields.get("message_id") == "unlinked"], ["1" * 22, "2" * 22]
-    [row] = csv.DictReader(export(chosen, "csv"))
+    [row] = csv.DictReader(export(logs, chosen, "csv"))
     assert (row["context"], row["derives_from"].split()) == ("a b", sources)
-    for fields in (objects(chosen, "jsonl")[0], objects(chosen, "ocsf")[0]["unmapped"]):
+    for fields in (objects(logs, chosen, "jsonl")[0], objects(logs, chosen, "ocsf")[0]["unmapped"]):
         assert (fields["context"], fields["derives_from"]) == ("a b", sources)
-    named = [entity["what"] for entity in objects(chosen, "fhir")[0]["entity"] if "what" in entity]
+    named = [entity["what"] for entity in objects(logs, chosen, "fhir")[0]["entity"] if "what" in entity]
     assert named[1:3] == [{"identifier": {"system": "urn:partseal:context", "value": each}} for each in "ab"]
     assert named[3:] == [{"reference": f"AuditEvent/{each}"} for each in sources]
 
 
-def test_no_csv_cell_can_be_taken_for_a_formula(records):
-    text = "".join(export(records, "csv"))
+def test_no_csv_cell_can_be_taken_for_a_formula(logs, records):
+    text = "".join(export(logs, records, "csv"))
     rows = list(csv.DictReader(io.StringIO(text.removeprefix("\ufeff"), newline="")))
     assert [row["message_id"] for row in rows[:5]] == [ODD[0], "'=1+1", "' @SUM(A1)", "a;'-2+3", '",=1']
     assert rows[5]["message_id"] == r"a\r\nb\x1b[2J\u202e\u2028" and len(rows) == len(records)
@@ -71,27 +77,28 @@ def test_no_csv_cell_can_be_taken_for_a_formula(records):
         assert not [cell for cell in cells if cell.strip().startswith(("=", "+", "-", "@"))]
 
 
-def test_ocsf_events_fit_the_schema_and_say_what_happened(records):
+def test_ocsf_events_fit_the_schema_and_say_what_happened(logs, records):
     schema = OcsfJsonSchemaEmbedded(get_ocsf_schema(version=OCSF_VERSION))
     validator = jsonschema.Draft202012Validator(schema.get_class_schema("api_activity", profiles=["security_control"]))
-    events = objects(records, "ocsf")
+    events = objects(logs, records, "ocsf")
     assert [error.message for event in events for error in validator.iter_errors(event)] == []
     assert not validator.is_valid(events[0] | {"status_id": 7})
     assert [event["api"]["request"]["uid"] for event in events[:7]] == ODD[:7]
-    shadowed, lost, flood = events[-4:-1]
+    shadowed, _, lost, flood = events[-5:-1]
     assert (shadowed["action_id"], shadowed["status_id"], lost["status_id"]) == (3, 1, 2)
     assert (flood["action_id"], flood["count"], flood["status_detail"]) == (2, 900, "token.invalid")
 
 
-def test_fhir_events_fit_the_model_and_use_its_codes(records):
-    events = objects(records, "fhir")
+def test_fhir_events_fit_the_model_and_use_its_codes(logs, records):
+    events = objects(logs, records, "fhir")
     assert [AuditEvent.model_validate(event).id for event in events] == [record.fields["id"] for record in records]
     # The model does not check codes.
     assert {
-        (event["subtype"][0]["code"], event["type"]["code"], event["action"], event["outcome"]) for event in events
+        (event["subtype"][0]["code"], event["type"]["code"], event["action"], event.get("outcome")) for event in events
     } == {
         *((event, "transmit", "E", outcome) for event in ("decision", "delivery") for outcome in "04"),
         *((event, "110100", "E", "0") for event in ("permit", "receipt", "something-new")),
+        ("decision", "transmit", "E", None),  # no delivery is on record
         ("emergency", "110113", "R", "0"),
         ("release", "110113", "E", "0"),
         ("authentication", "110114", "E", "4"),

@@ -3,11 +3,11 @@ import random
 import pytest
 
 from partseal.audit import lineage
+from partseal.audit.disclosures import PatientReport
 from partseal.audit.entry import Entry
 from partseal.audit.journey import trace
 from partseal.audit.lineage import Bounds, back, forward
 from partseal.audit.query import Filter, Logs
-from partseal.audit.reports import patient_report
 from partseal.model.errors import InputError
 from partseal.model.label import ASIDE, Label
 from tests.support.audit import NOTE, SCAN, SECOND, Hospital, decision, fill, part
@@ -136,9 +136,9 @@ def test_a_streams_end_is_no_second_read_and_no_gap_but_shows_that_it_went_on(ho
     assert names(walk(forward, "secret")) == ["stream", "later"]
     assert names(walk(back, "later")) == ["stream", "secret"]
     with Logs(sources) as logs:
-        journey, report = trace(logs, "stream"), patient_report(logs, Filter(patient="P"))
+        journey, report = trace(logs, "stream"), PatientReport(logs, Filter(patient="P"))
     assert (journey.gaps, [lane.hops for lane in journey.lanes]) == ([], [[0, 1]])
-    assert [access.fate for access in report.accesses] == ["read", "carried"]
+    assert [access.fate for access in report.accesses() if access.record.fields["message_id"] == "stream"] == ["read"]
 
 
 def test_a_trace_says_why_it_may_be_incomplete(hospital, walk, monkeypatch):
@@ -174,12 +174,12 @@ def test_asides_and_references_are_named_as_such(hospital, sources):
         part(NOTE, index=1)._replace(types=(ASIDE,), label=Label()),
         part(SCAN, index=2)._replace(types=("application/vnd.partseal.reference",)),
     )
-    hospital.add("intake", decision(parts=parts, patient_id="P"))
+    hospital.add("intake", decision(parts=tuple(each._replace(opened=True) for each in parts), patient_id="P"))
     hospital.write()
     with Logs(sources) as logs:
-        lanes, accesses = trace(logs, "m").lanes, patient_report(logs, Filter(patient="P")).accesses
+        lanes, [access] = trace(logs, "m").lanes, PatientReport(logs, Filter(patient="P")).accesses()
     expected = ["aside (text)", "aside", "reference (medical-imaging)"]
-    assert [lane.name for lane in lanes] == [access.what for access in accesses] == expected
+    assert [lane.name for lane in lanes] == access.what == expected
 
 
 def test_an_outsize_entry_is_found_by_each_of_its_contexts_and_sources(source):

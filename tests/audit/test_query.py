@@ -6,10 +6,11 @@ from itertools import islice
 import pytest
 
 from partseal.audit import query, terms
+from partseal.audit.disclosures import PatientReport
 from partseal.audit.entry import Entry
-from partseal.audit.journey import fate, trace
+from partseal.audit.journey import trace
 from partseal.audit.query import Filter, Logs
-from partseal.audit.reports import emergencies, over_time, patient_report, permits_without_receipt, top_denials
+from partseal.audit.reports import emergencies, over_time, permits_without_receipt, top_denials
 from partseal.audit.store import BLOCK
 from partseal.audit.times import parse_time
 from partseal.model.errors import InputError
@@ -172,8 +173,7 @@ def test_a_journey_follows_each_part_into_later_messages(hospital, sources):
         journey = trace(logs, "m1")
     stops = {
         lane.name: [
-            (journey.steps[at].record.fields["node"], fate(journey.steps[at].record, each))
-            for at, each in lane.stops.items()
+            (journey.steps[at].record.fields["node"], journey.steps[at].fate(each)) for at, each in lane.stops.items()
         ]
         for lane in journey.lanes
     }
@@ -227,7 +227,7 @@ def test_a_node_that_was_never_reached_is_not_called_silent_and_read_nothing(hos
     hospital.write()
     with Logs(sources) as logs:
         assert trace(logs, "m").gaps == trace(logs, "refused").gaps == []
-        assert [access.fate for access in patient_report(logs, Filter(patient="P1")).accesses] == ["undelivered"]
+        assert [step.status for step in trace(logs, "m").endings] == ["undelivered"]
 
 
 def test_a_patients_report_has_the_readers_of_messages_that_never_named_the_patient(hospital, sources):
@@ -236,14 +236,14 @@ def test_a_patients_report_has_the_readers_of_messages_that_never_named_the_pati
     hospital.refuse("reader.not-allowed", "researcher", patient_id="P1")
     hospital.write()
     with Logs(sources) as logs:
-        accesses = patient_report(logs, Filter(patient="P1")).accesses
-    assert [(access.who, access.what, access.why) for access in accesses if access.fate == "read"] == [
+        accesses = [*PatientReport(logs, Filter(patient="P1")).accesses()]
+    assert [(access.reader, *access.what, access.why) for access in accesses[::-1] if access.fate == "read"] == [
         ("physician", "medical-imaging", "unconscious"),
         ("billing", "financial-text", "treatment"),
         ("radiologist", "medical-imaging", "treatment"),
         ("coordinator", "text", "treatment"),
     ]
-    assert [access.fate for access in accesses if access.who == "researcher"] == ["stopped", "denied"]
+    assert [access.fate for access in accesses if access.reader == "researcher"] == ["stopped", "denied"]
 
 
 def test_what_awaits_somebody_is_listed(hospital, sources):
@@ -257,5 +257,5 @@ def test_what_awaits_somebody_is_listed(hospital, sources):
     hospital.write()
     with Logs(sources) as logs:
         assert [access.fields["id"] for access, review in emergencies(logs) if review is None] == [waiting]
-        assert [permit.detail["permit"] for permit in permits_without_receipt(logs, query.END)[0]] == [unanswered]
-        assert top_denials(logs, Filter()) == ([("token.invalid", 900), ("node.caches", 1)], True)
+        assert [permit.detail["permit"] for permit in permits_without_receipt(logs, query.END)] == [unanswered]
+        assert top_denials(logs, Filter()) == [("token.invalid", 900), ("node.caches", 1)]

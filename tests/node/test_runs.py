@@ -83,7 +83,7 @@ async def test_500_chunks_cost_each_node_a_few_entries_and_leave_no_gap(net):
     with Logs(logs_of(net, *names)) as logs:
         journey = trace(logs, "m")
     nodes = [step.record.fields["node"] for step in journey.steps]
-    assert journey.complete and not journey.gaps and all(3 <= nodes.count(name) <= 20 for name in names)
+    assert not journey.gaps and all(3 <= nodes.count(name) <= 20 for name in names)
 
 
 async def test_a_runs_first_chunk_is_on_record_before_it_arrives_and_a_broken_stream_is_counted(net, connect):

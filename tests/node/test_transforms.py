@@ -61,7 +61,7 @@ TEXT_ONLY = {"physician": ["text/*"]}
 
 def unanswered_permits(net):
     with Logs([Source(place.node, place.path) for place in logs(net.home)]) as opened:
-        return [record.detail["operation"] for record in permits_without_receipt(opened, END)[0]]
+        return [record.detail["operation"] for record in permits_without_receipt(opened, END)]
 
 
 async def sealed_voice(net, sealer, to):

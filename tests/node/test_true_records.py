@@ -5,9 +5,9 @@ import json
 
 import pytest
 
+from partseal.audit.disclosures import PatientReport
 from partseal.audit.journey import trace
 from partseal.audit.query import Filter, Logs
-from partseal.audit.reports import patient_report
 from partseal.cli.audit_options import Where
 from partseal.core import clearing
 from partseal.crypto import frames
@@ -26,8 +26,8 @@ async def logs_of(net):
 
 async def readers_of_the_scan(net):
     with await logs_of(net) as logs:
-        accesses = patient_report(logs, Filter(patient="p-1")).accesses
-    return [each.who for each in accesses if each.fate == "read" and "medical-imaging" in each.what]
+        accesses = PatientReport(logs, Filter(patient="p-1")).accesses("read")
+    return [each.reader for each in accesses if "medical-imaging" in each.what]
 
 
 @pytest.mark.parametrize("method", ["GetTask", "ListTasks"])

@@ -139,8 +139,7 @@ class Hospital:
                 entry = decision(message_id, peer=before, next=following, parts=carried, **call)
                 deliveries.append((node, entry, self.add(node, entry)))
         for node, entry, audit_id in reversed(deliveries):
-            outcome = {"of": audit_id, "outcome": "delivered", "status": 200}
-            self.add(node, entry._replace(event="delivery", parts=(), next=None, detail=outcome))
+            self.deliver(node, entry, audit_id)
         return message_id
 
     def made(self, label, message_id=None, **fields):
@@ -186,7 +185,14 @@ class Hospital:
             out = self.add(origin, leaving._replace(context=sent, derives_from=tuple(sources)))
         if read:
             arrived = self.add(recipient, entry._replace(parts=opened, context=read, derives_from=tuple(replaces)))
+        for node, audit_id in ((recipient, arrived), (origin, out)):
+            if audit_id and entry.direction == "request" and not entry.rules:
+                self.deliver(node, entry, audit_id)
         return out, arrived
+
+    def deliver(self, node, entry, audit_id, outcome="delivered"):
+        detail = {"of": audit_id, "outcome": outcome, "status": 200}
+        return self.add(node, entry._replace(event="delivery", parts=(), next=None, detail=detail))
 
     def summarise(self):
         """A chart from a tool is summarised by a model, passed on twice, refused once, and released as a flag."""

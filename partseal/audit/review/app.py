@@ -13,7 +13,8 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse, StreamingResponse
 from starlette.exceptions import HTTPException
 
-from partseal.audit import export, journey, lineage, reports
+from partseal.audit import export, journey, lineage, outcomes, reports
+from partseal.audit.disclosures import Access, PatientReport
 from partseal.audit.entry import Entry
 from partseal.audit.log import AuditLog
 from partseal.audit.query import Filter, Logs
@@ -147,12 +148,12 @@ class _Pages:
                     "activity",
                     request,
                     cause=None,
-                    records=records[:PAGE],
+                    records=[*outcomes.steps(logs, records[:PAGE])],
                     older="_".join(f"{log}.{number}" for log, number in before.items()) if records[PAGE:] else None,
                     bars=reports.over_time(logs, wanted),
                     denials=reports.top_denials(logs, wanted),
                     awaiting=sum(review is None for _, review in reports.emergencies(logs)),
-                    permits=len(reports.permits_without_receipt(logs, Filter().until)[0]),
+                    permits=len(reports.permits_without_receipt(logs, Filter().until)),
                     names=sorted({source.node for source in logs.sources}),
                 )
         except InputError as error:
@@ -172,13 +173,14 @@ class _Pages:
         if wanted.patient is None:
             return self.show("patient", request, report=None)
         with self._reading("patient", request) as logs:
-            report = reports.patient_report(logs, wanted)
-        readers: dict[str, list[reports.Access]] = {}
-        for access in report.accesses:
+            report = PatientReport(logs, wanted)
+        accesses = [*report.accesses()][::-1]
+        readers: dict[str, list[Access]] = {}
+        for access in accesses:
             if access.fate == "read":
-                readers.setdefault(access.who, []).append(access)
+                readers.setdefault(access.reader, []).append(access)
         lookups = Counter(record.actor for record in report.lookups)
-        return self.show("patient", request, report=report, readers=readers, lookups=lookups, most=_MAX_ROWS)
+        return self.show("patient", request, report=accesses, readers=readers, lookups=lookups, most=_MAX_ROWS)
 
     def emergencies(self, request: Request) -> Response:
         with self._reading("emergencies", request) as logs:
@@ -186,8 +188,8 @@ class _Pages:
 
     def permits(self, request: Request) -> Response:
         with self._reading("permits", request) as logs:
-            permits, complete = reports.permits_without_receipt(logs, Filter.parse(_asked(request)).until)
-        return self.show("permits", request, permits=permits, complete=complete, most=_MAX_ROWS)
+            permits = reports.permits_without_receipt(logs, Filter.parse(_asked(request)).until)
+        return self.show("permits", request, permits=permits, most=_MAX_ROWS)
 
     def verification(self, request: Request) -> Response:
         return self.show("verification", request)
@@ -202,7 +204,7 @@ class _Pages:
 
         def chunks() -> Iterator[str]:
             with Logs(self._watch.sources) as logs:
-                lines = export.export(logs.oldest(wanted), form)
+                lines = export.export(logs, logs.oldest(wanted), form)
                 while chunk := "".join(islice(lines, 500)):
                     yield chunk
 

@@ -10,7 +10,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from partseal.audit.export import visible
-from partseal.audit.journey import fate
 from partseal.audit.records import EPOCH, name_of, types_of
 
 
@@ -44,5 +43,5 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(link=_link, fate=fate, name_of=name_of, types_of=types_of)
+_templates.globals.update(link=_link, name_of=name_of, types_of=types_of)
 _templates.filters.update(local=_local, size=_size, number="{:,}".format)
