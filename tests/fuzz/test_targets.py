@@ -36,7 +36,7 @@ def test_a_parser_keeps_its_promises_on_its_seeds_and_changes_to_them(name):
 def test_an_integer_of_over_64_bits_is_written_or_refused_wherever_it_stands(name):
     target = import_module(f"fuzz.{name}")
     for seed in target.seeds():
-        for value in re.finditer(rb'(?<=: )(?:"[^"\\]*"|\d+|\{\}|\[\])', seed):
+        for value in re.finditer(rb'(?<=[ \[])(?:"[^"\\]*"(?!:)|\d+|\{\}|\[\])', seed):
             target.check(b"%s%d%s" % (seed[: value.start()], 10**30, seed[value.end() :]))
     if name == "anthropic":
         target.check(b'{"mcp_servers": %d}' % 10**30)

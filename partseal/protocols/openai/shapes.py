@@ -125,7 +125,7 @@ def prompts(reading: Reading, node: Node, key: Key) -> None:
         reading.text(node, key)
     elif type(value) is list and all(type(each) is str for each in value):
         many(text)(reading, node, key)
-    elif type(value) is list and all(type(each) is int for row in value for each in _as_list(row)):
+    elif type(value) is list and all(_is_token(each) for row in value for each in _as_list(row)):
         reading.tree.place(node, key, Part("data", value, TOKENISED), lambda part: put(node, key, part.content), None)
     else:
         raise Fault("expected text, token ids, or a list of either", key)
@@ -276,6 +276,10 @@ def _tokens(value: Json) -> tuple[bytes, list[str]]:
     chosen = value if type(value) is list else [*(value.get("content") or ()), *(value.get("refusal") or ())]
     spelt = b"".join(bytes([*each["bytes"]]) if each.get("bytes") else each["token"].encode() for each in chosen)
     return spelt, [*{each["token"] for one in chosen for each in (one, *(one.get("top_logprobs") or ()))}]
+
+
+def _is_token(value: Json) -> bool:
+    return type(value) is int and value.bit_length() < 64
 
 
 def _as_list(value: Json) -> list[Json]:
