@@ -21,6 +21,7 @@ from partseal.model.errors import InputError
 
 Basis: TypeAlias = Literal["named", "part", "derived"]
 _Claim: TypeAlias = tuple[Record, dict[int, Basis]]  # by place among the entry's parts
+_DELEGATION = ("on_behalf_of", "acted_by")
 _NO_ACCESS = ("carried", "sealed", "transform", "echo", "observed", *outcomes.SUMMARIES.values())
 
 
@@ -83,7 +84,7 @@ class Access(NamedTuple):
             "how": self.how,
             "basis": self.basis,
             "sender": entry.get("origin"),
-            **{name: entry.get(name) for name in ("on_behalf_of", "acted_by", "tool")},
+            **{name: entry.get(name) for name in (*_DELEGATION, "tool")},
             "destinations": entry.get("destinations", []),
             **{name: entry.get(name) for name in ("node", "id", "policy")},
         }
@@ -100,6 +101,7 @@ class PatientReport:
         search.run()
         self._found = sorted(each for each in search.kept.values() if wanted.since <= each[0] < wanted.until)
         self.lookups = [each for each in search.lookups if wanted.since <= each.fields["time"] < wanted.until]
+        self._delegations = search.delegations
         self.known = bool(search.bases)  # whether any message, at any time, named this patient
 
     def accesses(self, *fates: str) -> Iterator[Access]:
@@ -109,6 +111,8 @@ class PatientReport:
         for _, _, step, bases in self._found:
             stored = step.record
             step = step._replace(record=Record.read("", stored.number, stored.body, stored.log))
+            for part in step.record.parts:
+                step.record.fields.update(self._delegations.get(_sending(step.record, part), ()))
             for access in _accesses(step, bases):
                 key = access.reader, access.parts[0].get("part_id")
                 if access.fate == "read" and access.how == "emergency":
@@ -129,8 +133,12 @@ class _Search:
         self.bases: dict[str, dict[int, Basis]] = {}  # by audit id
         self.kept: dict[str, tuple[int, str, Step, dict[int, Basis]]] = {}  # those that are accesses, unparsed
         self.lookups: list[Record] = []
+        # Only the node that checked the caller's token records for whom it acts, and the reader may be beyond it.
+        self.delegations: dict[object, dict[str, str]] = {}
         self._parts: dict[str, Basis] = {}
-        self._contexts: dict[tuple[int, str], int] = {}  # by log and context: since when it holds the patient's data
+        self._contexts: dict[
+            tuple[int, str, str], int
+        ] = {}  # by log and a context's term: since when it holds the patient's data
         self._reads: set[str] = set()
         self._calls: set[object] = set()
         self._leads: dict[str, set[Any]] = defaultdict(set)
@@ -170,20 +178,19 @@ class _Search:
             yield record, {at: basis for at, basis in found if basis}
 
     def _let_out(self, leads: Iterable[tuple[int, str, str]]) -> Iterator[_Claim]:
-        by_log = defaultdict(set)
-        for log, kind, context in leads:
-            by_log[log].add((kind, context))
-        for log, marks in by_log.items():
-            since = min(self._contexts[log, context] for _, context in marks)
-            for record in self._logs.within(log, Filter(since, any_of=frozenset({*marks, (terms.CONTEXT, "*")}))):
-                contexts = [each for _, each in marks] if ALL_CONTEXTS in contexts_of(record) else contexts_of(record)
-                if any(self._contexts.get((log, each), END) <= record.fields["time"] for each in contexts):
+        by_log: dict[int, dict[tuple[str, str], int]] = defaultdict(dict)
+        for lead in leads:
+            by_log[lead[0]][lead[1:]] = self._contexts[lead]
+        for log, since in by_log.items():
+            since[terms.CONTEXT, ALL_CONTEXTS] = earliest = min(since.values())
+            for record in self._logs.within(log, Filter(earliest, any_of=frozenset(since))):
+                if any(since.get(term, END) <= record.fields["time"] for term in terms.searchable(record.fields)):
                     yield from self._if_derived(record)
 
     def _deriving(self, reads: Iterable[str]) -> Iterator[_Claim]:
         """A read can pass to another context, as when a message refers to a task of another session."""
         for record in self._having(terms.SOURCE, reads):
-            if len(contexts_of(record)) == 1:
+            if len(contexts_of(record)) == 1 and not self._names_another(record):
                 self._enter(record)
             yield from self._if_derived(record)
 
@@ -226,6 +233,8 @@ class _Search:
             if (part_id := parts[at].get("part_id")) and part_id not in self._parts:
                 self._parts[part_id] = "derived" if basis == "derived" else "part"
                 self._leads["part"].add(part_id)
+            if part_id and "on_behalf_of" in fields:
+                self.delegations[_sending(record, parts[at])] = {name: fields.get(name) for name in _DELEGATION}
         if "next" in fields and record.passed and step.status not in ("stopped", "undelivered"):
             self._logs.expect(fields["next"])
         if accesses := _accesses(step, bases):
@@ -250,9 +259,9 @@ class _Search:
         # An agent's own session serves every patient in turn, so only its calls that state none are looked at.
         kind = terms.UNSTATED if record.fields.get("own_session") else terms.CONTEXT
         for context in contexts_of(record):
-            if record.fields["time"] < self._contexts.get((record.log, context), END):
-                self._contexts[record.log, context] = record.fields["time"]
-                self._leads["context"].add((record.log, kind, context))
+            if record.fields["time"] < self._contexts.get(lead := (record.log, kind, context), END):
+                self._contexts[lead] = record.fields["time"]
+                self._leads["context"].add(lead)
 
     def _having(self, kind: str, values: Iterable[str]) -> Iterator[Record]:
         return self._logs.oldest(Filter(any_of=frozenset((kind, value) for value in values)))
@@ -290,6 +299,10 @@ def _is_passed_on(record: Record, part: dict[str, Any]) -> bool:
     message_id, origin = record.fields.get("message_id"), record.fields.get("origin")
     made_for = part.get("first_message_id", message_id), part.get("origin", origin)
     return "part_id" in part and record.fields["event"] != "receipt" and made_for != (message_id, origin)
+
+
+def _sending(record: Record, part: dict[str, Any]) -> object:
+    return part.get("part_id"), record.fields.get("message_id"), record.direction, record.ends
 
 
 def _call(record: Record, message_id: str | None) -> object:

@@ -79,7 +79,8 @@ class Step(NamedTuple):
     @property
     def rules(self) -> list[str]:
         """The rules that refused it, or that shadow mode let pass."""
-        later = self.refusal.rules if self.refusal else [(self.delivery or {}).get("rule")]
+        delivery = self.record.detail if self.record.fields["event"] == "delivery" else self.delivery or {}
+        later = self.refusal.rules if self.refusal else [str(delivery.get("rule", ""))]
         return [*dict.fromkeys(filter(None, [*self.record.rules, *later]))]
 
     @property

@@ -26,6 +26,9 @@ def searchable(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for kind, name in _OF_ENTRY:
         if name in fields:
             yield kind, fields[name]
+    for name in ("on_behalf_of", "acted_by"):
+        if name in fields:
+            yield PRINCIPAL, fold(fields[name])
     for rule in fields.get("rules", ()):
         yield RULE, rule
     for context in fields.get("context", "").split():
@@ -49,6 +52,6 @@ _OF_ENTRY = (
     (DECISION, "decision"),
     (MESSAGE, "message_id"),
     (PATIENT, "patient"),
-    *((PRINCIPAL, name) for name in ("origin", "peer", "recipient", "next", "on_behalf_of", "acted_by")),
+    *((PRINCIPAL, name) for name in ("origin", "peer", "recipient", "next")),
 )
 _OF_PART = ((PRINCIPAL, "origin"), (MESSAGE, "first_message_id"), (PART, "part_id"))
