@@ -28,6 +28,8 @@ def serve(
 ) -> None:
     """Serve the review page. It asks for the credential in PARTSEAL_REVIEW_CREDENTIAL, or else one shown here."""
     from partseal.audit.review.app import review_app
+    from partseal.audit.review.credential import CredentialSignIn
+    from partseal.audit.review.gate import Gate
 
     chosen = os.environ.get(_CREDENTIAL, "").strip()
     if chosen and len(chosen) < 20:
@@ -36,7 +38,7 @@ def serve(
     sources, witnesses = where.sources(), witnessing.witnesses(where.keys)
     listener, url = _listen(listen, "Reach the review page from elsewhere through an SSH tunnel")
     with listener, reviewers_log(sources) as log:
-        app = review_app(where.sources, witnesses, log, reviewer(), credential)
+        app = Gate(review_app(where.sources, witnesses, log), CredentialSignIn(credential, reviewer()), log)
         _announce({"url": url} | ({} if chosen else {"credential": credential}), as_json)
         _run(app, listener)
 
