@@ -230,7 +230,7 @@ async def test_the_bundled_thumbnailer_works_and_says_why_it_refuses_a_picture(n
     jobs = await net.keep("jobs", Jobs([BUNDLED["resize"]], JobLimits()))
     await net.edge("thumbnailer", build_app([BUNDLED["resize"]], jobs, "http://inner/"))
     client, whole = net.sealing("physician", "thumbnailer"), encoded(photo())
-    response = await client.post("/", json=job("resize", portrait(), size=64))
+    response = await client.post("/", json=job("resize", raw(content_of(portrait()), "image/png"), size=64))
     assert decoded(content_of(response.json()["result"]["message"]["parts"][0])).size == (64, 64)
     huge = encoded(photo().convert("1").resize((8000, 8000)))
     for content, parameters, expected in (
