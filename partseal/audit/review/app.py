@@ -2,39 +2,34 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from importlib.resources import files
 from itertools import islice
 from typing import Any, get_args
-from urllib.parse import parse_qs
 
 from fastapi import APIRouter, FastAPI, Request, Response
-from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse, StreamingResponse
+from fastapi.responses import HTMLResponse, StreamingResponse
 from starlette.exceptions import HTTPException
 
 from partseal.audit import export, journey, lineage, outcomes, reports
 from partseal.audit.disclosures import Access, PatientReport
-from partseal.audit.entry import Entry
 from partseal.audit.log import AuditLog
 from partseal.audit.query import Filter, Logs
-from partseal.audit.review.gate import HEADERS, SESSION_LIFE, Gate, names_loopback
 from partseal.audit.review.rendering import render
 from partseal.audit.review.watch import Watch
 from partseal.audit.sources import Source, read_entry
 from partseal.audit.verification import Witnesses
-from partseal.model.errors import InputError, PartsealError, Refused, TooLarge
+from partseal.model.errors import InputError, PartsealError, Refused
 
 PAGE = 50
-_MAX_FORM = 16 * 1024
 _MAX_ROWS = 1000
 
 
-def review_app(
-    sources: Callable[[], Sequence[Source]], witnesses: Witnesses, log: AuditLog, reviewer: str, credential: str
-) -> FastAPI:
-    watch, gate = Watch(sources, witnesses), Gate(credential)
-    pages = _Pages(watch, log, reviewer, asks_witness=bool(witnesses.urls))
+def review_app(sources: Callable[[], Sequence[Source]], witnesses: Witnesses, log: AuditLog) -> FastAPI:
+    """Return the pages, which work only behind a Gate."""
+    watch = Watch(sources, witnesses)
+    pages = _Pages(watch, log, asks_witness=bool(witnesses.urls))
     style = (files("partseal.audit.review") / "templates" / "style.css").read_bytes()
 
     async def keep_signing() -> None:
@@ -54,49 +49,9 @@ def review_app(
     app = FastAPI(openapi_url=None, lifespan=lifespan)
     app.include_router(pages.router())
 
-    @app.middleware("http")
-    async def guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-        if not names_loopback(request.headers.get("host", "")):
-            response: Response = PlainTextResponse("Open this page as localhost or 127.0.0.1.\n", 421)
-        elif request.scope["path"] in ("/sign-in", "/style.css") or gate.admits(request):
-            response = await call_next(request)
-        else:
-            if "authorization" in request.headers:
-                log.count_failure("review.credential")
-            response = _sign_in_form(f"{request.url.path}?{request.url.query}".rstrip("?"), wrong=False)
-        response.headers.update(HEADERS)
-        return response
-
     @app.get("/style.css")
     def style_sheet() -> Response:
         return Response(style, media_type="text/css")
-
-    @app.get("/sign-in")
-    def sign_in_again() -> Response:
-        return RedirectResponse("/", 303)
-
-    @app.post("/sign-in")
-    async def sign_in(request: Request) -> Response:
-        body = b""
-        async for chunk in request.stream():
-            if len(body := body + chunk) > _MAX_FORM:
-                raise TooLarge("review.too-large")
-        form = {name: values[0] for name, values in parse_qs(body.decode(errors="replace")).items()}
-        onward = form.get("onward", "/")
-        if onward.partition("?")[0] not in pages.paths:
-            onward = "/"
-        if not gate.accepts(form.get("credential", "")):
-            log.count_failure("review.credential")
-            return _sign_in_form(onward, wrong=True)
-        await log.record(Entry("authentication", "allow", operation="review", origin=reviewer))
-        response = RedirectResponse(onward, 303)
-        response.set_cookie(gate.cookie, gate.new_session(), SESSION_LIFE, httponly=True, samesite="strict")
-        return response
-
-    @app.post("/sign-out")
-    async def sign_out(request: Request) -> Response:
-        gate.end_session(request)
-        return RedirectResponse("/", 303)
 
     @app.exception_handler(PartsealError)
     @app.exception_handler(HTTPException)
@@ -105,18 +60,15 @@ def review_app(
             status, cause = error.status_code, error.detail
         else:
             status, cause = error.status if isinstance(error, Refused) else 400, str(error)
-        return pages.show("error", request, status, cause=cause) if gate.admits(request) else Response(cause, status)
+        signed_in = hasattr(request.state, "reviewer")
+        return pages.show("error", request, status, cause=cause) if signed_in else Response(cause, status)
 
     return app
 
 
-def _sign_in_form(onward: str, *, wrong: bool) -> Response:
-    return HTMLResponse(render("sign-in.html", onward=onward, wrong=wrong), 401, {"www-authenticate": "Bearer"})
-
-
 class _Pages:
-    def __init__(self, watch: Watch, log: AuditLog, reviewer: str, *, asks_witness: bool) -> None:
-        self._watch, self._log, self._reviewer, self._asks_witness = watch, log, reviewer, asks_witness
+    def __init__(self, watch: Watch, log: AuditLog, *, asks_witness: bool) -> None:
+        self._watch, self._log, self._asks_witness = watch, log, asks_witness
         self.paths: dict[str, Callable[[Request], Response]] = {
             "/": self.activity,
             "/message": self.message,
@@ -134,7 +86,8 @@ class _Pages:
         return router
 
     def show(self, page: str, request: Request, status: int = 200, **values: Any) -> Response:
-        values |= {"page": page, "asked": _asked(request), "reviewer": self._reviewer, "verdict": self._watch.verdict()}
+        values |= {"page": page, "asked": _asked(request), "verdict": self._watch.verdict()}
+        values |= {"reviewer": request.state.reviewer, "root": request.scope["root_path"]}
         return HTMLResponse(render(f"{page}.html", asks_witness=self._asks_witness, **values), status)
 
     def activity(self, request: Request) -> Response:
@@ -215,7 +168,7 @@ class _Pages:
         return StreamingResponse(chunks(), media_type=kind, headers=headers)
 
     def _reading(self, what: str, request: Request) -> Logs:
-        self._log.record_now(read_entry(self._reviewer, what, _asked(request)))
+        self._log.record_now(read_entry(request.state.reviewer, what, _asked(request)))
         return Logs(self._watch.sources)
 
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import urlencode
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from markupsafe import Markup
 
 from partseal.audit.export import visible
@@ -17,9 +17,10 @@ def render(template: str, **values: Any) -> str:
     return _templates.get_template(template).render(values, now=time.time(), zone=time.strftime("%Z"))
 
 
-def _link(path: str, present: Mapping[str, str] | None = None, **changes: object) -> str:
+@pass_context
+def _link(page: Mapping[str, Any], path: str, present: Mapping[str, str] | None = None, **changes: object) -> str:
     query = urlencode({name: value for name, value in {**(present or {}), **changes}.items() if value})
-    return f"{path}?{query}" if query else path
+    return f"{page['root']}{path}" + (f"?{query}" if query else "")
 
 
 def _local(microseconds: float, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
