@@ -15,6 +15,11 @@ def init(
     home: Annotated[Path, typer.Argument(envvar="PARTSEAL_HOME", help="A new or empty folder.")],
     policy: Annotated[Path | None, typer.Option(help="The policy; by default, the health-care starter.")] = None,
     trust_domain: Annotated[str, typer.Option(help="The host part of every SPIFFE id.")] = TRUST_DOMAIN,
+    wrapping_key: Annotated[str | None, typer.Option(metavar="URL", help="Keep the wrapping key in custody.")] = None,
+    ca_key: Annotated[str | None, typer.Option(metavar="URL", help="Keep the CA's key in custody.")] = None,
+    signing_key: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=URL", help="Keep a principal's signing key in custody.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Make a working set-up: the policy, a key authority, and keys and a certificate for each principal."""
@@ -23,16 +28,21 @@ def init(
     from partseal.keys.authority.founding import create_home
     from partseal.keys.home import POLICY, PRINCIPALS, ROSTER
     from partseal.keys.keyfiles import read_file
+    from partseal.model.errors import InputError
+    from partseal.model.formula import fold
     from partseal.policy.document import shown
 
-    create_home(home, policy, trust_domain)
+    signing_keys = {fold(name.strip()): url for name, _, url in (each.partition("=") for each in signing_key or ())}
+    if len(signing_keys) < len(signing_key or ()):
+        raise InputError("--signing-key is NAME=URL, and is given once for each principal")
+    create_home(home, policy, trust_domain, wrapping_key=wrapping_key, ca_key=ca_key, signing_keys=signing_keys)
     roster = read_file(home / ROSTER, Roster)
     names = [name for name in roster.names if name != AUTHORITY]
     key_file = home / wrapping.DEFAULT_KEY
+    held = wrapping.WrappingKey(home).url
     if as_json:
-        wrapping_key = str(key_file) if key_file.exists() else None
         report = {"home": str(home), "principals": names, "fingerprint": roster.fingerprint}
-        print(json.dumps(report | {"wrapping_key": wrapping_key}))
+        print(json.dumps(report | {"wrapping_key": str(held or key_file) if held or key_file.exists() else None}))
         return
     lines = [
         f"Made {home}, with keys for {len(names)} principal{'s' * (len(names) != 1)}: {', '.join(names) or 'none'}",
@@ -40,7 +50,9 @@ def init(
         f"  principals  {home / PRINCIPALS}/NAME/ (each runs alone; give it only to that principal)",
         f"  authority   {home / AUTHORITY}/ (it can open all that is sealed to attributes; keep it off gateways)",
     ]
-    if key_file.exists():
+    if held:
+        lines.append(f"The wrapping key is {held.description}. Keep its URL with your backups.")
+    elif key_file.exists():
         advice = f"Move {key_file} elsewhere, and set {wrapping.VARIABLE}."
         lines.append(f"The vault's wrapping key lies beside it. {advice}")
     lines.append(f"After changing the policy's principals: partseal authority sync --home {shlex.quote(str(home))}")

@@ -15,8 +15,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from partseal.crypto import certificates, fabeo
 from partseal.crypto.certificates import CertificateAuthority
 from partseal.crypto.enrolment import KeyRequest
+from partseal.crypto.held_ca_key import HeldCaKey
 from partseal.crypto.keyring import Grant
-from partseal.crypto.records import pack, sized, typed, unpacked
+from partseal.crypto.records import pack, pack_held, sized, typed, unpack_held, unpacked
 from partseal.crypto.roster import AUTHORITY, Contents, Era, Member, Roster, endorse
 from partseal.crypto.signing import SigningKey, key_id_of
 from partseal.model.errors import Denied, InputError, TooLarge
@@ -47,12 +48,13 @@ class Authority:
         self.draft = self.roster.contents
 
     @classmethod
-    def create(cls, now: float, trust_domain: str = certificates.TRUST_DOMAIN) -> Authority:
+    def create(cls, now: float, trust_domain: str = certificates.TRUST_DOMAIN, ca_key: str | None = None) -> Authority:
         master, public = fabeo.setup()
         key = SigningKey.generate()
         era = Era(key.public, b"", public.to_bytes(), 1)
         roster = Contents(trust_domain, 0, int(now), None, 1, (era,), {}, frozenset()).signed_by(key)
-        return cls([master], key, [certificates.new_key()], CertificateAuthority.create(trust_domain, now), roster)
+        ca = CertificateAuthority.create(trust_domain, now, ca_key)
+        return cls([master], key, [certificates.new_key()], ca, roster)
 
     def sign(self, now: float, staleness: float | None = None) -> Roster:
         self._sign(self.draft, now, staleness)
@@ -128,13 +130,23 @@ class Authority:
         self.roster_key = key
         self.token_keys = [self.token_keys[-1], certificates.new_key()]
 
-    def rotate_ca(self, now: float) -> None:
-        """Issue from a new CA, and trust it beside those that are trusted now."""
+    def rotate_ca(self, now: float, place: str | None = None) -> bool:
+        """Issue from a new CA, and trust it beside those that are trusted now. `place` is its key's URL, or "file".
+
+        If that is the present key, only its URL changes, and the result is False.
+        """
+        key = certificates.new_ca_key(place, self.ca.held)
+        if key.public_key() == self.ca.key.public_key():
+            self.ca = self.ca._replace(key=key)
+            return False
+        if any(key.public_key() == each.public_key() for each in self.earlier_cas):
+            raise InputError("an earlier CA had that key; name a new one")
         trusted = self.draft.cas or (certificates.certificate_pem(self.ca.certificate),)
         self.earlier_cas += [each for each in (self.ca.certificate, *self.roster.cas) if each not in self.earlier_cas]
-        self.ca = self.ca.successor(now, links=len(trusted) + 1)
+        self.ca = self.ca.successor(key, now, links=len(trusted) + 1)
         self.draft = self.draft._replace(cas=(certificates.certificate_pem(self.ca.certificate), *trusted))
         self.unrenewed = {AUTHORITY, *self.current()}
+        return True
 
     def ca_is_due(self, now: float) -> bool:
         """It is near its end, or this is a restored backup that lacks the key of the newest CA."""
@@ -187,10 +199,11 @@ class Authority:
     def certify(self, name: str, public: ec.EllipticCurvePublicKey, now: float, life: float) -> x509.Certificate:
         member = self.roster.member(name)
         series = self.roster.series(name, member.enrolment)
+        certificate = self.ca.issue(name, public, now=now, life=life, hosts=member.hosts, series=series)
         if name in self.unrenewed:
             self.unrenewed.discard(name)
             self.last_renewed = int(now)
-        return self.ca.issue(name, public, now=now, life=life, hosts=member.hosts, series=series)
+        return certificate
 
     def current(self) -> list[str]:
         """Return the principals that are enrolled and not revoked."""
@@ -202,7 +215,7 @@ class Authority:
             "masters": [master.to_bytes() for master in self.masters],
             "roster_key": self.roster_key.seed,
             "token_keys": [certificates.key_pem(key) for key in self.token_keys],
-            "ca_key": certificates.key_pem(self.ca.key),
+            "ca_key": pack_held(self.ca.held) if self.ca.held else certificates.key_pem(self.ca.key),
             "ca": certificates.certificate_pem(self.ca.certificate),
             "roster": self.roster.to_bytes(),
             "attributes": {name: sorted(held) for name, held in self.attributes.items()},
@@ -213,7 +226,7 @@ class Authority:
             "unrenewed": sorted(self.unrenewed),
             "last_renewed": self.last_renewed,
         }
-        return pack("authority", fields)
+        return pack("authority", fields, 2 if self.ca.held else 1)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Authority:
@@ -221,11 +234,13 @@ class Authority:
             roster = Roster(fields["roster"])
             ca = x509.load_pem_x509_certificate(fields["ca"])
             links = tuple(map(x509.load_pem_x509_certificate, fields.get("ca_links", ())))
+            stored = fields["ca_key"]
+            ca_key = HeldCaKey(unpack_held(stored, "p256")) if type(stored) is dict else certificates.read_key(stored)
             return cls(
                 [fabeo.MasterKey.from_bytes(master) for master in fields["masters"]],
                 SigningKey(sized(fields["roster_key"], 32)),
                 [certificates.read_key(pem) for pem in fields["token_keys"]],
-                CertificateAuthority(roster.trust_domain, certificates.read_key(fields["ca_key"]), ca, links),
+                CertificateAuthority(roster.trust_domain, ca_key, ca, links),
                 roster,
                 {name: frozenset(held) for name, held in typed(fields["attributes"], dict).items()},
                 fields["vouched_since"],

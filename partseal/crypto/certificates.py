@@ -15,6 +15,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from partseal.crypto.held_ca_key import HeldCaKey
+from partseal.custody.keys import HeldKey
+from partseal.custody.urls import next_place
 from partseal.model.errors import InputError, Unauthenticated
 from partseal.model.formula import fold
 
@@ -81,16 +84,20 @@ class CertificateAuthority(NamedTuple):
     links: tuple[x509.Certificate, ...] = ()
 
     @classmethod
-    def create(cls, trust_domain: str, now: float) -> "CertificateAuthority":
+    def create(cls, trust_domain: str, now: float, place: str | None = None) -> "CertificateAuthority":
         # Verifiers look an issuer up by name, so two set-ups must not share one.
-        name, key = _subject(_CA_NAME + os.urandom(6).hex()), new_key()
+        name, key = _subject(_CA_NAME + os.urandom(6).hex()), new_ca_key(place)
         return cls(trust_domain, key, _signed(_ca_builder(trust_domain, name, key.public_key(), now, now), key))
 
-    def successor(self, now: float, links: int) -> "CertificateAuthority":
+    @property
+    def held(self) -> HeldKey | None:
+        return self.key.held if isinstance(self.key, HeldCaKey) else None
+
+    def successor(self, key: ec.EllipticCurvePrivateKey, now: float, links: int) -> "CertificateAuthority":
         """Return a CA with a new key, and that many links. It keeps the name, since a path length of 0 allows a link
         only between two keys of one name. It keeps the start too, in case the clock is ahead and is later corrected.
         """
-        key, starts = new_key(), min(now, self.certificate.not_valid_before_utc.timestamp() + _BACKDATE)
+        starts = min(now, self.certificate.not_valid_before_utc.timestamp() + _BACKDATE)
         builder = _ca_builder(self.trust_domain, self.certificate.subject, key.public_key(), starts, now)
         link = _ca_builder(self.trust_domain, self.certificate.subject, key.public_key(), starts, now)
         chain = (_signed(link, self.key), *self.links)[:links]
@@ -125,6 +132,12 @@ class CertificateAuthority(NamedTuple):
 
 def new_key() -> ec.EllipticCurvePrivateKey:
     return ec.generate_private_key(ec.SECP256R1())
+
+
+def new_ca_key(place: str | None, present: HeldKey | None = None) -> ec.EllipticCurvePrivateKey:
+    """`place` is a URL or "file". By default, the key is made where the `present` one is."""
+    url = next_place(place, present and present.url)
+    return HeldCaKey(HeldKey.provide(url, "p256")) if url else new_key()
 
 
 def key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:

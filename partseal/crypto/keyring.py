@@ -11,9 +11,11 @@ from cryptography.hazmat.primitives import hpke
 
 from partseal.crypto import fabeo, recipient
 from partseal.crypto.recipient import RecipientKey
-from partseal.crypto.records import pack, sized, typed, unpacked
+from partseal.crypto.records import pack, pack_held, sized, typed, unpack_held, unpacked
 from partseal.crypto.roster import Roster
-from partseal.crypto.signing import SigningKey, key_id_of
+from partseal.crypto.signing import HeldSigningKey, SigningKey, key_id_of
+from partseal.custody.keys import HeldKey
+from partseal.custody.urls import next_place
 from partseal.model.errors import InputError
 
 
@@ -27,14 +29,23 @@ class Secrets:
     digest_key: bytes = field(repr=False)
 
     @classmethod
-    def generate(cls, name: str) -> Secrets:
-        return cls(name, (), (), os.urandom(32)).rotated()
+    def generate(cls, name: str, signing_key: str | None = None) -> Secrets:
+        return cls(name, (), (), os.urandom(32)).rotated(signing_key)
 
-    def rotated(self) -> Secrets:
-        """Return these secrets with new keys added. The old ones stay, to open what was sealed to them."""
-        return replace(
-            self, signing=(*self.signing, SigningKey.generate()), recipient=(*self.recipient, RecipientKey.generate())
-        )
+    def rotated(self, signing_key: str | None = None) -> Secrets:
+        """Return these secrets with new keys added. The old ones stay, to open what was sealed to them.
+
+        `signing_key` is a URL or "file". By default, the new signing key is made where the last one is.
+        """
+        last = self.signing[-1].held if self.signing else None
+        url = next_place(signing_key, last and last.url)
+        key = HeldSigningKey(HeldKey.provide(url, "ed25519")) if url else SigningKey.generate()
+        if self.signing and key.public == self.signing[-1].public:
+            # A command that failed is being run again, or the same key has a new URL.
+            return replace(self, signing=(*self.signing[:-1], key))
+        if url and any(key.public == each.public for each in self.signing):
+            raise InputError(f"{self.name} has had {url.description} before; name a new one")
+        return replace(self, signing=(*self.signing, key), recipient=(*self.recipient, RecipientKey.generate()))
 
     def signing_key(self, roster: Roster) -> SigningKey:
         """Return the newest key that the roster lists: one that the authority has not yet accepted signs nothing."""
@@ -45,18 +56,27 @@ class Secrets:
         raise InputError(f"the roster lists none of the signing keys of {self.name}")
 
     def to_bytes(self) -> bytes:
-        seeds = {"signing": [key.seed for key in self.signing], "recipient": [key.seed for key in self.recipient]}
-        return pack("secrets file", {"name": self.name, "digest_key": self.digest_key, **seeds})
+        fields = {
+            "name": self.name,
+            "digest_key": self.digest_key,
+            "signing": [pack_held(key.held) if key.held else key.seed for key in self.signing],
+            "recipient": [key.seed for key in self.recipient],
+        }
+        return pack("secrets file", fields, 2 if any(key.held for key in self.signing) else 1)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Secrets:
         with unpacked("secrets file", data) as fields:
             return cls(
                 typed(fields["name"], str),
-                tuple(SigningKey(sized(seed, 32)) for seed in fields["signing"]),
+                tuple(map(_signing_key, fields["signing"])),
                 tuple(RecipientKey(sized(seed, recipient.SEED_SIZE)) for seed in fields["recipient"]),
                 sized(fields["digest_key"], 32),
             )
+
+
+def _signing_key(stored: object) -> SigningKey:
+    return HeldSigningKey(unpack_held(stored, "ed25519")) if type(stored) is dict else SigningKey(sized(stored, 32))
 
 
 class Grant(NamedTuple):

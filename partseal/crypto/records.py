@@ -7,16 +7,20 @@ from typing import Any, TypeVar
 
 import cbor2
 
+from partseal.custody.custodian import Kind
+from partseal.custody.keys import HeldKey
+from partseal.custody.urls import KeyUrl
 from partseal.model.errors import InputError
 
-VERSION = 1
+# Version 2 is written only for a key in custody, so that other files still open in earlier releases.
+_NEWEST = {"secrets file": 2, "authority": 2, "vault": 2}
 MAX_SIZE = 32 << 20
 
 T = TypeVar("T")
 
 
-def pack(kind: str, fields: dict[str, Any]) -> bytes:
-    return cbor2.dumps([f"partseal {kind}", VERSION, fields], canonical=True)
+def pack(kind: str, fields: dict[str, Any], version: int = 1) -> bytes:
+    return cbor2.dumps([f"partseal {kind}", version, fields], canonical=True)
 
 
 @contextmanager
@@ -29,11 +33,21 @@ def unpacked(kind: str, data: bytes) -> Iterator[dict[str, Any]]:
         found, version, fields = cbor2.load(stream, max_depth=8, allow_duplicate_keys=False)
         if found != f"partseal {kind}" or stream.read(1) or not 0 <= typed(version, int) < 1 << 16:
             raise ValueError
-        if version != VERSION:
-            raise InputError(f"this {kind} has format version {version}, and this release reads only version {VERSION}")
+        if not 1 <= version <= (newest := _NEWEST.get(kind, 1)):
+            known = "version 1" if newest == 1 else f"versions 1 to {newest}"
+            raise InputError(f"this {kind} has format version {version}, and this release reads only {known}")
         yield typed(fields, dict)
     except (cbor2.CBORError, LookupError, TypeError, ValueError):
         raise InputError(f"this is not a partseal {kind}, or it is damaged") from None
+
+
+def pack_held(key: HeldKey) -> dict[str, object]:
+    return {"url": str(key.url), "public": key.public}
+
+
+def unpack_held(fields: Any, kind: Kind) -> HeldKey:
+    public = sized(fields["public"], 32 if kind == "ed25519" else 65)
+    return HeldKey(KeyUrl.parse(typed(fields["url"], str)), kind, public)
 
 
 def typed(value: object, kind: type[T]) -> T:

@@ -2,21 +2,27 @@
 
 import hashlib
 import os
+from typing import TypeAlias
 
 from nacl.bindings import crypto_sign, crypto_sign_open, crypto_sign_seed_keypair
 from nacl.exceptions import CryptoError
 
+from partseal.custody.keys import HeldKey
 from partseal.model.errors import Denied
 
 SIGNATURE_SIZE = 64
 PUBLIC_SIZE = 32
 
+Seed: TypeAlias = bytes | HeldKey
+"""All that is needed to sign: the key's 32 bytes, or where they are held."""
+
 
 class SigningKey:
     __slots__ = ("_expanded", "key_id", "public", "seed")
+    held: HeldKey | None = None  # if set, signing waits for it, and must be kept off the event loop
 
     def __init__(self, seed: bytes) -> None:
-        self.seed = seed
+        self.seed: Seed = seed
         self.public, self._expanded = crypto_sign_seed_keypair(seed)
         self.key_id = key_id_of(self.public)
 
@@ -29,6 +35,17 @@ class SigningKey:
 
     def sign(self, domain: bytes, payload: bytes) -> bytes:
         return crypto_sign(_framed(domain, payload), self._expanded)[:SIGNATURE_SIZE]
+
+
+class HeldSigningKey(SigningKey):
+    held: HeldKey
+
+    def __init__(self, held: HeldKey) -> None:
+        self.seed = self.held = held
+        self.public, self.key_id = held.public, key_id_of(held.public)
+
+    def sign(self, domain: bytes, payload: bytes) -> bytes:
+        return self.held.sign(_framed(domain, payload))
 
 
 def verify(public: bytes, domain: bytes, payload: bytes, signature: bytes) -> None:
@@ -48,5 +65,5 @@ def key_id_of(public: bytes) -> bytes:
 
 
 def _framed(domain: bytes, payload: bytes) -> bytes:
-    # The same key signs audit checkpoints, which are text. The leading NUL keeps the two apart.
+    # The same key signs audit checkpoints, and in custody cards too. Both are text, so the NUL keeps them apart.
     return b"\0partseal%c%b%b" % (len(domain), domain, payload)

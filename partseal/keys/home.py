@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from partseal.crypto import certificates
 from partseal.crypto.keyring import Grant, Keyring, Secrets
 from partseal.crypto.roster import AUTHORITY, Roster
+from partseal.crypto.signing import Seed
 from partseal.keys.keyfiles import locked, read_file, sync_folder, update_file, write_file
 from partseal.model.errors import InputError, PartsealError
 from partseal.model.formula import fold
@@ -175,7 +176,7 @@ class LogPlace(NamedTuple):
     path: Path
     public_keys: tuple[bytes, ...]
     digest_key: bytes | None
-    signing_seed: bytes | None
+    signing_seed: Seed | None
 
     def __repr__(self) -> str:
         return f"<log of {self.node}>"

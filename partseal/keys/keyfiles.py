@@ -12,19 +12,21 @@ from typing import TypeVar
 from partseal.crypto.records import MAX_SIZE
 from partseal.keys.atomic import atomic_write, removed_afterwards
 from partseal.keys.atomic import sync_folder as sync_folder
-from partseal.model.errors import InputError, PartsealError
+from partseal.model.errors import InputError, PartsealError, Unavailable
 
 T = TypeVar("T")
 Stamp = tuple[int, ...] | None
 
 
 def read_file(path: Path, read: Callable[[bytes], T]) -> T:
-    """Return what `read` makes of a file. Whatever goes wrong is an InputError that names the file."""
+    """Return what `read` makes of a file. Whatever is wrong with it is an InputError that names the file."""
     try:
         with open(path, "rb") as file:
             return read(file.read(MAX_SIZE + 1))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+    except Unavailable:  # a key in custody is out of reach, which is no fault of the file
+        raise
     except PartsealError as error:
         raise InputError(f"{path}: {error}") from None
     except (ValueError, TypeError):

@@ -294,7 +294,7 @@ class TestBackup:
             (data[:-1], "damaged or cut short"),
             (data[:18], "damaged or cut short"),
             (data[:999] + bytes([data[999] ^ 1]) + data[1000:], "damaged or cut short"),
-            (data.replace(b"backup 1", b"backup 2", 1), "only version 1"),
+            (data.replace(b"backup 1", b"backup 3", 1), "only versions 1 and 2"),
             (b"", "not a partseal backup"),
         ]:
             (tmp_path / "backup").write_bytes(damaged)

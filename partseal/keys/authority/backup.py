@@ -1,6 +1,6 @@
 """A whole HOME in one file, encrypted under the wrapping key, which it leaves out.
 
-Tokens and the nodes' replay records are not worth restoring, and stay behind too. A restore without a newer roster
+PINs, tokens and the nodes' replay records stay behind too. A restore without a newer roster
 forgets later revocations and rotates the authority; nodes that know of such a revocation refuse the result. One without
 the current policy gives back what was taken away since.
 """
@@ -22,6 +22,7 @@ from partseal.keys.atomic import atomic_write, removed_afterwards
 from partseal.keys.authority import vault
 from partseal.keys.authority.change import copy_policy
 from partseal.keys.authority.operations import AuthorityAdmin, new_home
+from partseal.keys.authority.publishing import folders_in
 from partseal.keys.authority.wrapping import DEFAULT_KEY, WrappingKey
 from partseal.keys.home import policies_in_force
 from partseal.keys.keyfiles import locked, read_file
@@ -30,6 +31,7 @@ from partseal.policy.in_force import PolicyFiles
 
 _NAME = b"partseal backup "
 _HEADER = _NAME + b"1\n"
+_HELD_HEADER = _NAME + b"2\n"  # under a key in custody; the data key follows, after its length in two bytes
 _BLOCK = 1 << 20
 # A node's replay records are left out: put back, old ones would hide that the newer ones are lost.
 _LEFT_OUT = (".*.lock", "state.db*", "*.db-wal", "*.db-shm", "*.db-journal", "token.jwt", DEFAULT_KEY.name)
@@ -49,7 +51,8 @@ def back_up(admin: AuthorityAdmin, out: Path) -> int:
         sink: Any = _Encrypting(file, admin.key)
         with tarfile.open(fileobj=sink, mode="w|", dereference=True) as archive:
             with locked(admin.lock_file):
-                files = list(_files(admin.home))
+                credentials = _credential_files(admin)
+                files = [path for path in _files(admin.home) if not any(map(path.samefile, credentials))]
                 for path in files:
                     if path.suffix != ".db":
                         archive.add(path, path.relative_to(admin.home).as_posix())
@@ -93,14 +96,27 @@ def restore(backup: Path, home: Path, rosters: Sequence[Path], policy: Path | No
 class _Encrypting:
     def __init__(self, file: IO[bytes], key: WrappingKey) -> None:
         self._file = file
-        self._cipher = Cobblestone256Encryptor(key.derived(_HEADER)[0], _HEADER)
-        file.write(_HEADER)
+        derived, data_key = key.derive(_HEADER)
+        header = _HELD_HEADER + len(data_key).to_bytes(2) + data_key if data_key else _HEADER
+        self._cipher = Cobblestone256Encryptor(derived, header)
+        file.write(header)
 
     def write(self, data: bytes) -> None:
         self._file.write(self._cipher.update(data))
 
     def finish(self) -> None:
         self._file.write(self._cipher.finalize())
+
+
+def _credential_files(admin: AuthorityAdmin) -> set[Path]:
+    """Return the files with the PINs and tokens of keys in custody, which somebody may have put inside HOME."""
+    authority = admin.authority()
+    held = [authority.ca.held]
+    for folder in folders_in(admin.home, authority.roster):
+        with suppress(InputError):  # its secrets are elsewhere, or damaged
+            held += [key.held for key in folder.secrets().signing]
+    files = {url.credential_file for url in (*admin.key.urls, *(key.url for key in held if key))}
+    return {path for path in files if path and os.path.exists(path)}
 
 
 def _files(home: Path) -> Iterator[Path]:
@@ -135,13 +151,17 @@ def _add_database(archive: tarfile.TarFile, path: Path, name: str) -> None:
 
 def _decrypt(backup: Path, plain: IO[bytes], key: WrappingKey) -> None:
     with open(backup, "rb") as file:
-        if (header := file.readline(len(_HEADER) + 8)) != _HEADER:
-            cause = "this release reads only version 1 of the backup format" if header.startswith(_NAME) else None
+        header, data_key = file.readline(len(_HEADER) + 8), None
+        if header == _HELD_HEADER:
+            data_key = file.read(int.from_bytes(length := file.read(2)))
+            header += length + data_key
+        elif header != _HEADER:
+            cause = "this release reads only versions 1 and 2 of backups" if header.startswith(_NAME) else None
             raise InputError(f"{backup}: {cause or 'this is not a partseal backup'}")
         # A wrong key fails within the first block, so the file is read only once, and may be a pipe.
         first = file.read(_BLOCK)
-        for derived in key.derived(_HEADER):
-            cipher = Cobblestone256Decryptor(derived, _HEADER)
+        for derived in key.derived(_HEADER, data_key):
+            cipher = Cobblestone256Decryptor(derived, header)
             with suppress(InvalidTag, ValueError):
                 plain.write(cipher.update(first))
                 while block := file.read(_BLOCK):

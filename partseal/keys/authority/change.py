@@ -56,10 +56,10 @@ class Change:
         for name in (AUTHORITY, *self.authority.current()):
             self.authority.set_hosts(name, settings.hosts_of(name))
 
-    def enrol(self, name: str, request: KeyRequest | None) -> None:
+    def enrol(self, name: str, request: KeyRequest | None, signing_key: str | None = None) -> None:
         folder = Folder.within(self._home, name)
         if request is None:
-            request = KeyRequest.from_bytes(make_keys(folder))
+            request = KeyRequest.from_bytes(make_keys(folder, signing_key))
         elif folder.secrets_file.exists() and request.signing not in [key.public for key in folder.secrets().signing]:
             raise InputError(f"{folder.path}: it holds other secret keys of {name!r}; move the folder away first")
         replaced = name in self.authority.roster.members
@@ -79,9 +79,12 @@ class Change:
         if request.tls:
             self.to_certify[request.name] = request.tls
 
-    def rotate_ca(self, reason: str = "") -> None:
-        self.authority.rotate_ca(self.now)
-        self.note("key-rotation", AUTHORITY, ca=f"{self.authority.ca.certificate.serial_number:x}", reason=reason)
+    def rotate_ca(self, reason: str = "", place: str | None = None) -> None:
+        if not self.authority.rotate_ca(self.now, place):
+            reason = "the key is the same, and only its URL is replaced"
+        ca = self.authority.ca
+        serial, custody = f"{ca.certificate.serial_number:x}", ca.held.url.description if ca.held else ""
+        self.note("key-rotation", AUTHORITY, ca=serial, reason=reason, custody=custody)
 
     def retire_cas(self) -> None:
         serials = [f"{each.serial_number:x}" for each in self.authority.roster.cas[1:]]
@@ -126,19 +129,20 @@ def copy_policy(files: PolicyFiles, folder: Path) -> None:
         update_file(folder / name, data)
 
 
-def request_enrolment(path: Path, name: str, *, replace: bool = False) -> bytes:
+def request_enrolment(path: Path, name: str, *, replace: bool = False, signing_key: str | None = None) -> bytes:
     """Make a principal's secret keys in a new folder, or with `replace` in the one that it has."""
     if replace:
-        return make_keys(Folder.find(path, name))
+        return make_keys(Folder.find(path, name), signing_key)
     with new_folder(path) as scratch:
         scratch.chmod(0o700)
-        return make_keys(Folder(scratch, name))
+        return make_keys(Folder(scratch, name), signing_key)
 
 
-def make_keys(folder: Folder) -> bytes:
+def make_keys(folder: Folder, signing_key: str | None = None) -> bytes:
     """Make a principal's secret keys in its folder, beside any that it had, and return the request to enrol them."""
+    had_keys = folder.secrets_file.exists()
+    secrets = folder.secrets().rotated(signing_key) if had_keys else Secrets.generate(folder.name, signing_key)
     folder.path.mkdir(0o700, parents=True, exist_ok=True)
-    secrets = folder.secrets().rotated() if folder.secrets_file.exists() else Secrets.generate(folder.name)
     write_file(folder.secrets_file, secrets.to_bytes(), private=True)
     return key_request(secrets, now=time.time(), tls=folder.new_tls_key())
 

@@ -25,6 +25,8 @@ from partseal.crypto.authority import Authority
 from partseal.crypto.enrolment import KeyRequest
 from partseal.crypto.records import pack
 from partseal.crypto.roster import AUTHORITY, Member, Roster
+from partseal.custody.keys import HeldKey
+from partseal.custody.urls import next_place
 from partseal.keys.authority import publishing, vault
 from partseal.keys.authority.change import Change
 from partseal.keys.authority.publishing import Undelivered, each_folder, folders_in
@@ -120,20 +122,28 @@ class AuthorityAdmin:
         self.renew_certificates()
 
     def add(
-        self, name: str, request: KeyRequest | None = None, *, replace: bool = False, vouched: bool = False
+        self,
+        name: str,
+        request: KeyRequest | None = None,
+        *,
+        replace: bool = False,
+        vouched: bool = False,
+        signing_key: str | None = None,
     ) -> None:
         """Enrol a principal, with the keys in `request` or else with keys made here. `replace` revokes its old ones."""
         if name == AUTHORITY:
             raise InputError(f"the name {AUTHORITY!r} is kept for the key authority")
         if request and request.name != name:
             raise InputError(f"the request is for {request.name!r}, not for {name!r}")
+        if request and signing_key:
+            raise InputError("a request already has its keys; give --signing-key to `partseal authority request`")
         with self.changing() as change:
             files = self.policy()
             member = change.authority.roster.members.get(name, Member())
             if not (vouched or member.signing):
                 self._check_listed(name, files.policy.principals.keys())
             if replace or member == Member():
-                change.enrol(name, request)
+                change.enrol(name, request, signing_key)
             elif request and not member.revoked and request.signer == member.signing[-1][0]:
                 change.accept(request)
                 change.deliver(request)
@@ -161,16 +171,18 @@ class AuthorityAdmin:
                 change.note("revocation", None, certificate=f"{serial:x}", reason=reason)
         self.renew_certificates()
 
-    def rotate(self) -> None:
+    def rotate(self, signing_key: str | None = None) -> None:
+        if url := next_place(signing_key, None):
+            HeldKey.provide(url, "ed25519")  # one that cannot be used is refused before anything changes
         with self.changing() as change:
             change.authority.rotate()
             change.note("key-rotation", AUTHORITY, authority=change.authority.draft.eras[-1].id.hex())
         renew(self.folder, self.answer, rotate=True)
         self.log.use_key(self.folder.keyring().signing.seed)
 
-    def rotate_ca(self) -> None:
+    def rotate_ca(self, place: str | None = None) -> None:
         with self.changing() as change:
-            change.rotate_ca()
+            change.rotate_ca(place=place)
         self.renew_certificates()
 
     def retire_cas(self) -> None:
@@ -180,11 +192,12 @@ class AuthorityAdmin:
             if len(change.authority.roster.cas) > 1:
                 change.retire_cas()
 
-    def rotate_wrapping_key(self) -> None:
+    def rotate_wrapping_key(self, place: str | None = None) -> None:
         """The new key is stored beside the old before the vault is written, so a crash leaves a vault that opens."""
         with self.changing(publish="if changed") as change:
-            change.note("key-rotation", AUTHORITY, replaces="the wrapping key")
-            self.key.rotate()
+            self.key.rotate(place)
+            custody = self.key.url.description if self.key.url else ""
+            change.note("key-rotation", AUTHORITY, replaces="the wrapping key", custody=custody)
             change.commit()
             vault.save(self.home, self.key, change.authority)
 

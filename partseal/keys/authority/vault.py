@@ -20,10 +20,15 @@ def wrapping_key(home: Path | None) -> WrappingKey:
 def load(home: Path, key: WrappingKey) -> Authority:
     def read(data: bytes) -> Authority:
         with unpacked("vault", data) as fields:
-            return Authority.from_bytes(key.unwrap(typed(fields["sealed"], bytes), _CONTEXT))
+            data_key = typed(fields["data_key"], bytes) if "data_key" in fields else None
+            return Authority.from_bytes(key.unwrap(typed(fields["sealed"], bytes), _CONTEXT, data_key))
 
     return read_file(home / VAULT, read)
 
 
 def save(home: Path, key: WrappingKey, authority: Authority) -> None:
-    write_file(home / VAULT, pack("vault", {"sealed": key.wrap(authority.to_bytes(), _CONTEXT)}), private=True)
+    sealed, data_key = key.wrap(authority.to_bytes(), _CONTEXT)
+    record = (
+        pack("vault", {"sealed": sealed, "data_key": data_key}, 2) if data_key else pack("vault", {"sealed": sealed})
+    )
+    write_file(home / VAULT, record, private=True)

@@ -48,6 +48,6 @@ def test_the_backup_is_restored(partseal, tmp_path, monkeypatch):
 )
 def test_a_later_format_is_refused_by_name(home, name):
     kind, _, fields = cbor2.loads((home / name).read_bytes())
-    (home / name).write_bytes(cbor2.dumps([kind, 2, fields]))
-    with pytest.raises(InputError, match=f"{name}: .* format version 2"):
+    (home / name).write_bytes(cbor2.dumps([kind, 3, fields]))
+    with pytest.raises(InputError, match=f"{name}: .* format version 3"):
         keyring(home, "billing") if name.startswith("principals") else AuthorityAdmin(home).authority()
