@@ -10,8 +10,9 @@ from urllib.parse import quote, unquote
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.mldsa import MLDSA44PublicKey
 from nacl.exceptions import CryptoError
-from nacl.signing import SigningKey, VerifyKey
+from nacl.signing import VerifyKey
 
+from partseal.audit.signers import Signer
 from partseal.model.errors import Denied, InputError, Malformed
 
 SIGNATURE, COSIGNATURE, ML_DSA_COSIGNATURE = 1, 4, 6  # signed-note's signature types
@@ -96,11 +97,11 @@ class Checkpoint(NamedTuple):
     def signature_lines(self) -> bytes:
         return "".join(f"— {name} {b64encode(value).decode()}\n" for name, value in self.signatures).encode()
 
-    def signed(self, key: SigningKey) -> "Checkpoint":
+    def signed(self, key: Signer) -> "Checkpoint":
         signature = key.sign(self.text.encode()).signature
         return self._with_signature(Verifier(self.origin, SIGNATURE, bytes(key.verify_key)), signature)
 
-    def cosigned(self, name: str, key: SigningKey, now: int) -> "Checkpoint":
+    def cosigned(self, name: str, key: Signer, now: int) -> "Checkpoint":
         signature = now.to_bytes(8) + key.sign(self._timestamped_message(now)).signature
         return self._with_signature(Verifier(name, COSIGNATURE, bytes(key.verify_key)), signature)
 

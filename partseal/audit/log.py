@@ -2,15 +2,16 @@
 
 import asyncio
 import math
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Self
+from typing import Self, TypeVar
 
-from nacl.signing import SigningKey
+import structlog
 
 from partseal.audit.backends import open_store
 from partseal.audit.checkpoints import Checkpoint
@@ -19,14 +20,19 @@ from partseal.audit.encoding import Encoder, Row, content_digest, patient_digest
 from partseal.audit.entry import Entry
 from partseal.audit.floods import Floods
 from partseal.audit.seen import Seen
+from partseal.audit.signers import HeldSigner, signer_of
 from partseal.audit.store import Store
-from partseal.audit.tree import Tree
+from partseal.audit.tree import Tree, signed
 from partseal.audit.writer import Job, Writer
-from partseal.model.errors import Unavailable
+from partseal.crypto.signing import Seed
+from partseal.model.errors import PartsealError, Unavailable
 
 SIGN_BUSY = 2.0  # seconds between checkpoints while entries come
 SIGN_IDLE = 60.0
 TIMEOUT = 10.0
+
+_T = TypeVar("_T")
+_logger = structlog.get_logger()
 
 
 class AuditLog:
@@ -36,9 +42,9 @@ class AuditLog:
     """
 
     def __init__(
-        self, location: str | Path, node: str, seed: bytes, digest_key: bytes, witnesses: Sequence[str], seen: Seen
+        self, location: str | Path, node: str, seed: Seed, digest_key: bytes, witnesses: Sequence[str], seen: Seen
     ) -> None:
-        self._location, self._node, self._key, self._digest_key = location, node, SigningKey(seed), digest_key
+        self._location, self._node, self._key, self._digest_key = location, node, signer_of(seed), digest_key
         self._cosigning = Cosigning(location, node, witnesses)
         self._encoder = Encoder(node, digest_key)
         self._floods = Floods()
@@ -46,6 +52,8 @@ class AuditLog:
         self._signed: Checkpoint | None = None
         self._signed_at = -math.inf
         self._maintenance_queued = self._closed = False
+        self._signing: threading.Thread | None = None
+        self._reported: str | None = None
         self._seen = seen
         self._writer = Writer(self._connect, node, self._encoder, seen)
 
@@ -55,7 +63,7 @@ class AuditLog:
         location: str | Path,
         *,
         node: str,
-        signing_seed: bytes,
+        signing_seed: Seed,
         digest_key: bytes,
         witnesses: Sequence[str] = (),
         remember_in: Path | None = None,
@@ -74,6 +82,11 @@ class AuditLog:
     @property
     def failure(self) -> str | None:
         return self._writer.failure
+
+    @property
+    def key_failure(self) -> str | None:
+        """Why a key in custody cannot sign. Entries still go in, and the next checkpoint covers them."""
+        return self._key.held.failure if isinstance(self._key, HeldSigner) else None
 
     async def record(self, entry: Entry) -> str:
         """Return the entry's audit id once it is durable, or raise Unavailable."""
@@ -129,8 +142,8 @@ class AuditLog:
         """Return what this log stores in place of a patient's token."""
         return patient_digest(self._digest_key, token)
 
-    def use_key(self, signing_seed: bytes) -> None:
-        self._key = SigningKey(signing_seed)
+    def use_key(self, signing_seed: Seed) -> None:
+        self._key = signer_of(signing_seed)
 
     async def tick(self) -> None:
         """Start whatever is due: flood counts, a checkpoint, its cosigning. Never waits, and never raises."""
@@ -147,7 +160,12 @@ class AuditLog:
         self._closed = True
         for entry in self._floods.due(math.inf):
             self.note(entry)
-        self._writer.submit(Job([], self._maintenance_done, self._sign))
+        if self._signing:
+            self._signing.join(TIMEOUT)
+        if isinstance(self._key, HeldSigner):
+            self._sign_in_custody(self._key)
+        else:
+            self._writer.submit(Job([], self._maintenance_done, self._sign))
         self._writer.close(TIMEOUT)
         self._cosigning.close(TIMEOUT)
 
@@ -170,7 +188,7 @@ class AuditLog:
 
     def _maintain(self, store: Store) -> None:
         self._seen.save()
-        idle = self._signed is not None and self._signed.size == store.size()
+        idle = self._signed is not None and self._signed.size == store.size() and not self.key_failure
         if time.monotonic() - self._signed_at >= (SIGN_IDLE if idle else SIGN_BUSY):
             self._sign(store)
 
@@ -178,9 +196,44 @@ class AuditLog:
         self._maintenance_queued = False
 
     def _sign(self, store: Store) -> None:
-        self._signed_at = time.monotonic()
-        self._signed = Tree(store).sign(self._key, int(time.time()), self._signed)
-        self._cosigning.offer()
+        self._signed_at, key = time.monotonic(), self._key
+        if not isinstance(key, HeldSigner):
+            self._signed = Tree(store).sign(key, int(time.time()), self._signed)
+            self._cosigning.offer()
+        elif not (self._closed or (self._signing and self._signing.is_alive())):
+            signing = threading.Thread(
+                target=self._sign_in_custody, args=(key,), name="partseal-checkpoint", daemon=True
+            )
+            signing.start()
+            self._signing = signing
+
+    def _sign_in_custody(self, key: HeldSigner) -> None:
+        """Sign off the writer's thread and outside the log's lock, so that no entry waits for the key."""
+
+        def keep(store: Store) -> None:
+            Tree(store).keep(checkpoint, latest, key)
+            self._signed = checkpoint
+            self._cosigning.offer()
+
+        if drafted := self._on_writer(lambda store: (*Tree(store).draft(self._signed), int(time.time()))):
+            draft, latest, now = drafted
+            try:
+                checkpoint = signed(draft, key, now)
+            except PartsealError as error:
+                if str(error) != self._reported:
+                    _logger.error("audit log cannot be signed", node=self._node, cause=str(error))
+                self._reported = str(error)
+            else:
+                self._reported = None
+                self._on_writer(keep)
+
+    def _on_writer(self, work: Callable[[Store], _T]) -> _T | None:
+        """Return None if the work failed, which the writer reports."""
+        results: list[_T] = []
+        done = threading.Event()
+        self._writer.submit(Job([], lambda _: done.set(), lambda store: results.append(work(store))))
+        done.wait(TIMEOUT)
+        return results[0] if results else None
 
 
 class _Batch:

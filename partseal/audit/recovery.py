@@ -3,12 +3,11 @@
 import time
 from typing import NamedTuple
 
-from nacl.signing import SigningKey
-
 from partseal.audit.backends import open_store, set_aside
 from partseal.audit.encoding import Encoder
 from partseal.audit.entry import Entry
 from partseal.audit.seen import Lost
+from partseal.audit.signers import signer_of
 from partseal.audit.sources import Source
 from partseal.audit.tree import Tree
 from partseal.audit.verification import verify_log
@@ -34,7 +33,7 @@ def accept_loss(source: Source, by: str) -> Accepted | None:
     report = verify_log(source)
     usable = report.exists and all(problem.kind == "lost" for problem in report.problems)
     moved = [] if usable else set_aside(source.location, source.node, f"lost_{time.time_ns() // 1000}")
-    key = SigningKey(source.signing_seed)
+    key = signer_of(source.signing_seed)
     with open_store(source.location, source.node, write=True) as store:
         Tree(store).start(key, int(time.time()))
         kept = store.size()

@@ -12,6 +12,7 @@ from partseal.audit.entry import Entry
 from partseal.audit.log import AuditLog
 from partseal.audit.seen import Seen
 from partseal.audit.store import Absent, Store
+from partseal.crypto.signing import Seed
 from partseal.model.errors import InputError, Unavailable
 
 _MAX_KEYS_FILE = 16 * 1024 * 1024
@@ -24,7 +25,7 @@ class Source(NamedTuple):
     location: str | Path
     keys: tuple[Verifier, ...] = ()
     digest_key: bytes | None = None
-    signing_seed: bytes | None = None
+    signing_seed: Seed | None = None
     witnessed: bool = True  # false for the file of a node that sends its witnesses a log kept elsewhere
     folder: Path | None = None  # the node's own, which says how far its log had got
 

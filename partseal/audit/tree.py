@@ -6,10 +6,9 @@ lowest first, so that any proof reads only a few tiles.
 
 from contextlib import suppress
 
-from nacl.signing import SigningKey
-
 from partseal.audit.checkpoints import SIGNATURE, Checkpoint, Verifier, origin_of
 from partseal.audit.merkle import HASH_SIZE, node_hash, root_of, split
+from partseal.audit.signers import Signer
 from partseal.audit.store import BLOCK, Store
 from partseal.model.errors import Denied
 
@@ -55,28 +54,35 @@ class Tree:
                 if (have := self.size()) < size:
                     self._extend(have, min(size, (have // BLOCK + 1) * BLOCK))
 
-    def start(self, key: SigningKey, now: int) -> None:
+    def start(self, key: Signer, now: int) -> None:
         """Sign a new log while it is empty, so that a log with entries and no checkpoint is a damaged one."""
-        if not self._store.size():
+        if self._is_new():
+            checkpoint = signed(self._unsigned(0), key, now)
             with self._store.locked():
-                if not self._store.size() and not self._store.run("SELECT 1 FROM checkpoints LIMIT 1"):
-                    self._sign(key, now, 0)
+                if self._is_new():
+                    self._insert(checkpoint)
 
-    def sign(self, key: SigningKey, now: int, earlier: Checkpoint | None = None) -> Checkpoint:
+    def sign(self, key: Signer, now: int, earlier: Checkpoint | None = None) -> Checkpoint:
         """Sign all the entries so far. Denied if that would contradict the stored checkpoint, or `earlier`."""
         self.grow(self._store.size())
         with self._store.locked():
-            size, latest = self.size(), self.latest()
-            for before in {earlier or latest, latest}:
-                if not before or before.size > self._store.size() or self.subtree(0, before.size) != before.root:
-                    raise Denied("audit.inconsistent", "the log no longer holds what was signed before")
-            checkpoint = self._sign(key, now, size)
-            # One checkpoint a block is kept. So is any that this key did not sign, for a verifier to judge.
-            if latest and latest.size // BLOCK == size // BLOCK:
-                with suppress(Denied):
-                    latest.verified([Verifier(checkpoint.origin, SIGNATURE, bytes(key.verify_key))])
-                    self._store.run("DELETE FROM checkpoints WHERE serial = (SELECT max(serial) - 1 FROM checkpoints)")
+            draft, latest = self._draft(earlier)
+            self._replace(latest, checkpoint := signed(draft, key, now), key)
         return checkpoint
+
+    def draft(self, earlier: Checkpoint | None) -> tuple[Checkpoint, Checkpoint | None]:
+        """Begin `sign` for a key that is too slow to use under the lock. Also return the stored checkpoint."""
+        self.grow(self._store.size())
+        with self._store.locked():
+            return self._draft(earlier)
+
+    def keep(self, checkpoint: Checkpoint, after: Checkpoint | None, key: Signer) -> None:
+        """Store a signed draft, unless another process has meanwhile stored one that covers as much."""
+        with self._store.locked():
+            latest = self.latest()
+            if latest is None or latest == after or latest.size < checkpoint.size:
+                self._draft(checkpoint)  # the log may have been replaced meanwhile
+                self._replace(latest, checkpoint, key)
 
     def due_nodes(self, block: int, leaves: bytes) -> bytes:
         """Return what a full tile's `nodes` must be, given the tiles before it."""
@@ -86,12 +92,30 @@ class Tree:
             width *= 2
         return b"".join(nodes)
 
-    def _sign(self, key: SigningKey, now: int, size: int) -> Checkpoint:
-        origin = origin_of(self._store.node)
-        checkpoint = Checkpoint.unsigned(origin, size, self.subtree(0, size)).signed(key).cosigned(origin, key, now)
+    def _is_new(self) -> bool:
+        return not self._store.size() and not self._store.run("SELECT 1 FROM checkpoints LIMIT 1")
+
+    def _unsigned(self, size: int) -> Checkpoint:
+        return Checkpoint.unsigned(origin_of(self._store.node), size, self.subtree(0, size))
+
+    def _draft(self, earlier: Checkpoint | None) -> tuple[Checkpoint, Checkpoint | None]:
+        size, latest = self.size(), self.latest()
+        for before in {earlier or latest, latest}:
+            if not before or before.size > self._store.size() or self.subtree(0, before.size) != before.root:
+                raise Denied("audit.inconsistent", "the log no longer holds what was signed before")
+        return self._unsigned(size), latest
+
+    def _replace(self, latest: Checkpoint | None, checkpoint: Checkpoint, key: Signer) -> None:
+        self._insert(checkpoint)
+        # One checkpoint a block is kept. So is any that this key did not sign, for a verifier to judge.
+        if latest and latest.size // BLOCK == checkpoint.size // BLOCK:
+            with suppress(Denied):
+                latest.verified([Verifier(checkpoint.origin, SIGNATURE, bytes(key.verify_key))])
+                self._store.run("DELETE FROM checkpoints WHERE serial = (SELECT max(serial) - 1 FROM checkpoints)")
+
+    def _insert(self, checkpoint: Checkpoint) -> None:
         sql = "INSERT INTO checkpoints SELECT coalesce(max(serial), 0) + 1, ? FROM checkpoints"
         self._store.run(sql, checkpoint.to_bytes())
-        return checkpoint
 
     def _extend(self, have: int, size: int) -> None:
         block, full = have // BLOCK, size % BLOCK == 0
@@ -114,6 +138,10 @@ class Tree:
     def _bytes(self, sql: str, *values: object) -> bytes:
         found = self._store.run(sql, *values)
         return (found[0][0] or b"") if found else b""
+
+
+def signed(draft: Checkpoint, key: Signer, now: int) -> Checkpoint:
+    return draft.signed(key).cosigned(draft.origin, key, now)
 
 
 def _hashes(stored: bytes, first: int, count: int) -> bytes:

@@ -27,6 +27,9 @@ UrlOption = Annotated[
     str | None, typer.Option("--authority", envvar="PARTSEAL_AUTHORITY", help="The address of the authority's service.")
 ]
 OutsideOption = Annotated[bool, typer.Option("--from-issuer", help="It is known from tokens, not from the policy.")]
+_PLACE = "A pkcs11: or transit:// URL, or `file`. By default, where the present key is."
+SigningKeyOption = Annotated[str | None, typer.Option("--signing-key", metavar="URL", help=_PLACE)]
+PlaceOption = Annotated[str | None, typer.Option("--to", metavar="URL", help=_PLACE)]
 
 _ARMOUR = "PARTSEAL KEY REQUEST"
 
@@ -70,11 +73,12 @@ def request(
     folder: Annotated[Path, typer.Argument(help="The principal's folder, on its own machine.")],
     name: NameOption,
     replace: Annotated[bool, typer.Option("--replace", help="Make new keys beside those that it has.")] = False,
+    signing_key: SigningKeyOption = None,
 ) -> None:
     """Make a principal's secret keys where it runs, and print a request that holds only the public ones."""
     from partseal.keys.authority.change import request_enrolment
 
-    text = base64.encodebytes(request_enrolment(folder, _name(name), replace=replace)).decode()
+    text = base64.encodebytes(request_enrolment(folder, _name(name), replace=replace, signing_key=signing_key)).decode()
     print(f"-----BEGIN {_ARMOUR}-----\n{text}-----END {_ARMOUR}-----")
 
 
@@ -84,6 +88,7 @@ def add(
     home: HomeOption,
     request: Annotated[Path | None, typer.Option(help="What `authority request` printed; else keys are made.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Revoke its keys and certificates for new ones.")] = False,
+    signing_key: SigningKeyOption = None,
     from_issuer: OutsideOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -93,7 +98,7 @@ def add(
 
     asked = read_file(request, lambda data: KeyRequest.from_bytes(_unarmoured(data))) if request else None
     with _admin(home, as_json) as admin:
-        admin.add(_name(name), asked, replace=replace, vouched=from_issuer)
+        admin.add(_name(name), asked, replace=replace, vouched=from_issuer, signing_key=signing_key)
 
 
 @app.command()
@@ -119,6 +124,7 @@ def revoke(
 def rotate(
     home: HomeOption,
     name: Annotated[str, typer.Option("--as", help="A principal, or `authority` for the master secret.")],
+    signing_key: SigningKeyOption = None,
     url: UrlOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -129,25 +135,28 @@ def rotate(
 
     if fold(name.strip()) == AUTHORITY:
         with _admin(home, as_json) as admin:
-            admin.rotate()
+            admin.rotate(signing_key)
         return
     folder = Folder.find(home, name)
     if url or folder.home is None:
-        _renew_remotely(folder, url, as_json, rotate=True)
+        _renew_remotely(folder, url, as_json, rotate=True, signing_key=signing_key)
     else:
         with _admin(home, as_json) as admin:
-            renewal.renew(folder, admin.answer, rotate=True)
+            renewal.renew(folder, admin.answer, rotate=True, signing_key=signing_key)
 
 
 @app.command()
 def rotate_ca(
     home: HomeOption,
     finish: Annotated[bool, typer.Option("--finish", help="Make no new CA; stop trusting earlier ones now.")] = False,
+    to: PlaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Replace the CA. The old one is trusted until a week after every principal has renewed its certificate."""
+    if finish and to:
+        raise InputError("--finish makes no new CA, so it takes no --to")
     with _admin(home, as_json) as admin:
-        admin.retire_cas() if finish else admin.rotate_ca()
+        admin.retire_cas() if finish else admin.rotate_ca(to)
         awaited = admin.authority().awaited()
     if not (as_json or finish):
         names = ", ".join(awaited[:40]) + (", ..." if len(awaited) > 40 else "")
@@ -157,13 +166,17 @@ def rotate_ca(
 
 
 @app.command()
-def rotate_wrapping_key(home: HomeOption, as_json: JsonOption = False) -> None:
+def rotate_wrapping_key(home: HomeOption, to: PlaceOption = None, as_json: JsonOption = False) -> None:
     """Encrypt the vault under a new wrapping key. Its file keeps the earlier keys, which open earlier backups."""
     with _admin(home, as_json) as admin:
-        admin.rotate_wrapping_key()
+        admin.rotate_wrapping_key(to)
     if not as_json:
         place = admin.key.file or "the environment"
-        _report({}, [f"The new key is in {place}. Copy it to where you keep the key for backups."], as_json)
+        what = "The new key's URL" if admin.key.url else "The new key"
+        lines = [f"{what} is in {place}. Copy it to where you keep the key for backups."]
+        if admin.key.url:
+            lines.append("Any keys in hex below it still open earlier backups: move those lines off this machine.")
+        _report({}, lines, as_json)
 
 
 @app.command()
@@ -261,13 +274,17 @@ def _admin(home: Path, as_json: bool) -> Iterator[AuthorityAdmin]:
     _report_changes(changes, roster.version, roster.epoch, admin.unenrolled, admin.waiting, as_json)
 
 
-def _renew_remotely(folder: Folder, url: str | None, as_json: bool, *, rotate: bool) -> None:
+def _renew_remotely(
+    folder: Folder, url: str | None, as_json: bool, *, rotate: bool, signing_key: str | None = None
+) -> None:
     from partseal.keys import renewal
     from partseal.keys.client import AuthorityClient
 
     client, known = AuthorityClient(folder, url), folder.roster()
     folder.remember(renewal.newest_roster(folder, client, known))
-    renewed = renewal.renew(folder, client.renew, keys=folder.token_file.exists(), rotate=rotate)
+    renewed = renewal.renew(
+        folder, client.renew, keys=folder.token_file.exists(), rotate=rotate, signing_key=signing_key
+    )
     changes = [{"event": "key-rotation" if rotate else "renewal", "principal": folder.name}] if renewed else []
     roster = folder.roster()
     _report_changes(changes, roster.version, roster.epoch, [], [], as_json)

@@ -239,12 +239,18 @@ def newest_roster(folder: Folder, client: AuthorityClient, known: Roster) -> Ros
 
 
 def renew(
-    folder: Folder, ask: Callable[[bytes], bytes], *, keys: bool = False, rotate: bool = False, lapsed: bool = False
+    folder: Folder,
+    ask: Callable[[bytes], bytes],
+    *,
+    keys: bool = False,
+    rotate: bool = False,
+    lapsed: bool = False,
+    signing_key: str | None = None,
 ) -> bool:
     """Get what is due from the authority, through `ask`, and return whether there was anything.
 
     `keys` asks for attribute keys even if they are current. `rotate` replaces the principal's own keys as well.
-    `lapsed` asks for a certificate even if none seems due here.
+    `lapsed` asks for a certificate even if none seems due here. `signing_key` says where `rotate` makes that key.
     Secrets are stored before their public halves are sent, so a crash at any point loses nothing.
     """
     with locked(folder.renewal_lock):
@@ -256,7 +262,7 @@ def renew(
         if not (keys or rotate or wants_certificate) and folder.has_current_grant(roster):
             return False
         if rotate:
-            secrets = secrets.rotated()
+            secrets = secrets.rotated(signing_key)
             write_file(folder.secrets_file, secrets.to_bytes(), private=True)
         tls = folder.new_tls_key() if wants_certificate else None
         answer = ask(key_request(secrets, now=time.time(), roster=roster, tls=tls, rotate=rotate))

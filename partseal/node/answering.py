@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import TypeVar
 
 from partseal.core.deciding import Destination
@@ -15,12 +16,12 @@ from partseal.core.stages import Cleared, Decided, Labelled
 from partseal.crypto.frames import encode_head, encode_packet
 from partseal.crypto.manifest import MAX_ENTRIES, Hop, Manifest
 from partseal.crypto.packet import Packet, extend_packet, start_packet
-from partseal.model.errors import BadUpstream, Refused, Unauthenticated
+from partseal.model.errors import BadUpstream, Refused, Unauthenticated, Unavailable
 from partseal.model.part import EXTENSION
 from partseal.node import driver
 from partseal.node.bindings import size_of
 from partseal.node.call import Call
-from partseal.node.exchange import FRAMES, LARGE, Chunks, Outgoing, heavy
+from partseal.node.exchange import FRAMES, LARGE, Chunks, Outgoing, heavy, in_thread, signing
 from partseal.node.inflow import Bodies
 from partseal.node.packets import Arrival, with_outline
 from partseal.node.requests import Request
@@ -95,11 +96,11 @@ class Answering:
             if summary := ledger.close():
                 await call.node.audit.record(summary)
             if request.packet is not None and signs:
-                yield b"".join(encode_packet(self._new_packet(b"", None, last=True)))
+                yield b"".join(encode_packet(await self._new_packet(b"", None, last=True)))
         except Exception as failure:
             if not began:
                 raise
-            if farewell := self._farewell(await call.refuse(failure), signs):
+            if farewell := await self._farewell(await call.refuse(failure), signs):
                 yield farewell
         finally:
             call.free_stream()
@@ -123,7 +124,7 @@ class Answering:
             pass
         raise Unauthenticated("credential.expired", "the caller's token or certificate expired during the stream")
 
-    def _farewell(self, error: Refused, signs: bool) -> bytes | None:
+    async def _farewell(self, error: Refused, signs: bool) -> bytes | None:
         """Return the event that says why a stream ends. A routing node cannot sign one, so it just stops."""
         request = self._request
         if request.packet is None:
@@ -132,11 +133,17 @@ class Answering:
             return None
         status, _, body = refusal(error, None)
         skeleton = with_outline(Outline(request.outline.protocol, refusal=(status, body.decode())), b"")
-        return b"".join(encode_packet(self._new_packet(skeleton, None, last=True)))
+        try:
+            return b"".join(encode_packet(await self._new_packet(skeleton, None, last=True)))
+        except Unavailable:  # the signing key is out of reach, so the stream just stops
+            return None
 
     async def _plain(self, labelled: Labelled, write: Callable[[Cleared], _T]) -> _T:
         call, request = self._call, self._request
-        request.binding.present(call, labelled.message, request.url)
+        if call.snapshot.sealer.keyring.signing.held and request.binding.has_card(labelled.message):
+            await in_thread(partial(request.binding.present, call, labelled.message, request.url))
+        else:
+            request.binding.present(call, labelled.message, request.url)
         to = Destination("plain", opens=request.agent is not None or call.leg.recipient.name == call.node.name)
         cleared = await driver.enforce(call, labelled, to, ledger=self._ledger)
         try:
@@ -161,7 +168,10 @@ class Answering:
         assert request.packet is not None
         keyring = call.snapshot.sealer.keyring
         if labelled is None:
-            packet = extend_packet(keyring, came, self._hop(), {}) if came else self._new_packet(b"", None, last=last)
+            if came is None:
+                packet = await self._new_packet(b"", None, last=last)
+            else:
+                packet = await signing(keyring, extend_packet, keyring, came, self._hop(), {})
             return b"".join(encode_packet(packet))
         parts = sum(item.role == "content" for item in labelled.items)
         if came is None and parts > MAX_ENTRIES:
@@ -170,7 +180,9 @@ class Answering:
             )
         if came is None:
             # Nodes on the way need not learn this one's address.
-            request.binding.present(call, labelled.message, f"partseal://{call.leg.sender.name}")
+            await signing(
+                keyring, request.binding.present, call, labelled.message, f"partseal://{call.leg.sender.name}"
+            )
         hops = request.packet.hops
         # Bodies that stream through cannot be left out.
         to = Destination("node", withholds=arrival.bodies is None, private=hops[0].node == call.leg.recipient.name)
@@ -178,15 +190,14 @@ class Answering:
         sequence = self._sequence
         try:
             if came is not None:
-                packet = extend_packet(
-                    keyring, came, self._hop()._replace(withheld=cleared.withheld), cleared.envelopes
-                )
+                hop = self._hop()._replace(withheld=cleared.withheld)
+                packet = await signing(keyring, extend_packet, keyring, came, hop, cleared.envelopes)
             else:
                 task = call.leg.task_id if request.outline.task is None else None
                 outline = Outline(*request.outline[:2], parts, (*(cleared.bundles or ()),), task=task)
                 outline = outline._replace(continues=cleared.continues, listing=labelled.message.listing)
                 skeleton = with_outline(outline, request.binding.packets.skeleton(cleared))
-                packet = self._new_packet(skeleton, cleared, last=last)
+                packet = await self._new_packet(skeleton, cleared, last=last)
             return b"".join(encode_packet(packet)) if arrival.bodies is None else encode_head(packet)
         except BaseException:
             call.note_delivery(cleared.audit_id, "stopped")
@@ -194,7 +205,7 @@ class Answering:
             self._sequence = sequence
             raise
 
-    def _new_packet(self, skeleton: bytes, cleared: Cleared | None, *, last: bool) -> Packet:
+    async def _new_packet(self, skeleton: bytes, cleared: Cleared | None, *, last: bool) -> Packet:
         snapshot, leg, asked = self._call.snapshot, self._call.leg, self._request.packet
         assert asked is not None
         manifest = Manifest(
@@ -213,10 +224,10 @@ class Answering:
             last=last,
             receipts=() if self._sequence else self._outcomes,
         )
+        keyring, envelopes = snapshot.sealer.keyring, cleared.envelopes if cleared else {}
+        packet = await signing(keyring, start_packet, keyring, manifest, self._hop(), skeleton, envelopes)
         self._sequence += 1
-        return start_packet(
-            snapshot.sealer.keyring, manifest, self._hop(), skeleton, cleared.envelopes if cleared else {}
-        )
+        return packet
 
     def _hop(self) -> Hop:
         assert self._request.packet is not None

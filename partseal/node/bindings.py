@@ -44,6 +44,10 @@ class Binding:
     def present(self, call: Call, reply: Message, url: str) -> None:
         """Point whatever names the agent's address at `url`."""
 
+    def has_card(self, reply: Message) -> bool:
+        """Say whether `present` signs."""
+        return False
+
 
 def size_of(cleared: Cleared) -> int:
     """Return about how many bytes there are to write. A chunk's own size counts those before it, so it is left out."""

@@ -7,7 +7,7 @@ from functools import partial
 from partseal.content import scanning
 from partseal.core.recording import undecided_records
 from partseal.core.sealing import Audience
-from partseal.model.errors import Denied, NotFound, Refused, TooFast, Unauthenticated
+from partseal.model.errors import Denied, NotFound, Refused, TooFast, Unauthenticated, Unavailable
 from partseal.model.part import EXTENSION
 from partseal.node import metrics
 from partseal.node.a2a import jobs
@@ -43,6 +43,8 @@ async def handle(
         await _authenticate(call, own)
         if in_frames:
             request = await take_packet(call, {node.a2a.name: A2ABinding(node.a2a)})
+            if failure := node.audit.key_failure:  # no agent must run for a reply that cannot be signed
+                raise Unavailable("custody.unavailable", failure)
             outgoing = await _route(call, request._replace(agent=agent))
         elif (outgoing := await side_route(call, agent)) is None:
             name, target, url = address(node, incoming)

@@ -26,10 +26,15 @@ class Cards:
     def __init__(self, config: Config, keyring: Keyring, routes: Routes, schemes: Json) -> None:
         self._config, self._routes, self._schemes = config, routes, schemes
         self._trusted = _read_keys(config)
-        # A key of its own, so that no signed card can pass for anything else that this node signs.
-        self.signer = CardSigner(
-            hashlib.blake2b(key=keyring.signing.seed, person=b"partseal card", digest_size=32).digest()
-        )
+        self.use_key(keyring)
+
+    def use_key(self, keyring: Keyring) -> None:
+        # A seed gives cards a key of their own. A key in custody signs them itself: what JWS signs has no NUL and no
+        # line break, so it cannot pass for a statement or a checkpoint.
+        seed = keyring.signing.seed
+        if isinstance(seed, bytes):
+            seed = hashlib.blake2b(key=seed, person=b"partseal card", digest_size=32).digest()
+        self.signer = CardSigner(seed)
 
     def rewrite(self, card: Json, base_url: str, agent: str) -> Json:
         own = agent == self._config.name

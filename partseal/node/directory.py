@@ -10,13 +10,14 @@ import math
 import time
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
+from functools import partial
 
 import orjson
 
 from partseal.identity.tls import file_stamp
 from partseal.model.errors import BadUpstream, Refused
 from partseal.node.cards import Cards
-from partseal.node.exchange import Agent, Answer, agent_too_slow, read_whole
+from partseal.node.exchange import Agent, Answer, agent_too_slow, in_thread, read_whole
 from partseal.node.links import Links
 from partseal.policy.bundle import LivePolicy
 from partseal.policy.engine import Engine
@@ -96,7 +97,7 @@ class Directory:
         card = decode_reply(request, reply, self._limits).card
         if card is None:
             raise BadUpstream("card.missing", "the agent serves no card to register")
-        card = self._cards.rewrite(card, f"partseal://{self._name}", self._name)
+        card = await in_thread(partial(self._cards.rewrite, card, f"partseal://{self._name}", self._name))
         if self.registry is not None:
             await self.registry.register(self._policy.engine.policy.principal(self._name), card)
         else:

@@ -60,6 +60,8 @@ async def label(
 async def decide(call: Call, labelled: Labelled, to: Destination) -> Decided:
     call.judged = partial(recording.undecided_records, labelled.items)
     in_thread = to.kind != "store" and is_heavy(call, labelled)
+    if call.snapshot.sealer.keyring.signing.held and _may_sign(call, labelled, to):
+        in_thread = True
     decided = await run(call, deciding.decide(call.snapshot, call.leg, labelled, to), in_thread=in_thread)
     rules = [decided.denial and decided.denial.rule, *(each.item.notice for each in decided.items)]
     if _KEYS_MAY_BE_NEWER in rules and await call.catch_up():
@@ -98,6 +100,16 @@ def is_heavy(call: Call, labelled: Labelled) -> bool:
             return True  # Once it is opened, its file may be read.
         size += 0 if item.run and item.part else item.size
     return size >= LARGE or call.snapshot.policy.content.is_slow
+
+
+def _may_sign(call: Call, labelled: Labelled, to: Destination) -> bool:
+    """A plain recipient gets a signature only for a job, as a relay, or on what is sealed."""
+    return (
+        to.kind != "plain"
+        or bool(to.courses)
+        or "relays:true" in call.leg.recipient.attributes
+        or any(item.label.sealed or item.envelope for item in labelled.items)
+    )
 
 
 def _has_regions(item: LabelledItem) -> bool:

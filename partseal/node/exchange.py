@@ -10,6 +10,7 @@ from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from partseal.content import scanning
 from partseal.crypto import frames
+from partseal.crypto.keyring import Keyring
 from partseal.crypto.packet import Packet
 from partseal.model.errors import BadUpstream, Refused, TimedOut, TooLarge
 from partseal.policy.turns import Turns
@@ -111,6 +112,13 @@ def agent_too_slow() -> BadUpstream:
 async def heavy(size: int, work: Callable[_P, _T], *arguments: _P.args, **options: _P.kwargs) -> _T:
     """Do `work` on `size` bytes: here when it is small, and in a thread when it is large."""
     if size < LARGE:
+        return work(*arguments, **options)
+    return await in_thread(partial(work, *arguments, **options))
+
+
+async def signing(keyring: Keyring, work: Callable[_P, _T], /, *arguments: _P.args, **options: _P.kwargs) -> _T:
+    """Do `work` that signs: here with a key in memory, and in a thread with one in custody, which may be slow."""
+    if keyring.signing.held is None:
         return work(*arguments, **options)
     return await in_thread(partial(work, *arguments, **options))
 

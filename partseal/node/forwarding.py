@@ -16,7 +16,17 @@ from partseal.model.errors import BadUpstream, Denied, NotFound, Refused, TooLar
 from partseal.node import driver
 from partseal.node.call import Call
 from partseal.node.delivering import deliver
-from partseal.node.exchange import FRAMES, Agent, Answer, Broken, Outgoing, Unreachable, agent_too_slow, read_whole
+from partseal.node.exchange import (
+    FRAMES,
+    Agent,
+    Answer,
+    Broken,
+    Outgoing,
+    Unreachable,
+    agent_too_slow,
+    read_whole,
+    signing,
+)
 from partseal.node.packets import with_outline
 from partseal.node.paths import NO_ROUTE, Detours, Piece, Router
 from partseal.node.replay import claim_chain, give_back
@@ -140,7 +150,7 @@ class _Sender:
                 raise NotFound("route.none", "this node knows no way to the recipient")
             cleared = await driver.release(call, decided, next_node=hop)
             try:
-                packet = self._packet(cleared, piece, lead)
+                packet = await signing(call.snapshot.sealer.keyring, self._packet, cleared, piece, lead)
                 reached = await self._post(hop, packet)
             except Refused as error:
                 down = isinstance(error, Unreachable) or error.rule == NO_ROUTE

@@ -23,6 +23,7 @@ from partseal.model.errors import InputError, PartsealError, TooFast
 from partseal.node import metrics, parsers, readiness
 from partseal.node.cards import Cards
 from partseal.node.directory import Directory
+from partseal.node.exchange import signing
 from partseal.node.gate import Gate
 from partseal.node.links import Links
 from partseal.node.memory import Memory
@@ -151,7 +152,9 @@ class Node:
         opened.push_async_callback(self.keys.close)
         await self.keys.refresh()
         keyring = self.keys.keyring
-        self.audit = AuditLog.open(
+        self.audit = await signing(
+            keyring,
+            AuditLog.open,
             config.audit or folder.audit_db,
             node=self.name,
             signing_seed=keyring.signing.seed,
@@ -199,6 +202,7 @@ class Node:
         if keyring is not self.sealer.keyring:
             self.sealer = Sealer(keyring)
             self.audit.use_key(keyring.signing.seed)
+            self.cards.use_key(keyring)
 
     async def _refresh_policy(self) -> None:
         try:

@@ -34,6 +34,8 @@ class Readiness:
         store, roster, now = self._store, self._roster(), time.time()
         if failure := self._audit.failure:
             yield f"audit.unavailable: {failure}"
+        if failure := self._audit.key_failure:
+            yield f"custody.unavailable: {failure}"
         if store.failure:
             yield f"state.unavailable: the state store {store.failure}"
         # An agent's own calls are refused until the loss is accepted, however long ago it was.

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import quote
 
+from partseal.custody.urls import PIN_VARIABLE, TOKEN_VARIABLE
 from partseal.model.errors import InputError
 from partseal.node.services import keys_of
 from partseal.settings.config import Config
@@ -49,6 +50,7 @@ def agent_environment(config: Config, token: str, inherited: Mapping[str, str]) 
         name: value
         for name, value in inherited.items()
         if (name in _NO_CREDENTIAL or not _CREDENTIAL.fullmatch(name))
+        and name not in (PIN_VARIABLE, TOKEN_VARIABLE)
         and not any(key in value for key in keys if len(key) >= _DISTINCTIVE)
     }
     edge = f"http://{config.outbound_listen}"

@@ -177,7 +177,7 @@ class AuthorityAdmin:
         with self.changing() as change:
             change.authority.rotate()
             change.note("key-rotation", AUTHORITY, authority=change.authority.draft.eras[-1].id.hex())
-        renew(self.folder, self.answer, rotate=True)
+        renew(self.folder, self.answer, rotate=True, signing_key=signing_key)
         self.log.use_key(self.folder.keyring().signing.seed)
 
     def rotate_ca(self, place: str | None = None) -> None:

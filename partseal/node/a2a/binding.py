@@ -51,3 +51,6 @@ class A2ABinding(Binding):
     def present(self, call: Call, reply: Message, url: str) -> None:
         if (document := reply_of(reply)).card is not None:
             document.card = call.node.cards.rewrite(document.card, url, call.leg.sender.name)
+
+    def has_card(self, reply: Message) -> bool:
+        return reply_of(reply).card is not None

@@ -4,12 +4,14 @@ from contextlib import suppress
 from typing import Any
 
 import rfc8785
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from joserfc import jws
 from joserfc.errors import JoseError, UnsupportedAlgorithmError
 from joserfc.jwk import KeySet, OKPKey
-from joserfc.util import urlsafe_b64encode
+from joserfc.util import json_b64encode, urlsafe_b64encode
 
+from partseal.crypto.signing import Seed
+from partseal.custody.keys import HeldKey
 from partseal.protocols.a2a.card_forms import as_signed
 from partseal.protocols.a2a.slots import Node
 from partseal.protocols.faults import Fault
@@ -35,8 +37,10 @@ _REGISTRY = _Registry(strict_check_header=False)
 class CardSigner:
     """Signs cards with an Ed25519 key. Its `kid` is the public key's RFC 7638 thumbprint."""
 
-    def __init__(self, seed: bytes) -> None:
-        self._key = OKPKey.import_key(Ed25519PrivateKey.from_private_bytes(seed))
+    def __init__(self, seed: Seed) -> None:
+        key = Ed25519PrivateKey.from_private_bytes(seed) if isinstance(seed, bytes) else seed
+        public = Ed25519PublicKey.from_public_bytes(key.public) if isinstance(key, HeldKey) else key.public_key()
+        self._sign, self._key = key.sign, OKPKey.import_key(public)
         self._key.ensure_kid()
 
     def public_keys(self) -> Node:
@@ -45,9 +49,10 @@ class CardSigner:
 
     def sign(self, known: Node) -> Node:
         header = {"alg": "EdDSA", "typ": "JOSE", "kid": self._key.kid}
-        token = jws.serialize_compact(header, _canonical(as_signed(known)), self._key, registry=_REGISTRY)
-        protected, _, signature = token.split(".")
-        return {"protected": protected, "signature": signature}
+        # The library signs only with a key whose secret it can read.
+        protected = json_b64encode(header)
+        signature = self._sign(protected + b"." + urlsafe_b64encode(_canonical(as_signed(known))))
+        return {"protected": protected.decode(), "signature": urlsafe_b64encode(signature).decode()}
 
 
 def is_signed_by(card: Node, known: Node, trusted: KeySet) -> bool:
