@@ -1,6 +1,14 @@
 """Every error that partseal raises on purpose. None of them holds content, a key or a token."""
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
+
+
+class Cause(NamedTuple):
+    """Why one rule denied a part, for the audit log. A caller is not told, since it quotes the policy."""
+
+    rule: str
+    text: str
+    lines: tuple[str, ...] = ()
 
 
 class PartsealError(Exception):
@@ -33,6 +41,7 @@ class Refused(PartsealError):
         self.rules = rules or (rule,)
         self.reason = reason
         self.part = part
+        self.why: tuple[Cause, ...] = ()  # about `part`
         self.audit_id: str | None = None
         self.agent_ran = False  # whether it is the reply that was refused, so that sending again would run it twice
 
