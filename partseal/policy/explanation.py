@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from partseal.content.pseudonyms import numbered
-from partseal.model.errors import InputError
-from partseal.model.formula import all_of
+from partseal.model.errors import Cause, InputError
+from partseal.model.formula import Formula, all_of
 from partseal.model.label import ASIDE, STRAY_CATEGORY, Decision, Facts, Label, PartPath, Taint
 from partseal.model.part import Part
 from partseal.model.principal import Principal
@@ -32,6 +32,7 @@ _CAUSES = {
     "content.blocked": ("filter",),
     "part.too-large": ("max-size",),
 }
+_TEAM = "a team's own Rego denies it"
 
 
 class Line(NamedTuple):
@@ -130,11 +131,25 @@ async def explain(
                 path, label, decision = onward, held, there
     lines = (*_lines(policy, label), *_inherited_lines(policy, label), *_exceptions(policy, label, facts))
     reasons = [
-        Reason(rule, await _why(engine, rule, label, facts, path, size), _places(policy, rule, lines, path))
+        Reason(rule, _why(policy, rule, label, facts, path, size) or _TEAM, _places(policy, rule, lines, path))
         for rule in decision.rules
     ]
     names = None if reached is None else tuple(each.name for each in reached)
     return Explanation(facts, size, label, lines, decision, tuple(reasons), redactions, filtered, release, names)
+
+
+def causes(
+    policy: Policy, rules: Iterable[str], label: Label, facts: Facts, path: PartPath, size: int
+) -> tuple[Cause, ...]:
+    """Return what a node records of a denial: the words, and the policy's lines as they stand at this moment."""
+    found = []
+    for rule in rules:
+        text, lines = _why(policy, rule, label, facts, path, size), (*_quoted(policy, rule, label, path),)
+        if not (text or lines) and (lines := (*_team_lines(policy, rule),)):
+            text = _TEAM
+        if text or lines:
+            found.append(Cause(rule, text, lines))
+    return tuple(found)
 
 
 async def _outcomes(engine: Engine, taints: Sequence[Taint], paths: Sequence[PartPath]) -> set[str]:
@@ -232,46 +247,93 @@ def _places(policy: Policy, rule: str, lines: tuple[Line, ...], path: PartPath) 
         return (policy.source.place("transformers", path.recipient.name),) if policy.transformers else ()
     if rule not in (*_CAUSES, "part.undeclared", "category.undeclared", "principal.unknown"):
         return (policy.source.place("rego"),)
-    causes = _CAUSES.get(rule, ())
-    return tuple(
-        line.place for line in lines if line.key in causes or (line.key == "confidentiality" and line.value in causes)
-    )
+    return tuple(line.place for line in _behind(rule, lines))
 
 
-async def _why(engine: Engine, rule: str, label: Label, facts: Facts, path: PartPath, size: int) -> str:
-    if rule.startswith("node.") and rule in _CAUSES:
-        bare = Principal("")
-        alone = [(node, await engine.decide(label, PartPath(bare, (node,), bare))) for node in path.nodes]
-        who = [node.name for node, decision in alone if rule in decision.rules]
-        if rule in (await engine.decide(label, path._replace(nodes=()))).rules:
-            who.append(path.recipient.name)
-        if rule == "node.not-allowed":
-            return f"{', '.join(who)} does not satisfy {all_of(label.nodes)}"
-        lacks = "lacks certified:hipaa" if label.compliance else "has no certification"
-        return f"{', '.join(who)} {'caches, and the part is no-cache' if rule == 'node.caches' else lacks}"
+def _behind(rule: str, lines: Iterable[Line]) -> Iterator[Line]:
+    keys = _CAUSES.get(rule, ())
+    return (line for line in lines if line.key in keys or (line.key == "confidentiality" and line.value in keys))
+
+
+def _quoted(policy: Policy, rule: str, label: Label, path: PartPath) -> Iterator[str]:
+    """Yield the lines behind a rule, each as its place and what it says. A filter's words are only counted."""
+    for line in _behind(rule, (*_lines(policy, label), *_inherited_lines(policy, label))):
+        yield f"{line.place} {line.declaration}, {line.key}: {line.value}"
+    if rule == "transform.not-permitted" and (transformer := policy.transformers.get(path.recipient.name)):
+        place = policy.source.place("transformers", path.recipient.name)
+        yield f"{place} {path.recipient.name}: {_spelt(transformer)}"
+    for each in _at_fault(policy, rule, label, path):
+        if each.name in policy.principals:
+            held = ", ".join(sorted(each.attributes - {f"id:{each.name}", "clearance:public"}))
+            yield f"{policy.source.place('principals', each.name)} {each.name} has {held or 'no attributes'}"
+
+
+def _team_lines(policy: Policy, rule: str) -> Iterator[str]:
+    for module in policy.team_modules.values():
+        numbered_lines = enumerate(module.text.split("\n"), 1)
+        yield from (f"{module.name}:{number} gives {rule}" for number, line in numbered_lines if f'"{rule}"' in line)
+
+
+def _at_fault(policy: Policy, rule: str, label: Label, path: PartPath) -> list[Principal]:
+    """Return those on the path who fail a rule. A relay that is no reader, and a transformer, count as nodes."""
+    to = path.recipient
+    is_reader = path.echo or not _why_no_reader(policy, label, path)
+    nodes = (*path.nodes, *[to] * bool(path.transform or ("relays:true" in to.attributes and not is_reader)))
     match rule:
-        case "part.undeclared":
-            return f"no declaration matches {', '.join(each for each in label.undeclared if each != STRAY_CATEGORY)}"
+        case "sender.not-allowed":
+            return [path.sender] * _fails(path.sender, label.senders)
+        case "reader.not-allowed":
+            return [to] * (not is_reader)
+        case "node.not-allowed":
+            return [each for each in nodes if _fails(each, label.nodes)]
+        case "node.not-certified":
+            needed = "certified:hipaa" if "hipaa" in label.compliance else "certified:"
+            return [each for each in nodes if not _is_certified(each, needed)]
+        case "node.caches":
+            return [each for each in (*path.nodes, to) if "caches:true" in each.attributes]
+    return []
+
+
+def _fails(principal: Principal, formulas: Iterable[Formula]) -> bool:
+    return not all(each.satisfied_by(principal.attributes) for each in formulas)
+
+
+def _is_certified(principal: Principal, needed: str) -> bool:
+    return any(needed in (each, each.partition(":")[0] + ":") for each in principal.attributes)
+
+
+def _why(policy: Policy, rule: str, label: Label, facts: Facts, path: PartPath, size: int) -> str:
+    """Return "" unless this label and path show the rule's cause. A planner's rule may be about another path."""
+    who = ", ".join(dict.fromkeys(each.name for each in _at_fault(policy, rule, label, path)))
+    match rule:
+        case "node.not-allowed" if who:
+            return f"{who} does not satisfy {all_of(label.nodes)}"
+        case "node.not-certified" if who:
+            return f"{who} {'lacks certified:hipaa' if label.compliance else 'has no certification'}"
+        case "node.caches" if who:
+            return f"{who} caches, and the part is no-cache"
+        case "sender.not-allowed" if who:
+            return f"{who} does not satisfy {all_of(label.senders)}"
+        case "reader.not-allowed" if who:
+            return _why_no_reader(policy, label, path)
+        case "part.undeclared" if types := [each for each in label.undeclared if each != STRAY_CATEGORY]:
+            return f"no declaration matches {', '.join(types)}"
         case "category.undeclared":
             cause = "its category is not named by a declaration that matches it, nor listed under `categories`"
-            return "; ".join(filter(None, (cause, engine.policy.denial_reason(label, facts, (rule,)))))
+            return "; ".join(filter(None, (cause, policy.denial_reason(label, facts, (rule,)))))
         case "principal.unknown":
-            strangers = (f'"{each.name}"' for each in (path.sender, *path.nodes, path.recipient) if not each.known)
-            return f"the policy has no principal {', '.join(dict.fromkeys(strangers))}"
-        case "sender.not-allowed" if label.senders:
-            return f"{path.sender.name} does not satisfy {all_of(label.senders)}"
+            strangers = [f'"{each.name}"' for each in (path.sender, *path.nodes, path.recipient) if not each.known]
+            return f"the policy has no principal {', '.join(dict.fromkeys(strangers))}" if strangers else ""
         case "purpose.not-allowed":
             given = f'the purpose is "{shown(path.purpose)}"' if path.purpose else "no purpose is stated"
             return given + ("" if label.purposes is None else f"; allowed: {', '.join(label.purposes) or 'none'}")
-        case "reader.not-allowed":
-            return _why_no_reader(engine.policy, label, path)
         case "content.blocked":
-            return "a filter found something, and blocks or cannot redact it"
-        case "part.too-large":
-            return f"it has {size:,} bytes, and may have {label.max_size or 0:,}"
-        case "transform.not-permitted":
-            return _why_no_transform(engine.policy, label, path)
-    return "a team's own Rego denies it"
+            return "a filter with `action: block` found something"
+        case "part.too-large" if label.max_size is not None and size > label.max_size:
+            return f"it has {size:,} bytes, and may have {label.max_size:,}"
+        case "transform.not-permitted" if path.transform or path.recipient.name in policy.transformers:
+            return _why_no_transform(policy, label, path)
+    return ""
 
 
 def _why_no_reader(policy: Policy, label: Label, path: PartPath) -> str:
@@ -280,13 +342,11 @@ def _why_no_reader(policy: Policy, label: Label, path: PartPath) -> str:
         return f"{name} is a transformer, and so never a reader"
     needs = label.seal_to.conjuncts() if label.seal_to else ()
     if lacks := [each for each in needs if not each.satisfied_by(path.recipient.attributes)]:
-        held, causes = path.recipient.attributes, []
-        for text in label.taints:
-            if not all(each.satisfied_by(held) for each in readers_of((text,))):
-                causes.append(Taint.parse(text).declaration or "a part with its sender's own security")
-        since = f"; the sender has read {', '.join(dict.fromkeys(causes))}" if causes else ""
+        unmet = (text for text in label.taints if _fails(path.recipient, readers_of((text,))))
+        read = [Taint.parse(text).declaration or "a part with its sender's own security" for text in unmet]
+        since = f"; the sender has read {', '.join(dict.fromkeys(read))}" if read else ""
         return f"{name} lacks {all_of(lacks)}{since}"
-    return f"it is sealed end to end, and {name} is not the addressee"
+    return f"it is sealed end to end, and {name} is not the addressee" if label.end_to_end and path.forwarded else ""
 
 
 def _why_no_transform(policy: Policy, label: Label, path: PartPath) -> str:
