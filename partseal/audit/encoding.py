@@ -17,7 +17,7 @@ from cachetools import FIFOCache, cached
 
 from partseal.audit.entry import Entry, PartRecord
 from partseal.audit.merkle import leaf_hash
-from partseal.audit.terms import CONTEXT, MESSAGE, PART, PATIENT, SOURCE, UNSTATED, term, terms_of
+from partseal.audit.terms import ANY_CAUSE, CONTEXT, MESSAGE, PART, PATIENT, RULE, SOURCE, UNSTATED, term, terms_of
 from partseal.model.formula import Formula
 from partseal.model.label import Label
 
@@ -133,7 +133,7 @@ class Encoder:
         if entry.parts:
             fields["parts"] = parts = []
             for part in entry.parts:
-                index, _, _, _, _, size, _, part_id, first, digest, _, redactions = part
+                index, _, _, _, _, size, _, part_id, first, digest, _, redactions, why = part
                 common, part_terms, _, _ = _part(part)
                 if part_terms not in terms:
                     terms += part_terms
@@ -150,6 +150,9 @@ class Encoder:
                     encoded["digest"] = digest
                 if redactions:
                     encoded["redactions"] = redactions
+                if why:
+                    encoded["why"] = [cause._asdict() for cause in why]
+                    terms += " " + term(RULE, ANY_CAUSE)
                 parts.append(encoded)
         return head + orjson.dumps(fields)[1:], terms
 

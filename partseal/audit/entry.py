@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from partseal.model.errors import Cause
 from partseal.model.label import Label
 
 
@@ -19,6 +20,7 @@ class PartRecord(NamedTuple):
     digest: str | None = None  # keyed: from AuditLog.digest
     opened: bool = False  # plaintext was released to the recipient here
     redactions: int = 0
+    why: tuple[Cause, ...] = ()
 
 
 class Circumstances(NamedTuple):

@@ -25,6 +25,13 @@ class _Label(TypedDict, total=False):
 
 
 @with_config(_STRICT)
+class _Cause(TypedDict):
+    rule: str
+    text: str
+    lines: list[str]
+
+
+@with_config(_STRICT)
 class _Part(TypedDict, total=False):
     index: Required[int]
     outcome: Required[str]
@@ -37,6 +44,7 @@ class _Part(TypedDict, total=False):
     first_message_id: str
     opened: bool
     redactions: int
+    why: list[_Cause]
 
 
 @with_config(_STRICT)

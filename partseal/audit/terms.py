@@ -10,6 +10,7 @@ from zlib import crc32
 from partseal.model.formula import fold
 
 EVENT, DECISION, PRINCIPAL, MODALITY, RULE, MESSAGE, PATIENT, PART, CONTEXT, SOURCE, UNSTATED = "EDWLRMPTCSU"
+ANY_CAUSE = "*"  # stands for a rule, whichever it is, that denied a part
 
 
 def term(kind: str, value: str) -> str:
@@ -43,6 +44,8 @@ def searchable(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
                 yield kind, part[name]
         for rule in part.get("rules", ()):
             yield RULE, rule
+        if "why" in part:
+            yield RULE, ANY_CAUSE
         for declaration in part["label"].get("declarations", ()):
             yield MODALITY, fold(declaration)
 

@@ -113,12 +113,14 @@ def _release(decided: Decided, each: DecidedItem) -> Steps[tuple[LabelledItem, P
     if denial is not None:
         lets_through = snapshot.shadow and fate != "job"
         withholds = fate != "job" and denial.rule != "label.lowered" and may_withhold(snapshot, decided.labelled, item)
+        denied = decision._replace(outcome="denied", rules=denial.rules)
         if not (lets_through or withholds or item.role != "content"):
+            (record,) = records_of([each._replace(item=item, decision=denied)], snapshot)
+            denial.why = record.why
             raise denial
         # The record says that it was released, so a second entry has to say what was found since.
         item = item if lets_through else item._replace(notice=denial.rule)
-        denied = decision._replace(outcome="denied", rules=denial.rules)
-        (record,) = records_of([each._replace(item=item, decision=denied)])
+        (record,) = records_of([each._replace(item=item, decision=denied)], snapshot)
         parts = (record._replace(opened=False),)
         yield from commit(decided.leg.entry(snapshot, "decision", parts, denial.rules, refused=not lets_through))
         if not lets_through:

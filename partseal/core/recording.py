@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 from partseal.audit.entry import Entry, PartRecord
 from partseal.core.asides import is_ordinary
 from partseal.core.message import Message
+from partseal.core.snapshot import Snapshot
 from partseal.core.stages import Decided, DecidedItem, LabelledItem, Recorded
 from partseal.core.steps import Steps, commit
+from partseal.policy.explanation import causes
 
 MAX_TALLIES = 256
 
@@ -19,7 +21,7 @@ _NO_MESSAGE = Message(None)
 def record(decided: Decided, next_node: str | None = None, ledger: "Ledger | None" = None) -> Steps[Recorded]:
     """Make the decision durable. In a stream, `ledger` may find that it is on record already."""
     snapshot, leg, denial = decided.snapshot, decided.leg, decided.denial
-    parts = records_of(decided.items)
+    parts = records_of(decided.items, snapshot)
     if denial is not None:
         parts = tuple(each._replace(opened=False) for each in parts)
         denial.audit_id = yield from commit(leg.entry(snapshot, "decision", parts, denial.rules, refused=True))
@@ -66,8 +68,15 @@ def outcome_of(each: DecidedItem) -> str:
     return "echo" if is_echo else each.decision.outcome
 
 
-def records_of(items: Sequence[DecidedItem]) -> tuple[PartRecord, ...]:
-    return tuple([_record(each) for each in items if _is_listed(each)])
+def records_of(items: Sequence[DecidedItem], snapshot: Snapshot | None = None) -> tuple[PartRecord, ...]:
+    """With the `snapshot` that they were decided under, each denied part's record says why."""
+    return tuple(
+        [
+            _explained(snapshot, each) if snapshot and each.decision.rules else _record(each)
+            for each in items
+            if _is_listed(each)
+        ]
+    )
 
 
 def undecided_records(items: Sequence[LabelledItem]) -> tuple[PartRecord, ...]:
@@ -162,6 +171,14 @@ def _is_listed(each: DecidedItem) -> bool:
         return True
     ordinary = is_ordinary(item) and "audit-every-access" not in decision.obligations
     return not (ordinary or each.fate == "echo" or not item.facts.sniffed)
+
+
+def _explained(snapshot: Snapshot, each: DecidedItem) -> PartRecord:
+    item, (_, rules, *_), path, *_ = each
+    if path.purpose and "purpose.not-allowed" in rules:
+        # The words quote the purpose, which a caller chose.
+        path = path._replace(purpose=snapshot.fit_for_log(path.purpose) or "(not recorded)")
+    return _record(each)._replace(why=causes(snapshot.policy, rules, item.label, item.facts, path, item.size))
 
 
 def _record(each: DecidedItem) -> PartRecord:

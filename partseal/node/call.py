@@ -8,7 +8,7 @@ import structlog
 
 from partseal.audit.entry import PartRecord
 from partseal.core.snapshot import NOBODY, Leg, Snapshot
-from partseal.model.errors import Denied, Refused, TooFast, Unauthenticated, Unavailable
+from partseal.model.errors import Cause, Denied, Refused, TooFast, Unauthenticated, Unavailable
 from partseal.model.principal import Principal
 from partseal.node import metrics
 from partseal.node.exchange import Incoming
@@ -121,7 +121,8 @@ class Call:
             self.node.audit.count_failure(error.rule, peer.name or None)
         elif error.audit_id is None:
             try:
-                parts = tuple(each._replace(opened=False) for each in self.judged())
+                why = {error.part: error.why or (Cause(error.rule, ""),)}
+                parts = tuple(each._replace(opened=False, why=why.get(each.index, ())) for each in self.judged())
                 entry = self.leg.entry(self.snapshot, "decision", parts, error.rules, refused=True)
                 error.audit_id = await self.node.audit.record(entry)
             except Exception:
