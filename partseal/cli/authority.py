@@ -7,12 +7,13 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from partseal.cli.authority_status import status, waiting_lines
+from partseal.cli.join import invite
 from partseal.cli.options import HomeOption, JsonOption, NameOption
 from partseal.model.errors import InputError
 from partseal.model.formula import fold
@@ -34,24 +35,8 @@ PlaceOption = Annotated[str | None, typer.Option("--to", metavar="URL", help=_PL
 _ARMOUR = "PARTSEAL KEY REQUEST"
 
 
-@app.command()
-def status(home: HomeOption, as_json: JsonOption = False) -> None:
-    """Show the epoch, and each principal's state. Exit 1 if a folder needs `sync`, or the policy `apply`."""
-    from partseal.keys.authority.standing import standing, waiting_changes
-
-    roster, rows = standing(home)
-    head = {"fingerprint": roster.fingerprint, "roster": roster.version, "epoch": roster.epoch}
-    issued = f"{datetime.fromtimestamp(roster.issued, UTC):%Y-%m-%d %H:%M} UTC"
-    width = max(len(row.name) for row in rows)
-    lines = [f"Authority {roster.fingerprint}, roster {roster.version} of {issued}, epoch {roster.epoch}"]
-    for row in rows:
-        ends = f"certificate until {row.certificate_ends[:10]}" if row.certificate_ends else ""
-        lines.append(f"  {row.name:{width}}  {row.state:14}  {'; '.join(filter(None, [ends, *row.problems]))}".rstrip())
-    waiting = waiting_changes(home)
-    head |= {"issued": roster.issued, "principals": [row._asdict() for row in rows], "policy_waiting": waiting}
-    _report(head, lines + _waiting_lines(waiting), as_json)
-    if waiting or any(row.problems for row in rows):
-        raise typer.Exit(1)
+app.command()(status)
+app.command()(invite)
 
 
 @app.command()
@@ -111,11 +96,14 @@ def revoke(
     as_json: JsonOption = False,
 ) -> None:
     """Revoke a principal, or one certificate. It cannot be undone, but `add --replace` enrols a principal afresh."""
+    from partseal.keys.authority import invitations
+
     if (name is None) == (certificate is None):
         raise InputError("give either a principal's name or --certificate")
     with _admin(home, as_json) as admin:
         if name is not None:
             admin.revoke(_name(name), reason, vouched=from_issuer)
+            invitations.cancel(admin, _name(name))  # one for a principal that was already revoked would still hold
         elif certificate is not None:
             admin.revoke_certificate(_serial(certificate), reason)
 
@@ -277,8 +265,9 @@ def _admin(home: Path, as_json: bool) -> Iterator[AuthorityAdmin]:
 def _renew_remotely(
     folder: Folder, url: str | None, as_json: bool, *, rotate: bool, signing_key: str | None = None
 ) -> None:
-    from partseal.keys import renewal
-    from partseal.keys.client import AuthorityClient
+    from partseal.keys import joining, renewal
+    from partseal.keys.authority.standing import waiting_changes
+    from partseal.keys.client import AuthorityClient, has_joined
 
     client, known = AuthorityClient(folder, url), folder.roster()
     folder.remember(renewal.newest_roster(folder, client, known))
@@ -286,8 +275,13 @@ def _renew_remotely(
         folder, client.renew, keys=folder.token_file.exists(), rotate=rotate, signing_key=signing_key
     )
     changes = [{"event": "key-rotation" if rotate else "renewal", "principal": folder.name}] if renewed else []
-    roster = folder.roster()
-    _report_changes(changes, roster.version, roster.epoch, [], [], as_json)
+    takes_policy = has_joined(folder) and not rotate
+    if takes_policy and joining.fetch_policy(folder, client):
+        changes.append({"event": "policy-change", "principal": folder.name})
+    roster, waiting = folder.roster(), waiting_changes(folder.path) if takes_policy else []
+    _report_changes(changes, roster.version, roster.epoch, [], waiting, as_json)
+    if waiting:
+        raise typer.Exit(1)
 
 
 def _report_changes(
@@ -300,16 +294,12 @@ def _report_changes(
             lines.append(f"{change['event']:17}  {'; '.join(filter(None, [change['principal'], *facts]))}")
     if issued := [change["principal"] for change in changes if change["event"] == "key-issue"]:
         lines.append(f"{'key-issue':17}  {', '.join(issued) if len(issued) < 6 else f'{len(issued)} principals'}")
-    lines += [f"{name} is in the policy and has no keys; enrol it with `partseal authority add`" for name in unenrolled]
+    lines += [
+        f"{name} is in the policy and has no keys; use `partseal authority invite` or `add`" for name in unenrolled
+    ]
     lines.append(f"{'Now at' if changes else 'Nothing to do at'} roster {version}, epoch {epoch}.")
     report = {"roster": version, "epoch": epoch, "changes": changes, "unenrolled": unenrolled}
-    _report(report | {"policy_waiting": waiting}, lines + _waiting_lines(waiting), as_json)
-
-
-def _waiting_lines(waiting: list[str]) -> list[str]:
-    from partseal.policy.in_force import WAITING
-
-    return [f"{WAITING.capitalize()}:", *(f"  {each}" for each in waiting)] if waiting else []
+    _report(report | {"policy_waiting": waiting}, lines + waiting_lines(waiting), as_json)
 
 
 def _report(report: Mapping[str, Any], lines: list[str], as_json: bool) -> None:

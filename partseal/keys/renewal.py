@@ -14,6 +14,7 @@ from pathlib import Path
 
 import structlog
 from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from partseal.crypto import certificates
 from partseal.crypto.enrolment import key_request
@@ -21,7 +22,8 @@ from partseal.crypto.keyring import Grant, Keyring
 from partseal.crypto.records import typed, unpacked
 from partseal.crypto.roster import AUTHORITY, Roster
 from partseal.keys import upkeep
-from partseal.keys.client import AuthorityClient, HungUp, known_address
+from partseal.keys.client import AuthorityClient, HungUp, followed_address, known_address
+from partseal.keys.contact import NODE_HEADER, POLICY_HEADER, Contact, node_id, write_contacts
 from partseal.keys.home import ROSTER, Folder, has_vault
 from partseal.keys.keyfiles import Stamp, locked, read_file, stamp, update_file, write_file
 from partseal.model.errors import Denied, InputError, PartsealError, Unavailable
@@ -40,6 +42,7 @@ class LiveKeys:
 
     def __init__(self, folder: Folder, authority_url: str | None = None, poll_interval: float = POLL_INTERVAL) -> None:
         self._folder = folder
+        authority_url = followed_address(folder, authority_url)
         self._client = AuthorityClient(folder, authority_url) if authority_url else None
         self._poll_interval = poll_interval
         # The files' times are taken before they are read, so that a change in between is seen at the next refresh.
@@ -53,10 +56,18 @@ class LiveKeys:
         self._due: object = None
         self._vouched: object = None
         self._last_errors: dict[str, str] = {}
+        self._node = node_id(folder.path)
+        self._contact: Contact | None = None
+        self._noting: asyncio.Task[None] | None = None
 
-    async def refresh(self) -> bool:
-        """Return True if the keyring has changed since the last refresh. Only the first waits for the authority."""
+    async def refresh(self, policy: str = "") -> bool:
+        """Return True if the keyring has changed since the last refresh. Only the first waits for the authority.
+
+        `policy` is the digest of the node's policy, for `authority status`.
+        """
         first = self._upkeep is None
+        if self._client and policy:
+            self._client.report = {NODE_HEADER: self._node, POLICY_HEADER: policy}
         self._start_poll(self._poll_interval)
         if first and self._polling:
             await asyncio.shield(self._polling)
@@ -64,6 +75,8 @@ class LiveKeys:
         self._start_upkeep()
         if first and self._upkeep and self._due and not self._in_date(time.time()):
             await asyncio.shield(self._upkeep)
+        if policy and (self._noting is None or self._noting.done()):
+            self._start_noting(policy)
         changed, self._reported = self.keyring is not self._reported, self.keyring
         return changed
 
@@ -88,7 +101,7 @@ class LiveKeys:
             _check_fresh(self.keyring.roster, now)
 
     async def close(self) -> None:
-        for task in filter(None, (self._polling, self._upkeep)):
+        for task in filter(None, (self._polling, self._upkeep, self._noting)):
             await task
 
     def _stamps(self) -> tuple[list[Stamp], list[Stamp]]:
@@ -104,6 +117,21 @@ class LiveKeys:
             if (roster_stamps, key_stamps) != (self._roster_stamps, self._key_stamps):
                 await asyncio.to_thread(self._read_keys, key_stamps != self._key_stamps)
                 self._roster_stamps, self._key_stamps = roster_stamps, key_stamps
+
+    def _start_noting(self, policy: str) -> None:
+        """Leave in the folder what this node runs on. A read-only folder goes without."""
+        folder, certificate = self._folder, b""
+        with suppress(InputError):
+            certificate = folder.certificate().public_bytes(Encoding.DER)
+        contact = Contact(folder.name, self._node, policy, self.keyring.roster.version, certificate, int(time.time()))
+
+        def write() -> None:
+            with suppress(OSError):
+                write_contacts(folder.path, [contact])
+
+        if contact.is_news(self._contact):
+            self._contact = contact
+            self._noting = asyncio.create_task(asyncio.to_thread(write))
 
     def _start_upkeep(self) -> None:
         """Look each hour, and at once when something falls due. The hours are the wall clock's, to catch its jumps."""
@@ -325,7 +353,10 @@ def _renew_home_if_due(home: Path, own: Folder, roster: Roster) -> None:
 def _check_fresh(roster: Roster, now: float) -> None:
     # A roster that was signed while the clock was far ahead would otherwise stay fresh until that date.
     if roster.fresh_until is not None and abs(now - roster.issued) > roster.fresh_until - roster.issued:
-        raise Unavailable("keys.stale", "the key authority has been out of reach for too long to seal safely")
+        cause = "the key authority has been out of reach for too long to seal safely"
+        raise Unavailable(
+            "keys.stale", f"{cause}; start its service, or run `partseal authority sync` with its address"
+        )
 
 
 def _issued_by_authority(folder: Folder, roster: Roster) -> bool:

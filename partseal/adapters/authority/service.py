@@ -1,4 +1,4 @@
-"""The authority's service. Only its discovery document and public keys are open to callers who prove nothing.
+"""The authority's service. Only its discovery document, public keys and CAs are open to callers who prove nothing.
 
 It runs as one process. Of a node's settings it uses `identity`, `public-url`, `admin-listen`, `state` and the
 connection limits. As an issuer its URL is `public-url`, or else the listening port on a host that its certificate
@@ -21,18 +21,21 @@ from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
 from partseal.adapters.authority import tokens
+from partseal.adapters.authority.contacts import Contacts
 from partseal.adapters.authority.watch import Watcher
 from partseal.adapters.server.serving import serve
 from partseal.audit.entry import Entry
 from partseal.crypto.authority import Authority
+from partseal.crypto.certificates import certificate_pem
 from partseal.crypto.enrolment import KeyRequest, read_lapsed_request
 from partseal.crypto.envelope import MAX_HEAD
+from partseal.crypto.records import pack
 from partseal.crypto.roster import AUTHORITY
 from partseal.identity import Authenticator, tls
 from partseal.identity.proofs import Proofs, digest
-from partseal.keys.authority import emergency
+from partseal.keys.authority import emergency, invitations
 from partseal.keys.authority.operations import AuthorityAdmin
-from partseal.keys.client import LAPSED_PATH, MEDIA_TYPE, tag_of
+from partseal.keys.client import CA_PATH, JOIN_PATH, LAPSED_PATH, MEDIA_TYPE, POLICY_PATH, tag_of
 from partseal.model.errors import (
     Denied,
     InputError,
@@ -75,6 +78,7 @@ class Visit(NamedTuple):
 
 
 KEYS = Allowance("keys", 30, 16 << 10)
+POLICY = Allowance("policy", 30, 0)
 TOKEN = Allowance("token", 600, 16 << 10)
 EMERGENCY = Allowance("emergency", 10, MAX_HEAD + (16 << 10))
 
@@ -96,6 +100,7 @@ class Service:
         self._admin = admin
         self._config = config
         self._watcher = Watcher(admin)
+        self._contacts = Contacts(admin.folder.path)
         self.issuer = config.public_url or _url_of(config.listen or DEFAULT_LISTEN, admin.settings.hosts_of(AUTHORITY))
         if not self.issuer.startswith("https://"):
             raise InputError("public-url: the authority's address must start with https://")
@@ -109,6 +114,9 @@ class Service:
         app.get("/v1/roster")(self.roster)
         app.post("/v1/keys")(self.keys)
         app.post(LAPSED_PATH)(self.lapsed)
+        app.get(CA_PATH)(self.cas)
+        app.post(JOIN_PATH)(self.join)
+        app.get(POLICY_PATH)(self.policy)
         app.post("/v1/emergency")(self.emergency)
 
     async def discovery(self) -> dict[str, Any]:
@@ -118,12 +126,39 @@ class Service:
         return tokens.key_set(self._watcher.authority().token_keys)
 
     async def roster(self, request: Request) -> Response:
-        authority = (await self._admit(request)).authority
+        caller, authority, _ = await self._admit(request)
+        if caller.name in authority.roster.members:
+            self._contacts.note(caller.name, request.headers, tls.certificate_of(request.scope))
         roster = authority.interim or authority.roster
         headers = {"ETag": tag_of(roster), **_NO_STORE}
         if request.headers.get("if-none-match") == headers["ETag"]:
             return Response(status_code=304, headers=headers)
         return Response(roster.to_bytes(), media_type=MEDIA_TYPE, headers=headers)
+
+    async def cas(self) -> Response:
+        authority = self._watcher.authority()
+        trusted = b"".join(map(certificate_pem, authority.roster.cas or [authority.ca.certificate]))
+        return Response(trusted, media_type="application/pem-certificate-chain", headers=_NO_STORE)
+
+    async def join(self, request: Request) -> Response:
+        def serials_seen(name: str) -> list[int]:
+            return [tls.read_leaf(each.certificate).serial for each in self._contacts.of(name) if each.certificate]
+
+        try:
+            body = await _read(request, KEYS.max_body)
+            await self._spend(self._watcher.policy.principal(invitations.invitee(self._admin.home, body)), KEYS)
+            answer = await asyncio.to_thread(invitations.redeem, self._admin, body, serials_seen)
+        except Refused as refusal:
+            self._admin.log.count_failure(refusal.rule)
+            raise
+        return Response(answer, media_type=MEDIA_TYPE, headers=_NO_STORE)
+
+    async def policy(self, request: Request) -> Response:
+        caller, authority, _ = await self._admit(request)
+        authority.roster.member(caller.name)  # the policy holds word lists, so a token alone does not get it
+        await self._spend(caller, POLICY)
+        answer = pack("policy", {"files": dict(self._watcher.files.files)})
+        return Response(answer, media_type=MEDIA_TYPE, headers=_NO_STORE)
 
     async def keys(self, request: Request) -> Response:
         caller, _, policy = await self._admit(request)
@@ -217,8 +252,20 @@ class Service:
             opened.enter_context(watching(watched))
             self._authenticator = Authenticator(self._config, folder, self._store)
             opened.push_async_callback(self._authenticator.close)
+            self._keep_address()
             opened.callback(asyncio.create_task(self._keep_ticking()).cancel)
             yield
+
+    def _keep_address(self) -> None:
+        """Leave the address for invitations. A service that listens on every address may not know its own."""
+        config, folder = self._config, self._admin.folder
+        listen = config.listen or DEFAULT_LISTEN
+        if config.public_url or AUTHORITY in self._admin.settings.hosts:
+            folder.remember_authority(self.issuer)
+        elif split_address(listen)[0] in ("0.0.0.0", "::"):  # noqa: S104
+            folder.authority_file.unlink(missing_ok=True)
+        else:
+            folder.remember_authority(f"https://{listen}")
 
     async def _keep_ticking(self) -> None:
         while True:
@@ -226,6 +273,7 @@ class Service:
             try:
                 await self._store.tick()
                 await self._watcher.tick()
+                await self._contacts.save()
             except Exception:  # if this task ended, every node would go stale
                 _log.exception("the authority's periodic work failed")
 

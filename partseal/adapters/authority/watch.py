@@ -62,12 +62,12 @@ class Watcher:
         admin.done.clear()
 
     def _stamps(self) -> list[Stamp]:
-        paths = [self.admin.home / name for name in (str(SETTINGS), *self._files.files)]
+        paths = [self.admin.home / name for name in (str(SETTINGS), *self.files.files)]
         return [stamp(path) for path in paths + self.admin.in_force.paths]
 
     def _read_policy(self) -> None:
-        self._files = self.admin.policy()
-        self.policy, waiting = self._files.policy, self.admin.waiting
+        self.files = self.admin.policy()
+        self.policy, waiting = self.files.policy, self.admin.waiting
         if waiting and waiting != self._waiting:
             _log.warning(WAITING, weakens=waiting[:20])
         metrics.policies_waiting(bool(waiting) - bool(self._waiting))
