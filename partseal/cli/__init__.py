@@ -18,6 +18,7 @@ _COMMANDS = {
     "demo": "demo:demo",
     "init": "init:init",
     "gateway": "gateway:gateway",
+    "join": "join:join",
     "run": "run:run",
     "policy": "policy:app",
     "route": "route:route",

@@ -20,6 +20,9 @@ def init(
     signing_key: Annotated[
         list[str] | None, typer.Option(metavar="NAME=URL", help="Keep a principal's signing key in custody.")
     ] = None,
+    authority_only: Annotated[
+        bool, typer.Option("--authority-only", help="Make no principal's keys: each host joins with its own.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Make a working set-up: the policy, a key authority, and keys and a certificate for each principal."""
@@ -35,7 +38,15 @@ def init(
     signing_keys = {fold(name.strip()): url for name, _, url in (each.partition("=") for each in signing_key or ())}
     if len(signing_keys) < len(signing_key or ()):
         raise InputError("--signing-key is NAME=URL, and is given once for each principal")
-    create_home(home, policy, trust_domain, wrapping_key=wrapping_key, ca_key=ca_key, signing_keys=signing_keys)
+    create_home(
+        home,
+        policy,
+        trust_domain,
+        wrapping_key=wrapping_key,
+        ca_key=ca_key,
+        signing_keys=signing_keys,
+        authority_only=authority_only,
+    )
     roster = read_file(home / ROSTER, Roster)
     names = [name for name in roster.names if name != AUTHORITY]
     key_file = home / wrapping.DEFAULT_KEY
@@ -50,6 +61,9 @@ def init(
         f"  principals  {home / PRINCIPALS}/NAME/ (each runs alone; give it only to that principal)",
         f"  authority   {home / AUTHORITY}/ (it can open all that is sealed to attributes; keep it off gateways)",
     ]
+    if authority_only:
+        lines[0] = f"Made {home}, with an authority and no principal's keys."
+        lines[2] = "  principals  none yet: run `partseal authority serve`, and `partseal authority invite NAME`"
     if held:
         lines.append(f"The wrapping key is {held.description}. Keep its URL with your backups.")
     elif key_file.exists():

@@ -14,7 +14,7 @@ from partseal.core.sealing import Audience, bundle_asides, enclose, permit_for
 from partseal.core.snapshot import Leg, Snapshot
 from partseal.core.stages import Course, Decided, DecidedItem, Fate, Labelled, LabelledItem
 from partseal.core.steps import Steps, decision_on
-from partseal.model.errors import Denied, Refused, Unavailable
+from partseal.model.errors import SYNC, Denied, Refused, Unavailable
 from partseal.model.label import OBLIGATIONS, Decision, PartPath
 from partseal.model.principal import Principal
 from partseal.policy.destinations import PUBLIC
@@ -175,7 +175,7 @@ def _for_plain_recipient(decided: Decided, each: DecidedItem, to: Destination) -
         denial = Denied(decision.rules[0], "shadow mode has no key for this part", rules=decision.rules)
         withholds = may_withhold(snapshot, decided.labelled, item)
     elif leg.recipient.name == snapshot.node:
-        denial = Denied("part.unopenable", "this node's keys do not fit the part")
+        denial = Denied("part.unopenable", f"this node's keys do not fit the part; if the policy is newer, {SYNC}")
         withholds = item.is_echo or item.role != "content"
     else:
         denial, withholds = Denied("part.sealed"), True

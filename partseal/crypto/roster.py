@@ -20,7 +20,7 @@ from partseal.crypto import fabeo, recipient
 from partseal.crypto.certificates import SERIAL_RANDOM_BITS
 from partseal.crypto.records import pack, sized, typed, unpacked
 from partseal.crypto.signing import PUBLIC_SIZE, SIGNATURE_SIZE, SigningKey, key_id_of, verify
-from partseal.model.errors import Denied
+from partseal.model.errors import SYNC, Denied
 
 AUTHORITY = "authority"  # the name under which the authority serves and logs; no policy may use it
 
@@ -141,7 +141,8 @@ class Roster:
         if authority not in self._authority_keys:
             era = next((era for era in self.contents.eras if era.id == authority), None)
             if era is None:
-                raise Denied("authority.unknown", "it was sealed under an authority that this roster does not name")
+                cause = "it was sealed under an authority that this roster does not name"
+                raise Denied("authority.unknown", f"{cause}; if yours was rotated, {SYNC}")
             self._authority_keys[authority] = fabeo.PublicKey.from_bytes(era.attribute_key)
         return self._authority_keys[authority]
 
@@ -149,7 +150,7 @@ class Roster:
         """Return a principal's public key. Only what is stored (`live=False`) may be signed by a revoked one."""
         found = self._signing.get((name, key_id))
         if found is None:
-            raise Denied("principal.unknown", "the signer or its key is not in the roster")
+            raise Denied("principal.unknown", f"the signer or its key is not in the roster; if it is new, {SYNC}")
         public, good = found
         if live and not good:
             raise Denied("principal.revoked", "the signer's key is revoked")
@@ -171,7 +172,7 @@ class Roster:
         if member.revoked:
             raise Denied("principal.revoked", "the principal is revoked")
         if not member.signing:
-            raise Denied("principal.unknown", "the principal has no keys in the roster")
+            raise Denied("principal.unknown", f"the principal has no keys in the roster; once it is enrolled, {SYNC}")
         return member
 
     def is_revoked(self, name: str) -> bool:

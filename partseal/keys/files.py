@@ -9,6 +9,7 @@ import os
 import uuid
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ from partseal.keys.filestreams import Place, Progress, Scan, reading, writing
 from partseal.keys.home import ROSTER, Folder, is_home
 from partseal.keys.keyfiles import read_file
 from partseal.keys.renewal import current_keyring
-from partseal.model.errors import Denied, InputError, Malformed, TooLarge
+from partseal.model.errors import SYNC, Denied, InputError, Malformed, TooLarge
 from partseal.model.formula import Formula, FormulaError, fold, parse
 from partseal.model.label import UNSTATED, Facts, Label
 from partseal.model.part import Part
@@ -131,7 +132,7 @@ def open_file(
             sealer.verify(scan.head, body=False, live=False)
             verified = scan.head
             if key is None and not sealer.can_open(verified):
-                raise Denied(_NOT_A_READER, _needs(verified, keyring.name))
+                raise Denied(_NOT_A_READER, _needs(verified, keyring.name) + _cure(verified, folder, keyring.roster))
             _, content = sealer.open_stream(verified, scan.body("opening"), key=key, live=False)
             audit_id = log.record_now(_opening(keyring.name, verified, (), emergency=key is not None))
             for chunk in content:
@@ -199,10 +200,24 @@ def _needs(head: Envelope, name: str) -> str:
     return shown(f"the keys of {name} do not fit; opening this needs {', and '.join(needs)}", 5000)
 
 
+def _cure(head: Envelope, folder: Folder, roster: Roster) -> str:
+    """Point to `sync` if the policy gives this principal what its keys lack."""
+    from partseal.policy.language import load_policy
+
+    if head.formula and head.end_to_end in (None, folder.name) and not roster.is_revoked(folder.name):
+        with suppress(InputError):
+            policy = load_policy(folder.policy)
+            attributes = policy.principal(folder.name).attributes
+            if folder.name not in policy.transformers and head.formula.satisfied_by(attributes):
+                return f". The policy allows it, so {SYNC}"
+    return ""
+
+
 def _unopenable() -> Denied:
     return Denied(
         "file.unopenable",
-        "this is not an intact sealed file of version 1 from this set-up; `partseal inspect` can say more",
+        "this is not an intact sealed file of version 1 from this set-up, or its signer is new and this folder needs "
+        "`partseal authority sync`; `partseal inspect` can say more",
     )
 
 

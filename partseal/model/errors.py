@@ -11,6 +11,9 @@ class Cause(NamedTuple):
     lines: tuple[str, ...] = ()
 
 
+SYNC = "run `partseal authority sync` at the authority, and then for this folder if it lies elsewhere"
+
+
 class PartsealError(Exception):
     """The base of partseal's errors. Its text is safe to show and to log."""
 

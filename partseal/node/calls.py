@@ -7,7 +7,7 @@ from functools import partial
 from partseal.content import scanning
 from partseal.core.recording import undecided_records
 from partseal.core.sealing import Audience
-from partseal.model.errors import Denied, NotFound, Refused, TooFast, Unauthenticated, Unavailable
+from partseal.model.errors import SYNC, Denied, NotFound, Refused, TooFast, Unauthenticated, Unavailable
 from partseal.model.part import EXTENSION
 from partseal.node import metrics
 from partseal.node.a2a import jobs
@@ -101,7 +101,7 @@ async def _route(call: Call, request: Request) -> Outgoing:
     if not (call.leg.sender.known or call.snapshot.shadow):
         # The decision would say so too, but only after a stranger had taken a session or been told of routes.
         call.judged = partial(undecided_records, request.labelled.items)
-        raise Denied("principal.unknown", "the policy does not know the sender")
+        raise Denied("principal.unknown", f"the policy does not know the sender; if it is new, {SYNC}")
     if recipient != name or jobs.is_bound_for_a_job(request):
         return await forward(call, *await jobs.on_the_way(call, request))
     if request.agent is None:

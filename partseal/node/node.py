@@ -150,7 +150,7 @@ class Node:
         if self.name not in self.policy.engine.policy.principals:
             raise InputError(f'{config.policy or folder.policy}: this policy has no principal "{self.name}"')
         opened.push_async_callback(self.keys.close)
-        await self.keys.refresh()
+        await self.keys.refresh(self.policy.engine.policy.digest)
         keyring = self.keys.keyring
         self.audit = await signing(
             keyring,
@@ -193,7 +193,7 @@ class Node:
             self.every_second(chore)
 
     async def _refresh_keys(self) -> None:
-        await self.keys.refresh()
+        await self.keys.refresh(self.policy.engine.policy.digest)
         self._use_keys()
         self.links.renew()
 

@@ -12,6 +12,7 @@ from cryptography import x509
 from partseal.audit.log import AuditLog
 from partseal.crypto.roster import Roster
 from partseal.identity import tls
+from partseal.keys.client import followed_address
 from partseal.keys.home import Folder
 from partseal.settings.config import Config
 from partseal.state import Store
@@ -26,6 +27,7 @@ class Readiness:
         self, config: Config, folder: Folder, audit: AuditLog, store: Store, roster: Callable[[], Roster]
     ) -> None:
         self._config, self._name, self._audit, self._store, self._roster = config, folder.name, audit, store, roster
+        self._follows = followed_address(folder, config.authority)
         files = tls.files_of(config, folder)
         self._chain, self._trusted = _Certificates(files.cert), _Certificates(files.ca)
 
@@ -66,7 +68,7 @@ class Readiness:
 
     def _keys_end(self) -> float:
         """Keys have no date of their own. A node that follows an authority stops sealing when its roster is stale."""
-        return (self._config.authority and self._roster().fresh_until) or math.inf
+        return (self._follows and self._roster().fresh_until) or math.inf
 
 
 class DaysLeft(NamedTuple):

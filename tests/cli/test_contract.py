@@ -15,7 +15,16 @@ POLICY = ROOT / "partseal" / "policy" / "starters" / "health-care.yaml"
 COMMANDS = dict(every_command(typer.main.get_command(app)))
 
 # These serve until they are stopped, or print a format of their own.
-NO_REPORT = {"gateway", "run", "transformer", "authority serve", "authority request", "audit export", "audit stream"}
+NO_REPORT = {
+    "gateway",
+    "run",
+    "transformer",
+    "authority serve",
+    "authority request",
+    "audit export",
+    "audit stream",
+    "join",
+}
 
 
 @pytest.mark.parametrize("name", COMMANDS)

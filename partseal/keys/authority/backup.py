@@ -34,7 +34,11 @@ _HEADER = _NAME + b"1\n"
 _HELD_HEADER = _NAME + b"2\n"  # under a key in custody; the data key follows, after its length in two bytes
 _BLOCK = 1 << 20
 # A node's replay records are left out: put back, old ones would hide that the newer ones are lost.
-_LEFT_OUT = (".*.lock", "state.db*", "*.db-wal", "*.db-shm", "*.db-journal", "token.jwt", DEFAULT_KEY.name)
+# So are invitations: one that has since been used or cancelled would be good again.
+_LEFT_OUT = (
+    *(".*.lock", "state.db*", "*.db-wal", "*.db-shm", "*.db-journal", "token.jwt", DEFAULT_KEY.name),
+    *("invitations.cbor", "contacts.cbor"),
+)
 
 
 def back_up(admin: AuthorityAdmin, out: Path) -> int:

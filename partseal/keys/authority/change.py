@@ -13,6 +13,7 @@ from partseal.crypto.keyring import Secrets
 from partseal.crypto.roster import AUTHORITY
 from partseal.crypto.signing import key_id_of
 from partseal.keys.authority import vault
+from partseal.keys.authority.hosts import invited_hosts
 from partseal.keys.authority.settings import SETTINGS, Settings
 from partseal.keys.authority.wrapping import WrappingKey
 from partseal.keys.home import Folder
@@ -53,8 +54,10 @@ class Change:
                 self.note(
                     "attribute-change", name, gained=_listed(attributes - before), lost=_listed(before - attributes)
                 )
+        invited = invited_hosts(self._home)
         for name in (AUTHORITY, *self.authority.current()):
-            self.authority.set_hosts(name, settings.hosts_of(name))
+            by_invitation = None if name in settings.hosts else invited.get(name)
+            self.authority.set_hosts(name, by_invitation or settings.hosts_of(name))
 
     def enrol(self, name: str, request: KeyRequest | None, signing_key: str | None = None) -> None:
         folder = Folder.within(self._home, name)

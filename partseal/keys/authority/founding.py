@@ -32,15 +32,17 @@ def create_home(
     wrapping_key: str | None = None,
     ca_key: str | None = None,
     signing_keys: Mapping[str, str] | None = None,
+    authority_only: bool = False,
 ) -> None:
     """Make a working set-up for a policy's principals. It overwrites nothing, and on failure leaves nothing.
 
-    The keywords give the URLs of keys in custody. A key that was made there stays, and the next attempt uses it.
+    The keys are given as URLs in custody. A key that was made there stays, and the next attempt uses it.
     """
     files = PolicyFiles.read(Path(policy or DEFAULT_POLICY))
     trust_domain, signing_keys = check_trust_domain(trust_domain), signing_keys or {}
-    if not signing_keys.keys() <= {AUTHORITY, *files.policy.principals}:
-        raise InputError("a signing key is given as NAME=URL, where NAME is a principal of the policy")
+    names = [] if authority_only else list(files.policy.principals)
+    if not signing_keys.keys() <= {AUTHORITY, *names}:
+        raise InputError("a signing key is given as NAME=URL, where NAME is a principal of the policy that gets keys")
     urls = [url for place in (wrapping_key, ca_key, *signing_keys.values()) if (url := next_place(place, None))]
     if len(set(urls)) < len(urls):
         raise InputError("two keys have the same URL; give each a name of its own")
@@ -54,13 +56,13 @@ def create_home(
         write_file(scratch / SETTINGS, TEMPLATE.encode())
         copy_policy(files, scratch)
         requests: dict[str, bytes] = {}
-        folders = [Folder.within(scratch, name) for name in files.policy.principals]
+        folders = [Folder.within(scratch, name) for name in names]
         each_folder(
             folders, lambda folder: requests.update({folder.name: make_keys(folder, signing_keys.get(folder.name))})
         )
         with AuthorityAdmin(scratch) as admin, admin.changing() as change:
             change.deliver(own)
-            for name in files.policy.principals:
+            for name in names:
                 change.enrol(name, KeyRequest.from_bytes(requests[name]))
             change.follow(files)
             change.sign_anyway = True
