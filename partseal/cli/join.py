@@ -41,6 +41,7 @@ def invite(
     """Print an invitation with which one host can run `partseal join`, once. Keep it secret until then."""
     from partseal.crypto.certificates import check_host
     from partseal.keys.authority import invitations
+    from partseal.keys.authority.hosts import invited_hosts
     from partseal.keys.authority.operations import AuthorityAdmin
     from partseal.keys.client import known_address
     from partseal.policy.attributes import principal_from
@@ -62,13 +63,15 @@ def invite(
                     "give the address at which the host reaches the service: --authority https://HOST:PORT"
                 )
         made, kept = invitations.invite(admin, name, url.strip(), life=_seconds(life), hosts=named, replace=replace)
+        certified = admin.settings.hosts.get(name) or named or invited_hosts(admin.home).get(name)
+    certified = certified or ["only loopback, since no --host is given"]
     ends = datetime.fromtimestamp(kept.expires, UTC)
     if as_json:
         print(json.dumps({"invitation": made.to_text(), "name": name, "authority": url, "expires": ends.isoformat()}))
         return
     print(made.to_text())
     note = f"With this, one host can `partseal join` as {name} at {url}, until {ends:%Y-%m-%d %H:%M} UTC."
-    print(shown(note, 2000), file=sys.stderr)
+    print(shown(f"{note} Its certificate will name {', '.join(certified)}.", 2000), file=sys.stderr)
 
 
 def join(
