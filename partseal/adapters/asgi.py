@@ -21,6 +21,7 @@ Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 ADMITTED = "partseal.admitted"  # in a scope: what to call with the name of the verified caller
+HAS_LEFT = "partseal.has_left"  # and what says whether that caller has hung up
 
 _MAX_RECEIPT = 3000  # proxies refuse larger headers
 _HOST = re.compile(r"[A-Za-z0-9._:\[\]-]{1,260}")
@@ -49,7 +50,8 @@ def incoming_of(scope: Scope, receive: Receive, public_url: str | None) -> Incom
         return b""
 
     target = f"{path}?{query.decode('latin-1')}" if query else path
-    return Incoming(scope["method"], target, headers, read, base_url, tls.certificate_of(scope), scope.get(ADMITTED))
+    listener = scope.get(ADMITTED), scope.get(HAS_LEFT, bool)
+    return Incoming(scope["method"], target, headers, read, base_url, tls.certificate_of(scope), *listener)
 
 
 async def respond(outgoing: Outgoing, receive: Receive, send: Send, patience: float) -> None:

@@ -80,7 +80,15 @@ def clear(recorded: Recorded) -> Steps[Cleared]:
         assert delivered is not None
         parts.setdefault(item.position, []).append(delivered)
     no_store = any("no-store" in each.decision.obligations for each in decided.items if each.fate != "notice")
-    return Cleared(message, recorded.audit_id, [*parts.values()], sent=sent, read=[*read], no_store=no_store)
+    return Cleared(
+        message,
+        recorded.audit_id,
+        [*parts.values()],
+        continues=recorded.continues,
+        sent=sent,
+        read=[*read],
+        no_store=no_store,
+    )
 
 
 def check_output(permit: Permit, facts: Facts, size: int) -> None:

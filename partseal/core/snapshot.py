@@ -1,9 +1,9 @@
 """What a node judges by at one moment, and between whom a message travels."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from partseal.audit.entry import Entry, PartRecord
+from partseal.audit.entry import Circumstances, Entry, PartRecord
 from partseal.content.fields import ProtocolId
 from partseal.content.pseudonyms import KNOWN, Pseudonyms
 from partseal.content.regions import Detector
@@ -76,6 +76,10 @@ class Leg(NamedTuple):
     context: str | None = None  # the agent's, in which it reads or emits this
     derives_from: tuple[str, ...] = ()  # the audit ids of the latest reads there
     instead_of: str | None = None  # the service that was called, if it might not read and the recipient stands in
+    circumstances: Circumstances = Circumstances()
+
+    def noting(self, **circumstances: Any) -> "Leg":
+        return self._replace(circumstances=self.circumstances._replace(**circumstances))
 
     def back(self, direction: str = "reply") -> "Leg":
         return Leg(self.recipient, self.sender, self.nodes[::-1], direction, *self[4:])
@@ -119,4 +123,5 @@ class Leg(NamedTuple):
             detail=detail,
             context=self.context,
             derives_from=self.derives_from,
+            circumstances=self.circumstances,
         )

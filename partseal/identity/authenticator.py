@@ -11,7 +11,7 @@ from partseal.identity import tls
 from partseal.identity.forwarded import Forwarded
 from partseal.model.errors import Unauthenticated
 from partseal.model.part import Json
-from partseal.model.principal import Principal
+from partseal.model.principal import Delegation, Principal
 
 if TYPE_CHECKING:
     from partseal.crypto.roster import Roster
@@ -26,6 +26,7 @@ class Caller(NamedTuple):
     principal: Principal
     proxies: tuple[Principal, ...]  # those that ended TLS on the way, and so saw the request
     expires: float  # when the first of its token and certificates, a proxy's included, is no longer accepted
+    delegation: Delegation | None = None
 
 
 class Authenticator:
@@ -64,7 +65,7 @@ class Authenticator:
         issuers are configured, a request with a token stands or falls by the token. A stranger has `known=False`.
         """
         proxies: tuple[Principal, ...] = ()
-        expires = math.inf
+        expires, delegation = math.inf, None
         if certificate is not None:
             expires = _checked_expiry(certificate, roster, now)
             if self._proxies and (proxy := self._proxy_in(certificate)):
@@ -76,7 +77,7 @@ class Authenticator:
         if self._tokens and "authorization" in headers:
             if holder := None if certificate is None else self._holder_of(certificate):
                 _unrevoked(policy.principal(holder), roster)
-            principal, token_expires = await self._tokens.principal(
+            principal, token_expires, delegation = await self._tokens.principal(
                 method, url, headers, certificate, holder, policy, roster, now
             )
             expires = min(expires, token_expires)
@@ -87,7 +88,7 @@ class Authenticator:
             principal = policy.principal(self._name_in(certificate))
         if principal.name in self._proxies:
             raise Unauthenticated("proxy.not-a-caller", "a proxy passes calls on, and cannot make its own")
-        return Caller(_unrevoked(principal, roster), proxies, expires)
+        return Caller(_unrevoked(principal, roster), proxies, expires, delegation)
 
     async def close(self) -> None:
         if self._tokens:

@@ -22,7 +22,7 @@ from partseal.identity.proofs import UNREADABLE, Proofs, Signed, digest
 from partseal.model.errors import InputError, Unauthenticated
 from partseal.model.formula import fold
 from partseal.model.part import Json
-from partseal.model.principal import Principal
+from partseal.model.principal import Delegation, Principal
 from partseal.policy.attributes import principal_from
 from partseal.settings.config import ALGORITHMS, Config, Issuer
 
@@ -55,6 +55,7 @@ class _Token(NamedTuple):
     verified: float  # under a clock that is then set back, the token may not be valid yet
     expires: float
     principal: Principal  # with the issuer's attributes alone, and known only if it gave any
+    delegation: Delegation | None
     certificate_digest: str | None
     key_digest: str | None
 
@@ -90,8 +91,8 @@ class Tokens:
         policy: Policy,
         roster: Roster,
         now: float,
-    ) -> tuple[Principal, float]:
-        """Return the token's principal, with the policy's and the issuer's attributes, and when the token expires.
+    ) -> tuple[Principal, float, Delegation | None]:
+        """Return the token's principal, with the policy's and the issuer's attributes, its expiry and its `act`.
 
         `holder` is the principal that `certificate` names, if any. Raises Unauthenticated.
         """
@@ -115,9 +116,9 @@ class Tokens:
         if token.principal.name != holder:
             self._check_name(token.principal.name, self._issuers[token.issuer], policy, roster)
         listed = policy.principal(token.principal.name)
-        if not token.principal.known:
-            return listed, token.expires
-        return listed._replace(attributes=listed.attributes | token.principal.attributes, known=True), token.expires
+        if token.principal.known:
+            listed = listed._replace(attributes=listed.attributes | token.principal.attributes, known=True)
+        return listed, token.expires, token.delegation
 
     async def close(self) -> None:
         for keys in self._keys.values():
@@ -164,7 +165,8 @@ class Tokens:
             raise _invalid("it is not signed by a current key of its issuer")
         self._check_claims(signed, issuer, now)
         expires = signed.claims["exp"] + self._skew
-        return _Token(issuer.url, key_id, keys, now, expires, _subject(signed.claims, issuer), *_binding(signed.claims))
+        who = _subject(signed.claims, issuer), _delegation(signed.claims)
+        return _Token(issuer.url, key_id, keys, now, expires, *who, *_binding(signed.claims))
 
     def _check_claims(self, signed: Signed, issuer: Issuer, now: float) -> None:
         profile: str = issuer.profile
@@ -208,11 +210,40 @@ def _subject(claims: dict[str, Any], issuer: Issuer) -> Principal:
             value = value.split()
         if value not in (None, "", []):
             attributes[attribute] = value
+    if cleared := _clearances(attributes, issuer):
+        attributes = {name: value for name, value in attributes.items() if not _is(name, "clearance")} | {
+            "clearance": cleared
+        }
     name = _ESCAPED.sub(lambda found: f"%{ord(found[0]):x}", fold(issuer.name_prefix + name))
     try:
         return principal_from(name, attributes)._replace(known=bool(attributes))
     except InputError:
         raise _invalid("its name, or a claim that gives an attribute, is not one that a policy could hold") from None
+
+
+def _clearances(attributes: dict[str, object], issuer: Issuer) -> list[object]:
+    """Return the levels that the token's roles map to, with any that it states. The highest counts."""
+
+    def values(kind: str) -> list[object]:
+        stated = (value for name, value in attributes.items() if _is(name, kind))
+        return [each for value in stated for each in (value if isinstance(value, list) else [value])]
+
+    roles = {fold(role.strip()) for role in values("role") if isinstance(role, str)}
+    return [*values("clearance"), *(level for role, level in issuer.clearances.items() if role in roles)]
+
+
+def _is(attribute: str, kind: str) -> bool:
+    return fold(attribute.strip()) == kind
+
+
+def _delegation(claims: dict[str, Any]) -> Delegation | None:
+    """Only the outermost `act` is the current actor. A token that cannot say who acts for whom is refused."""
+    if (act := claims.get("act")) is None:
+        return None
+    subject, actor = claims.get("sub"), isinstance(act, dict) and (act.get("sub") or act.get("client_id"))
+    if not (isinstance(subject, str) and isinstance(actor, str) and subject and actor):
+        raise _invalid('with "act", it needs a "sub", and so does its "act"')
+    return Delegation(subject, actor)
 
 
 def _claim(claims: dict[str, Any], path: str) -> object:

@@ -126,7 +126,7 @@ def open_file(
             folder.audit_db, node=keyring.name, signing_seed=keyring.signing.seed, digest_key=keyring.digest_key
         ) as log,
     ):
-        verified = None
+        verified = audit_id = None
         try:
             scan = Scan(given)
             sealer.verify(scan.head, body=False, live=False)
@@ -139,7 +139,10 @@ def open_file(
                 write(chunk)
         except (Denied, Malformed, TooLarge) as cause:
             error = cause if cause.rule == _NOT_A_READER else _unopenable()
-            error.audit_id = log.record_now(_opening(keyring.name, verified, cause.rules, emergency=key is not None))
+            entry = _opening(keyring.name, verified, cause.rules, emergency=key is not None)
+            if audit_id is not None:
+                entry = entry._replace(detail={**(entry.detail or {}), "of": audit_id})
+            error.audit_id = log.record_now(entry)
             raise error from None
     return _describe(verified, keyring.roster)._replace(can_open=sealer.can_open(verified), audit_id=audit_id)
 

@@ -29,6 +29,13 @@ class Principal(NamedTuple):
         )
 
 
+class Delegation(NamedTuple):
+    """An agent acts for a person, as a token says with `sub` and `act` (RFC 8693). That grants nothing."""
+
+    subject: str
+    actor: str
+
+
 def holding(attributes: Iterable[str]) -> Principal:
     """Return somebody who has these attributes, and only what they imply besides."""
     stated = sorted({*attributes} - {"clearance:public"})

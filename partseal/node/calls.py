@@ -129,6 +129,8 @@ async def _authenticate(call: Call, own: bool) -> None:
     if roster.is_revoked(node.name):
         raise Unauthenticated("principal.revoked", "this node has been revoked")
     call.admit(caller.principal, caller.proxies, caller.expires)
+    if caller.delegation is not None:
+        call.leg = call.leg.noting(on_behalf_of=caller.delegation.subject, acted_by=caller.delegation.actor)
     limits = node.config.limits
     if limits.rate is not None:
         key = b"rate\0" + caller.principal.name.encode()

@@ -36,7 +36,11 @@ async def deliver(call: Call, request: Request, agent: Agent) -> Outgoing:
     work = Work(call, tasks)
     await work.open(message, begins=message.id is not None or binding.codec.name != "a2a")
 
-    decided = await driver.decide(call, request.labelled, destination(call, request, courses))
+    to = destination(call, request, courses)
+    if message.tool or to.onward:
+        onward = tuple(each.name for each in to.onward)
+        call.leg = call.leg.noting(tool=call.snapshot.fit_for_log(message.tool), destinations=onward)
+    decided = await driver.decide(call, request.labelled, to)
     if decided.denial is None:
         if message.streams:
             call.hold_stream()

@@ -86,7 +86,7 @@ async def release(
     try:
         return await run(call, clearing.clear(recorded), in_thread=is_heavy(call, decided.labelled))
     except BaseException:
-        call.note_delivery(recorded.audit_id, "stopped")
+        call.note_stopped(recorded)
         raise
 
 

@@ -41,6 +41,7 @@ class Incoming(NamedTuple):
     base_url: str  # where the caller reached this node, without a final slash
     certificate: bytes | None = None
     admitted: Callable[[str], object] | None = None  # tells the listener whose connection this is
+    has_left: Callable[[], bool] = bool  # whether the caller has hung up. Only partseal's own listener can tell
 
 
 class Outgoing(NamedTuple):

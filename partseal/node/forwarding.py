@@ -108,6 +108,15 @@ def _as_sent(request: Request, decided: Decided) -> dict[int, Sent]:
     return {item.position: Sent(item, None, item.given) for item in (*request.labelled.items, *parts)}
 
 
+def _outcome(error: Refused) -> str:
+    """Return what a failure says of the request: a time-out or a broken connection leaves that open."""
+    if error.agent_ran:
+        return "delivered"
+    if isinstance(error, Broken) or error.rule in ("upstream.timeout", "upstream.failed"):
+        return "failed"
+    return "unreachable" if isinstance(error, Unreachable) or error.rule == NO_ROUTE else "refused"
+
+
 class _Sender:
     """Sends the pieces of one decided request. Without a `manifest`, it came as a packet that only gains a hop."""
 
@@ -154,8 +163,8 @@ class _Sender:
                 reached = await self._post(hop, packet)
             except Refused as error:
                 down = isinstance(error, Unreachable) or error.rule == NO_ROUTE
-                outcome = "refused" if not down else "failed" if isinstance(error, Broken) else "unreachable"
-                call.note_delivery(cleared.audit_id, outcome, error.status)
+                outcome = _outcome(error)
+                call.note_delivery(cleared.audit_id, outcome, error.status, None if error.agent_ran else error.rule)
                 if not down:
                     error.audit_id = error.audit_id or cleared.audit_id
                     raise

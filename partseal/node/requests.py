@@ -90,7 +90,7 @@ def address_to(call: Call, name: str) -> None:
     snapshot = call.snapshot
     at_an_end = snapshot.node in (snapshot.peer.name, name)
     nodes = call.proxies if at_an_end else (*call.proxies, snapshot.principal(snapshot.node))
-    call.leg = Leg(snapshot.peer, snapshot.principal(name), nodes)
+    call.leg = Leg(snapshot.peer, snapshot.principal(name), nodes, circumstances=call.leg.circumstances)
 
 
 async def take_plain(call: Call, binding: Binding, message: Message, url: str) -> Request:
@@ -104,6 +104,7 @@ async def take_plain(call: Call, binding: Binding, message: Message, url: str) -
     context = await _own_context(call, message) if call.leg.sender.name == node.name else None
     if context is not None:
         purpose = _purpose(call, context, purpose)
+        call.leg = call.leg.noting(own_session=OWN_SESSION in context.names, patient_unstated=patient is None)
         patient = patient or context.summary.patient
     outline = Outline(
         binding.codec.name, message.operation, streams=message.streams, task=message.task, patient=patient
@@ -203,7 +204,8 @@ async def restored(call: Call, request: Request) -> Request:
 
 def _begin(call: Call, leg: Leg, outline: Outline, message_id: str | None, purpose: str | None) -> Tasks:
     digest = outline.patient and call.node.audit.patient_digest(outline.patient)
-    call.leg = Leg(*leg[:4], outline.operation, message_id, outline.task, purpose, digest)
+    circumstances = call.leg.circumstances
+    call.leg = Leg(*leg[:4], outline.operation, message_id, outline.task, purpose, digest, circumstances=circumstances)
     return Tasks(call.node, leg.recipient.name, leg.sender.name)
 
 

@@ -51,7 +51,7 @@ async def _registry(call: Call, registry: Registry) -> Outgoing:
 async def _pass_uninspected(call: Call, agent: Agent) -> Outgoing:
     node, incoming = call.node, call.incoming
     limits = node.config.limits
-    call.leg = Leg(call.snapshot.peer, call.snapshot.principal(node.name))
+    call.leg = Leg(call.snapshot.peer, call.snapshot.principal(node.name), circumstances=call.leg.circumstances)
     _known_caller(call)
     body = await read_whole(
         metered(call.holding, incoming.read, 0), limits.max_body, limits.caller_timeout, caller_too_slow

@@ -9,10 +9,20 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from partseal.model.errors import InputError
 from partseal.model.formula import atom, fold
+from partseal.model.principal import LEVELS
 from partseal.settings import values as kinds
 from partseal.settings.values import ByName, Count, File, Listed, Name, Seconds, Size
 
@@ -137,6 +147,19 @@ class Issuer(_Section):
     name_prefix: str = ""
     principals: Listed[Name] = []
     attributes: dict[str, str] = {}
+    clearances: dict[str, str] = {}  # for each of some roles, the level that it gives
+
+    @field_validator("clearances")
+    @classmethod
+    def _check_clearances(cls, clearances: dict[str, str], known: ValidationInfo) -> dict[str, str]:
+        levels = {fold(role.strip()): fold(level.strip()) for role, level in clearances.items()}
+        if len(levels) < len(clearances):
+            raise ValueError("a role is there twice; letter case does not tell roles apart")
+        if not {*levels.values()} <= {*LEVELS, "medium"}:
+            raise ValueError(f"expected ROLE: LEVEL, where a level is one of {', '.join(LEVELS)}")
+        if levels and "role" not in {fold(name.strip()) for name in known.data.get("attributes", ["role"])}:
+            raise ValueError("say which claim holds the roles, as in attributes: {role: roles}")
+        return levels
 
     @field_validator("attributes")
     @classmethod

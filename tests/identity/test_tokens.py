@@ -567,3 +567,41 @@ async def test_only_so_many_tokens_are_remembered(door, issuer, monkeypatch):
     for number in range(5):
         await node.knock(**issuer.bearer(jti=str(number)))
     assert len(node.authenticator._tokens._verified) <= 2
+
+
+@pytest.mark.parametrize(
+    ("claims", "level"),
+    [
+        ({"roles": ["porter", " Physician"]}, "high"),
+        ({"roles": "porter"}, "low"),
+        ({"roles": ["porter"], "level": "moderate"}, "moderate"),
+        ({"roles": ["visitor"], "physician": "physician"}, "public"),
+    ],
+)
+async def test_an_issuers_roles_give_the_highest_clearance_that_they_map_to(door, issuer, claims, level):
+    node = door(attributes={"role": "roles", "clearance": "level"}, clearances={"PHYSICIAN": "High", "porter": "low"})
+    held = (await node.knock(**issuer.bearer(sub="carol", **claims))).principal.attributes
+    levels = ["public", "low", "moderate", "high"]
+    assert [each for each in levels if f"clearance:{each}" in held] == levels[: levels.index(level) + 1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"clearances": {"porter": "low"}}, "which claim holds the roles"),
+        ({"clearances": {"high": "porter"}, "attributes": {"role": "roles"}}, "ROLE: LEVEL"),
+        ({"clearances": {"a": "low", "A": "high"}, "attributes": {"role": "roles"}}, "twice"),
+    ],
+)
+async def test_clearances_that_cannot_mean_what_they_say_stop_the_start(door, settings, cause):
+    with pytest.raises(InputError, match=cause):
+        door(**settings)
+
+
+async def test_a_token_says_who_acts_for_whom_or_is_refused(door, issuer):
+    assert (await door().knock(**issuer.bearer())).delegation is None
+    chain = {"sub": "scribe", "act": {"sub": "earlier"}}
+    assert (await door().knock(**issuer.bearer(act=chain))).delegation == ("alice", "scribe")
+    for act in ("scribe", {}, {"sub": 1}):
+        with refused("token.invalid", '"act"'):
+            await door().knock(**issuer.bearer(act=act))

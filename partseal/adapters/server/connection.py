@@ -7,7 +7,7 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from partseal.adapters.asgi import ADMITTED
+from partseal.adapters.asgi import ADMITTED, HAS_LEFT
 from partseal.adapters.server.owners import Owners
 from partseal.node import metrics
 from partseal.settings.config import Limits
@@ -63,6 +63,7 @@ class Connection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self.scope[ADMITTED] = self._admitted  # type: ignore[literal-required]
+        self.scope[HAS_LEFT] = self._socket.is_closing  # type: ignore[literal-required]
         if self._tls:
             self.scope["extensions"] = {"tls": self._tls}
         if self._expires is not None and self.cycle is not None:

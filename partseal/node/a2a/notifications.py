@@ -16,7 +16,7 @@ from partseal.node import driver
 from partseal.node.a2a.webhooks import Hook, allowed_url, find_hook, owner_of
 from partseal.node.bindings import size_of
 from partseal.node.call import Call
-from partseal.node.exchange import Incoming, Outgoing, heavy
+from partseal.node.exchange import Incoming, Outgoing, Unreachable, heavy
 from partseal.node.node import Node
 from partseal.node.pseudonyms import Table, table_of
 from partseal.node.requests import read_request_body
@@ -113,6 +113,7 @@ class Notifications:
 async def _post(call: Call, hook: Hook, labelled: Labelled) -> None:
     node, webhook = call.node, hook.webhook
     url = allowed_url(node, webhook.url)
+    call.leg = call.leg.noting(destinations=(str(url.origin()),))
     cleared = await driver.enforce(call, labelled, Destination("plain"))
     outcome, status = "stopped", 0
     try:
@@ -126,6 +127,7 @@ async def _post(call: Call, hook: Hook, labelled: Labelled) -> None:
         outcome = "delivered"
     except BadUpstream as error:
         error.audit_id = cleared.audit_id
+        outcome = "unreachable" if isinstance(error, Unreachable) else outcome
         raise
     finally:
         call.note_delivery(cleared.audit_id, outcome, status)
