@@ -47,6 +47,19 @@ class Secrets:
             raise InputError(f"{self.name} has had {url.description} before; name a new one")
         return replace(self, signing=(*self.signing, key), recipient=(*self.recipient, RecipientKey.generate()))
 
+    def without_earlier_seeds(self) -> Secrets:
+        """An earlier key still verifies, so its seed would undo custody. A random one keeps the lists in step."""
+        earlier = [key if key.held else SigningKey.generate() for key in self.signing[:-1]]
+        return replace(self, signing=(*earlier, self.signing[-1]))
+
+    def as_foreign(self) -> Secrets:
+        """Return these secrets with no key in custody usable."""
+        signing = [
+            HeldSigningKey(key.held._replace(url=key.held.url._replace(foreign=True))) if key.held else key
+            for key in self.signing
+        ]
+        return replace(self, signing=tuple(signing))
+
     def signing_key(self, roster: Roster) -> SigningKey:
         """Return the newest key that the roster lists: one that the authority has not yet accepted signs nothing."""
         held = {key.public: key for key in self.signing}

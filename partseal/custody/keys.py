@@ -106,6 +106,8 @@ def _breaker_in(process: int, url: KeyUrl) -> _Breaker:
 
 
 def _custodian(url: KeyUrl) -> Custodian:
+    if url.foreign:
+        raise Unusable("its URL is in a folder that belongs to another user; run this as that user")
     if url.server:
         from partseal.custody.transit import engine_for
 

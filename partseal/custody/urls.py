@@ -35,6 +35,7 @@ class KeyUrl(NamedTuple):
     server: str | None
     path: tuple[tuple[str, bytes], ...]
     query: tuple[tuple[str, bytes], ...]
+    foreign: bool = False  # another user may have written it, to have this one load a library or send a file away
 
     @classmethod
     def parse(cls, text: str) -> "KeyUrl":

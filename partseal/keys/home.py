@@ -106,6 +106,9 @@ class Folder:
         secrets = read_file(self.secrets_file, Secrets.from_bytes)
         if secrets.name != self.name:
             raise InputError(f"{self.secrets_file}: these are the keys of {secrets.name!r}, not of {self.name!r}")
+        if any(key.held for key in secrets.signing):
+            owners = {self.path.stat().st_uid, self.secrets_file.stat().st_uid}
+            return secrets if owners <= {0, os.geteuid()} else secrets.as_foreign()
         return secrets
 
     def roster(self) -> Roster:

@@ -115,11 +115,16 @@ class _Encrypting:
 def _credential_files(admin: AuthorityAdmin) -> set[Path]:
     """Return the files with the PINs and tokens of keys in custody, which somebody may have put inside HOME."""
     authority = admin.authority()
-    held = [authority.ca.held]
+    urls = [*admin.key.urls, *([authority.ca.held.url] if authority.ca.held else [])]
+    files = {url.credential_file for url in urls}
     for folder in folders_in(admin.home, authority.roster):
         with suppress(InputError):  # its secrets are elsewhere, or damaged
-            held += [key.held for key in folder.secrets().signing]
-    files = {url.credential_file for url in (*admin.key.urls, *(key.url for key in held if key))}
+            for url in (key.held.url for key in folder.secrets().signing if key.held):
+                # A node with an account of its own must not keep others' files out of the backup.
+                if (path := url.credential_file) and (
+                    not url.foreign or folder.path.resolve() in path.resolve().parents
+                ):
+                    files.add(path)
     return {path for path in files if path and os.path.exists(path)}
 
 
