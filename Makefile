@@ -52,10 +52,10 @@ agentdojo: .venv-agentdojo/installed
 tools: .tools/bin/opa
 .tools/bin/opa:
 ifeq ($(CONDA),)
-	@echo "No micromamba, mamba or conda: tests use the opa, regal, valkey-server and postgres on PATH, or are skipped."
+	@echo "No micromamba, mamba or conda: tests use the opa, regal, valkey-server, postgres and vault on PATH, or are skipped."
 else
 	-$(CONDA) create --quiet --yes --prefix $(CURDIR)/.tools --override-channels --channel conda-forge \
-		opa=1.17 regal=0.39 valkey-server=9 postgresql=18
+		opa=1.17 regal=0.39 valkey-server=9 postgresql=18 vault=2
 endif
 
 $(BIN)/python:
@@ -71,9 +71,9 @@ $(BIN)/python:
 # After a change of dependencies. Needs uv.
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --generate-hashes
 lock:
-	$(LOCK) pyproject.toml --group dev --group fuzz $(addprefix --extra ,checks deidentify demo documents envoy faces fleet opa otel video) -o requirements/dev.txt
+	$(LOCK) pyproject.toml --group dev --group fuzz $(addprefix --extra ,checks deidentify demo documents envoy faces fleet opa otel pkcs11 video) -o requirements/dev.txt
 	$(LOCK) pyproject.toml --group build --extra demo -c requirements/dev.txt -o requirements/demo.txt
-	$(LOCK) pyproject.toml $(addprefix --extra ,documents envoy fleet opa otel) -c requirements/dev.txt -o requirements/runtime.txt
+	$(LOCK) pyproject.toml $(addprefix --extra ,documents envoy fleet opa otel pkcs11) -c requirements/dev.txt -o requirements/runtime.txt
 	$(LOCK) --group bench -c requirements/dev.txt -o requirements/bench.txt
 	$(LOCK) --group frameworks -o requirements/frameworks.txt
 	for name in litellm contextforge; do $(LOCK) --group $$name -o requirements/$$name.txt || exit 1; done

@@ -309,6 +309,8 @@ def renew(
             write_file(folder.grant_file, grant.to_bytes(), private=True)
         folder.remember(roster)
         update_file(folder.path / ROSTER, roster.to_bytes())
+        if rotate and secrets.signing[-1].held:
+            write_file(folder.secrets_file, secrets.without_earlier_seeds().to_bytes(), private=True)
         return True
 
 
