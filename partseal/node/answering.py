@@ -157,10 +157,17 @@ class Answering:
                 await request.context.take(
                     call.snapshot, call.leg, cleared, patient=request.outline.patient, elsewhere=True
                 )
-            return await heavy(size_of(cleared), write, cleared)
+            written = await heavy(size_of(cleared), write, cleared)
         except BaseException:
-            call.note_delivery(cleared.audit_id, "stopped")
+            call.note_stopped(cleared)
             raise
+        self._note_if_caller_left(cleared)
+        return written
+
+    def _note_if_caller_left(self, cleared: Cleared) -> None:
+        """A caller that gave up waiting never gets the reply, so it must not count as a reader."""
+        if not cleared.continues and self._call.incoming.has_left():
+            self._call.note_delivery(cleared.audit_id, "unreachable")
 
     async def _frames(self, arrival: Arrival, *, last: bool) -> bytes:
         """Return the packet for the node before, less any bodies that stream."""
@@ -198,9 +205,10 @@ class Answering:
                 outline = outline._replace(continues=cleared.continues, listing=labelled.message.listing)
                 skeleton = with_outline(outline, request.binding.packets.skeleton(cleared))
                 packet = await self._new_packet(skeleton, cleared, last=last)
+            self._note_if_caller_left(cleared)
             return b"".join(encode_packet(packet)) if arrival.bodies is None else encode_head(packet)
         except BaseException:
-            call.note_delivery(cleared.audit_id, "stopped")
+            call.note_stopped(cleared)
             # The refusal takes this event's place in the stream.
             self._sequence = sequence
             raise

@@ -8,6 +8,7 @@ import structlog
 
 from partseal.audit.entry import PartRecord
 from partseal.core.snapshot import NOBODY, Leg, Snapshot
+from partseal.core.stages import Cleared, Recorded
 from partseal.model.errors import Cause, Denied, Refused, TooFast, Unauthenticated, Unavailable
 from partseal.model.principal import Principal
 from partseal.node import metrics
@@ -103,9 +104,16 @@ class Call:
             self.holds_stream = False
         self.holding.shrink(unsent)
 
-    def note_delivery(self, audit_id: str, outcome: str, status: int = 0) -> None:
+    def note_delivery(self, audit_id: str, outcome: str, status: int = 0, rule: str | None = None) -> None:
+        """A message that is known not to have gone on is noted as denied. One that `failed` may have arrived."""
         detail: Mapping[str, str | int] = {"of": audit_id, "outcome": outcome, "status": status}
-        self.node.audit.note(self.leg.entry(self.snapshot, "delivery", detail=detail))
+        entry = self.leg.entry(self.snapshot, "delivery", detail={**detail, "rule": rule} if rule else detail)
+        self.node.audit.note(entry if outcome in ("delivered", "failed") else entry._replace(decision="deny"))
+
+    def note_stopped(self, allowed: Recorded | Cleared) -> None:
+        """The entry that a stream's event only continues stands for earlier events too, and those did go on."""
+        if not allowed.continues:
+            self.note_delivery(allowed.audit_id, "stopped")
 
     async def refuse(self, error: Exception) -> Refused:
         """Record a refusal, and return what the caller is to be told. Any unforeseen error is a refusal too."""
