@@ -1,21 +1,50 @@
 """The logs that a reviewer looks at, and the keys that go with them."""
 
 import codecs
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from partseal.audit.backends import open_store
 from partseal.audit.checkpoints import Verifier
 from partseal.audit.entry import Entry
 from partseal.audit.log import AuditLog
+from partseal.audit.questions import Question
 from partseal.audit.seen import Seen
-from partseal.audit.store import Absent, Store
+from partseal.audit.store import Absent, Store, StoreFailed
 from partseal.crypto.signing import Seed
 from partseal.model.errors import InputError, Unavailable
 
 _MAX_KEYS_FILE = 16 * 1024 * 1024
+
+
+class Unreached(StoreFailed):
+    """No answer came, so another channel may be tried."""
+
+
+class Channel(Protocol):
+    """A way to put questions to a log: through its node, or its database. Every failure is a StoreFailed."""
+
+    @property
+    def is_node(self) -> bool: ...
+
+    def ask(self, question: Question) -> bytes: ...
+
+    def close(self) -> None: ...
+
+
+class Remote(NamedTuple):
+    """How a reviewer reads a log that somebody else keeps."""
+
+    place: str
+    channels: Sequence[Callable[[], Channel]]  # the best first
+    memory: Path  # the reviewer's file for the newest checkpoint that it has seen
+    live_keys: tuple[Verifier, ...]  # the node's keys that are not revoked
+    person: str  # for whom the reviewer asks, unless a search names another
+    expected: bool = True  # whether the principal is known to keep a log
+    folder_log: bool = False  # this is the file in the folder of a node that keeps its own log elsewhere
+    knows_folder_log: bool = False  # that file is among the sources
 
 
 class Source(NamedTuple):
@@ -28,6 +57,7 @@ class Source(NamedTuple):
     signing_seed: Seed | None = None
     witnessed: bool = True  # false for the file of a node that sends its witnesses a log kept elsewhere
     folder: Path | None = None  # the node's own, which says how far its log had got
+    remote: Remote | None = None  # if so, the log is read through that, and `location` is only for writing
 
     def __repr__(self) -> str:
         return f"<log of {self.node}>"
@@ -35,6 +65,8 @@ class Source(NamedTuple):
     @property
     def place(self) -> str:
         """The location, without any password."""
+        if self.remote:
+            return self.remote.place
         return "PostgreSQL" if "://" in str(self.location) else str(self.location)
 
     def store(self) -> Store | None:
