@@ -48,9 +48,14 @@ class Coverage(NamedTuple):
         return self._asdict() | {"gaps": [gap._asdict() for gap in self.gaps], "complete": self.complete}
 
 
-def coverage_of(sources: Sequence[Source], stores: Mapping[int, Store], met: set[Gap], expected: set[str]) -> Coverage:
-    """Add the logs that are gone, cut short or `expected` to the gaps that searches have `met`."""
-    gaps, pruned = [*met], {}
+def coverage_of(
+    sources: Sequence[Source], stores: Mapping[int, Store], met: set[Gap], expected: set[str], remote: Mapping[int, int]
+) -> Coverage:
+    """Add the logs that are gone, cut short or `expected` to the gaps that searches have `met`.
+
+    `remote` gives the number of the oldest entry in each log that answered from elsewhere.
+    """
+    gaps, pruned = [*met], {sources[log].node: first - 1 for log, first in remote.items() if first > 1}
     for log, store in stores.items():
         try:
             require_held(store, sources[log].seen().stored())
@@ -60,7 +65,7 @@ def coverage_of(sources: Sequence[Source], stores: Mapping[int, Store], met: set
             gaps.append(Gap(store.node, cause_of(error)))
     failed = {gap.node for gap in met if gap.first is None}
     gaps += (gap for gap in _missing(sources, stores) if gap.node not in failed)
-    covered = {store.node for store in stores.values()} - failed
+    covered = {sources[log].node for log in (*stores, *remote)} - failed
     unheard = expected - covered - {gap.node for gap in gaps}
     gaps += (Gap(node, "it was handed a message, and its log is not here") for node in unheard)
     absent = {source.node for source in sources} - covered - {gap.node for gap in gaps}
@@ -73,11 +78,11 @@ def cause_of(error: StoreFailed | InputError) -> str:
 
 def _missing(sources: Sequence[Source], stores: Mapping[int, Store]) -> Iterator[Gap]:
     for source in sources:
-        if _logs_written(source) > sum(store.node == source.node for store in stores.values()):
+        if not source.remote and logs_written(source) > sum(store.node == source.node for store in stores.values()):
             yield Gap(source.node, "it has written a log that is not here; if that is elsewhere, give it with --log")
 
 
-def _logs_written(source: Source) -> int:
+def logs_written(source: Source) -> int:
     """A node leaves a `.seen` file in its folder for each log, wherever that is, and its state if it has run."""
     if isinstance(source.location, Path) and source.location.name == "audit.db":
         folder = source.location.parent

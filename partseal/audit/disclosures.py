@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from partseal.audit import outcomes, terms
-from partseal.audit.encoding import patient_digests
 from partseal.audit.flows import ALL_CONTEXTS, contexts_of, enters_context, is_unlinked, leaves_context
 from partseal.audit.outcomes import Step, batches
 from partseal.audit.query import END, Filter, Logs
@@ -129,7 +128,7 @@ class _Search:
 
     def __init__(self, logs: Logs, patient: str) -> None:
         self._logs, self._patient = logs, patient
-        self._digests = [patient_digests(source.digest_key or b"", patient) for source in logs.sources]
+        self._digests = [logs.digests(log, patient) for log in range(len(logs.sources))]
         self.bases: dict[str, dict[int, Basis]] = {}  # by audit id
         self.kept: dict[str, tuple[int, str, Step, dict[int, Basis]]] = {}  # those that are accesses, unparsed
         self.lookups: list[Record] = []

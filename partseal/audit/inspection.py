@@ -51,13 +51,13 @@ class Inspection:
         if self.first < 1:
             raise Damage("inserted", "an entry was inserted before entry 1", 1)
         for block in range((self.first - 1) // BLOCK, (self.size + BLOCK - 1) // BLOCK):
-            advance(self._check_block(block))
+            advance(self.check_block(block))
         if self.first - 1 > self._pruned:
             self._removed(self._pruned + 1)
         if self.size < self._covered:
             self._removed(self.size + 1)
 
-    def _check_block(self, block: int) -> int:
+    def check_block(self, block: int) -> int:
         start = block * BLOCK
         first, last = max(start + 1, self.first), min(start + BLOCK, self.size)
         leaves = self._tree.leaves(block)

@@ -94,7 +94,7 @@ def message_of(logs: Logs, given: str) -> str:
 
 def steps_of(records: list[Record], logs: Logs, complete: bool) -> list[Step]:
     """Join each decision to its delivery, and to whether the next node recorded it."""
-    nodes = {source.node for source in logs.sources}
+    nodes = logs.nodes()
     ids = {record.fields["id"] for record in records}
     events = [record for record in records if not (_is_delivery(record) and str(record.detail.get("of")) in ids)]
     # A route may cross a node twice, so each hand-over of a request needs an entry of its own there.

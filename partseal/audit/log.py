@@ -153,6 +153,11 @@ class AuditLog:
             self._maintenance_queued = True
             self._writer.submit(Job([], self._maintenance_done, self._maintain))
 
+    async def sign_soon(self) -> None:
+        """Start a checkpoint of what is durable by now, for a reviewer who waits for one."""
+        self._signed_at = -math.inf
+        await self.tick()
+
     def close(self) -> None:
         """Commit what is waiting, sign a checkpoint and offer it to the witnesses."""
         if self._closed:

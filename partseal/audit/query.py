@@ -3,6 +3,7 @@
 import heapq
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -12,6 +13,7 @@ from partseal.audit.coverage import Coverage, Gap, cause_of, coverage_of
 from partseal.audit.encoding import patient_digests, time_of
 from partseal.audit.merkle import leaf_hash
 from partseal.audit.records import Record
+from partseal.audit.remote import RemoteLog, conditions
 from partseal.audit.sources import Source
 from partseal.audit.store import BLOCK, SEGMENT, Damaged, Store, StoreFailed
 from partseal.audit.times import parse_time
@@ -20,6 +22,7 @@ from partseal.model.formula import fold
 
 END = 2**62
 _PAGE = 64
+_AT_ONCE = 16  # nodes that are waited for together
 _FEW = 16  # alternatives that the database is asked to look for in each entry
 
 
@@ -75,8 +78,8 @@ class Filter(NamedTuple):
             any_of = frozenset((terms.MESSAGE, each) for each in (texts.pop("message"), message.strip()))
         return cls(since, until, **texts, any_of=any_of)
 
-    def wanted(self, source: Source) -> list[set[tuple[str, str]]]:
-        """Return the kind and value of each thing that an entry of this log must have, for each way to match."""
+    def needed(self) -> set[tuple[str, str]]:
+        """Return the kind and value of each thing that an entry must have, but for the patient's digest."""
         values = {
             terms.EVENT: self.event,
             terms.DECISION: self.decision,
@@ -88,25 +91,23 @@ class Filter(NamedTuple):
             terms.CONTEXT: self.context,
             terms.SOURCE: self.derives_from,
         }
-        needed = {(kind, value) for kind, value in values.items() if value is not None}
-        if self.patient is None:
-            return [needed]
-        if source.digest_key is None:
-            raise InputError(f"the log of {source.node} cannot be searched by patient without that node's keys")
-        return [needed | {(terms.PATIENT, digest)} for digest in patient_digests(source.digest_key, self.patient)]
+        return {(kind, value) for kind, value in values.items() if value is not None}
 
 
 class Logs:
     """Open logs, for one thread. A cursor gives, for each source, the number of the last entry already seen.
 
     What cannot be read raises an error. With `tolerant` it is passed over, and the caller must show `coverage()`.
+    Nodes that are asked over the network record each search under `person`.
     """
 
-    def __init__(self, sources: Sequence[Source], *, tolerant: bool = False) -> None:
-        self.sources, self._tolerant = sources, tolerant
-        self._gaps: set[Gap] = set()
+    def __init__(self, sources: Sequence[Source], *, tolerant: bool = False, person: str | None = None) -> None:
+        self.sources, self._tolerant, self._person = sources, tolerant, person
+        self.passed_over: set[Gap] = set()
         self._expected: set[str] = set()
         self.stores: dict[int, Store] = {}
+        self.remotes: dict[int, RemoteLog] = {}
+        self._asked: set[int] = set()
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             self.look_again()
@@ -122,10 +123,31 @@ class Logs:
         """Open the logs that have appeared since."""
         for place, source in enumerate(self.sources):
             try:
-                if place not in self.stores and (store := source.store()):
+                if not source.remote and place not in self.stores and (store := source.store()):
                     self.stores[place] = store
             except (StoreFailed, InputError) as error:
                 self._pass_over(Gap(source.node, cause_of(error)), error)
+        if places := [place for place, source in enumerate(self.sources) if source.remote]:
+            with ThreadPoolExecutor(_AT_ONCE) as pool:
+                list(pool.map(self._ask_again, places))
+
+    def digests(self, log: int, patient: str) -> Sequence[str]:
+        """Return each digest that stands for a patient in one log."""
+        source = self.sources[log]
+        try:
+            if source.remote:
+                return self.remotes[log].digests(patient) if log in self.remotes else ()
+            if source.digest_key is None and log in self.stores:
+                raise InputError(f"the log of {source.node} cannot be searched by patient without that node's keys")
+            return patient_digests(source.digest_key or b"", patient)
+        except (StoreFailed, InputError) as error:
+            self._pass_over(Gap(source.node, cause_of(error)), error)
+            return ()
+
+    def nodes(self) -> set[str]:
+        """Return the nodes whose entries a search would find, if they had any."""
+        answering = {log for log, remote in self.remotes.items() if not remote.failure}
+        return {source.node for log, source in enumerate(self.sources) if not source.remote or log in answering}
 
     def expect(self, node: str) -> None:
         """Note that an answer needs this node's log, since it was handed something."""
@@ -133,14 +155,18 @@ class Logs:
 
     def coverage(self) -> Coverage:
         """Return what the searches so far rest on, and what they could not read."""
-        return coverage_of(self.sources, self.stores, self._gaps, self._expected)
+        gaps = self.passed_over.union(*(remote.gaps() for remote in self.remotes.values()))
+        firsts = {log: remote.head.first for log, remote in self.remotes.items()}
+        return coverage_of(self.sources, self.stores, gaps, self._expected, firsts)
 
     def close(self) -> None:
         for store in self.stores.values():
             store.close()
+        for remote in self.remotes.values():
+            remote.close()
 
     def sizes(self) -> dict[int, int]:
-        sizes = {}
+        sizes = {log: remote.size() for log, remote in self.remotes.items()}
         for place, store in self.stores.items():
             try:
                 sizes[place] = store.size()
@@ -179,33 +205,78 @@ class Logs:
                 yield (_time(record) - start) // step, 1, record.fields["decision"] == "deny"
             return
         for log in self.chosen(wanted):
-            store, marks = self.stores[log], _search_terms(*wanted.wanted(self.sources[log]))
-            sql = (
-                "SELECT (CAST(time AS BIGINT) - ?) / ?, count(*), count(*) FILTER (WHERE {find}(terms, ?) > 0)"  # noqa: S608
-                f" FROM entries WHERE {_conditions(marks)} GROUP BY 1"
-            )
-            try:
-                for after, last in _ranges(store, wanted, marks, False):
-                    denied = terms.term(terms.DECISION, "deny")
-                    yield from store.run(sql, start, step, denied, after, last, wanted.since, wanted.until, *marks)
-            except StoreFailed as error:
-                self._pass_over(Gap(store.node, f"not all of its entries could be counted: {cause_of(error)}"), error)
+            yield from self.counts(log, wanted, wanted.needed(), start, step)
+
+    def counts(
+        self, log: int, wanted: Filter, needed: set[tuple[str, str]], start: int, step: int
+    ) -> Iterator[tuple[int, int, int]]:
+        """Tally the entries of one log, within the filter's times, that have all the `needed` terms."""
+        marks = _search_terms(needed)
+        sql = (
+            "SELECT (CAST(time AS BIGINT) - ?) / ?, count(*), count(*) FILTER (WHERE {find}(terms, ?) > 0)"  # noqa: S608
+            f" FROM entries WHERE {_conditions(marks)} GROUP BY 1"
+        )
+        try:
+            if remote := self.remotes.get(log):
+                yield from remote.counts(conditions(wanted.since, wanted.until, needed, ()), start, step)
+                return
+            for after, last in _ranges(store := self.stores[log], wanted, marks, False):
+                denied = terms.term(terms.DECISION, "deny")
+                yield from store.run(sql, start, step, denied, after, last, wanted.since, wanted.until, *marks)
+        except StoreFailed as error:
+            cause = f"not all of its entries could be counted: {cause_of(error)}"
+            self._pass_over(Gap(self.sources[log].node, cause), error)
 
     def chosen(self, wanted: Filter) -> list[int]:
         """Return the places of the logs that exist, or of those of the filter's node."""
         if wanted.node is not None and all(source.node != wanted.node for source in self.sources):
             raise InputError(f"there is no node {wanted.node!r}")
-        return [log for log in self.stores if wanted.node in (None, self.sources[log].node)]
+        return [log for log in (*self.stores, *self.remotes) if wanted.node in (None, self.sources[log].node)]
+
+    def _ask_again(self, log: int) -> None:
+        """A node that has failed is not waited for a second time."""
+        try:
+            if log in self.remotes:
+                self.remotes[log].refresh()
+            elif log not in self._asked:
+                self._asked.add(log)
+                if remote := RemoteLog.open(self.sources[log], self._person):
+                    self.remotes[log] = remote
+        except (StoreFailed, InputError) as error:
+            self._pass_over(Gap(self.sources[log].node, cause_of(error)), error)
 
     def _search(self, log: int, wanted: Filter, low: int, high: int, backwards: bool) -> Iterator[Record]:
         try:
-            ways = wanted.wanted(self.sources[log]) if wanted.any_of != frozenset() else []
-            found = [self._having(log, wanted, needed, low, high, backwards) for needed in ways]
+            ways = [wanted.needed()] if wanted.any_of != frozenset() else []
+            if wanted.patient is not None:
+                ways = [way | {(terms.PATIENT, each)} for way in ways for each in self.digests(log, wanted.patient)]
+            found = [self.having(log, wanted, needed, low, high, backwards) for needed in ways]
             yield from heapq.merge(*found, key=lambda record: record.number, reverse=backwards)
         except (StoreFailed, InputError) as error:
             self._pass_over(Gap(self.sources[log].node, cause_of(error)), error)
 
-    def _having(
+    def having(
+        self, log: int, wanted: Filter, needed: set[tuple[str, str]], low: int, high: int, backwards: bool
+    ) -> Iterator[Record]:
+        """Yield the entries of one log, after `low` and up to `high`, that have all the `needed` terms."""
+        candidates = self._answered if log in self.remotes else self._stored
+        for record in candidates(log, wanted, needed, low, high, backwards):
+            if wanted.id in (None, record.fields["id"]):
+                facts = set(terms.searchable(record.fields))
+                if needed <= facts and not (wanted.any_of and facts.isdisjoint(wanted.any_of)):
+                    yield record
+
+    def _answered(
+        self, log: int, wanted: Filter, needed: set[tuple[str, str]], low: int, high: int, backwards: bool
+    ) -> Iterator[Record]:
+        where = conditions(wanted.since, wanted.until, needed, wanted.any_of or ())
+        for found in self.remotes[log].having(where, low, high, backwards, log):
+            if isinstance(found, Gap):
+                self._pass_over(found, StoreFailed(str(found)))
+            elif wanted.since <= _time(found) < wanted.until:
+                yield found
+
+    def _stored(
         self, log: int, wanted: Filter, needed: set[tuple[str, str]], low: int, high: int, backwards: bool
     ) -> Iterator[Record]:
         store, marks, either = self.stores[log], _search_terms(needed), _search_terms(wanted.any_of or ())
@@ -219,10 +290,8 @@ class Logs:
             for number, has, leaf, body in self._rows(store, sql, values, max(after, low), min(last, high), backwards):
                 if possible and possible.isdisjoint(str(has).split()):
                     continue
-                if (record := self._read(log, number, leaf, body)) and wanted.id in (None, record.fields["id"]):
-                    facts = set(terms.searchable(record.fields))
-                    if needed <= facts and not (wanted.any_of and facts.isdisjoint(wanted.any_of)):
-                        yield record
+                if record := self._read(log, number, leaf, body):
+                    yield record
 
     def _rows(
         self, store: Store, sql: str, values: Sequence[object], after: int, last: int, backwards: bool
@@ -252,13 +321,15 @@ class Logs:
             self._pass_over(Gap(node, "damaged, or written by a later partseal", number, number), error)
             return None
         if self._tolerant and leaf_hash(record.body) != leaf:
-            self._gaps.add(Gap(node, "changed since it was written, so what it says may be wrong", number, number))
+            self.passed_over.add(
+                Gap(node, "changed since it was written, so what it says may be wrong", number, number)
+            )
         return record
 
     def _pass_over(self, gap: Gap, error: Exception) -> None:
         if not self._tolerant:
             raise error
-        self._gaps.add(gap)
+        self.passed_over.add(gap)
 
 
 def entries_of(location: str | Path, node: str) -> list[dict[str, object]]:

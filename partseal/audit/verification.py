@@ -9,7 +9,7 @@ fails if that cannot be reached or has not heard from a node that it knows for t
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,8 +17,10 @@ from partseal.audit.backends import open_store
 from partseal.audit.checkpoints import Checkpoint, Verifier, origin_of
 from partseal.audit.cosigning import last_witnessed
 from partseal.audit.inspection import Damage, Inspection
+from partseal.audit.remote import RemoteLog
+from partseal.audit.remote_verification import read_through
 from partseal.audit.seen import Lost
-from partseal.audit.sources import Source
+from partseal.audit.sources import Source, Unreached
 from partseal.audit.store import BLOCK, Store, StoreFailed
 from partseal.audit.tree import Tree
 from partseal.model.errors import Denied, InputError, Malformed, Refused
@@ -79,16 +81,23 @@ def verify_log(
     held, heard = _ask_witnesses(source, witnesses, report) if source.witnessed else ([], {})
     try:
         try:
-            source.seen().require_kept()
+            if not source.remote:
+                source.seen().require_kept()
         except Lost as lost:
             report.problems.append(Problem("lost", lost.what))
-        if store := source.store():
+        if source.remote and (log := RemoteLog.open(source)):
+            with closing(log):
+                report.exists = True
+                _verify_remote(source, log, witnesses, held, report, advance)
+        elif not source.remote and (store := source.store()):
             with store:
                 report.exists = True
                 _Verification(source, store, witnesses, report).run(held, advance)
         elif held:
             seen = max(checkpoint.size for checkpoint in held)
             report.problems.append(Problem("missing", f"the log is gone, but a witness saw {seen:,} entries", 1))
+    except Unreached as error:
+        report.problems.append(Problem("unreached", f"not checked: {error.reason}"))
     except (StoreFailed, InputError) as error:
         report.problems.append(Problem("unreadable", error.reason if isinstance(error, Refused) else str(error)))
     for url, when in heard.items():
@@ -104,6 +113,38 @@ def entries_in(source: Source) -> int:
     with suppress(StoreFailed, InputError), open_store(source.location, source.node) as store:
         return store.size() - store.first() + 1
     return 0
+
+
+def _verify_remote(
+    source: Source,
+    log: RemoteLog,
+    witnesses: Witnesses,
+    held: Sequence[Checkpoint],
+    report: Report,
+    advance: Callable[[int], object],
+) -> None:
+    assert log.checkpoint is not None
+    good, witnessed = log.size(), 0
+    report.pruned = pruned = max(log.head.first - 1, 0)
+    report.entries, report.unsigned = max(log.head.size, good) - pruned, max(log.head.size - good, 0)
+    report.problems += (Problem("unsigned", gap.cause, gap.first) for gap in log.gaps())
+    try:
+        report.signed_at = log.checkpoint.signed_at(source.keys)
+        for checkpoint in (*held, *map(Checkpoint.parse, log.head.cosigned)):
+            if times := checkpoint.cosigners(witnesses.keys):
+                if not log.extends(checkpoint.verified(source.keys)):
+                    raise Damage("rewritten", f"the log is not as the witness {min(times)} saw it", 1)
+                witnessed = max(witnessed, checkpoint.size)
+                report.witnessed_at = max(report.witnessed_at or 0, *times.values())
+        read_through(log, advance)
+    except Damage as damage:
+        report.problems.append(Problem(damage.kind, damage.text, damage.entry))
+        good = min(good, (damage.entry or 1) - 1)
+    except (Denied, Malformed) as error:
+        report.problems.append(Problem("checkpoint", error.reason))
+        good = 0
+    report.witnessed = max(min(witnessed, good) - pruned, 0)
+    report.signed = max(good - pruned, 0) - report.witnessed
 
 
 def _ask_witnesses(source: Source, witnesses: Witnesses, report: Report) -> tuple[list[Checkpoint], dict[str, int]]:
