@@ -13,7 +13,9 @@ from partseal.audit.checkpoints import Checkpoint, Verifier, node_of
 from partseal.audit.export import visible
 from partseal.audit.merkle import inclusion_proof, leaf_hash, verify_inclusion
 from partseal.audit.query import Logs
+from partseal.audit.questions import Conditions, Included
 from partseal.audit.records import Record
+from partseal.audit.remote import RemoteLog
 from partseal.audit.sources import read_text
 from partseal.audit.tree import Tree
 from partseal.model.errors import Denied, InputError
@@ -52,6 +54,9 @@ def prove(logs: Logs, records: Iterable[Record]) -> Bundle:
     """Prove each entry against a cosigned checkpoint where one covers it, and else against the node's latest."""
     signed = []
     for log, group in groupby(sorted(records, key=lambda each: (each.log, each.number)), lambda each: each.log):
+        if remote := logs.remotes.get(log):
+            signed.append(_proven_by(remote, group))
+            continue
         tree, chosen = Tree(logs.stores[log]), [*group]
         subtree = lru_cache(maxsize=4096)(tree.subtree)
         for checkpoint in _checkpoints(tree):
@@ -59,8 +64,7 @@ def prove(logs: Logs, records: Iterable[Record]) -> Bundle:
             for record in (each for each in chosen if each.number <= checkpoint.size):
                 proof = inclusion_proof(subtree, record.number - 1, checkpoint.size)
                 verify_inclusion(leaf_hash(record.body), record.number - 1, checkpoint.size, proof, checkpoint.root)
-                hashes = [b64encode(each).decode() for each in proof]
-                entries.append(_Inclusion(number=record.number, entry=record.body.decode(), proof=hashes))
+                entries.append(_inclusion(record, proof))
             if entries:
                 signed.append(_Signed(checkpoint=checkpoint.to_bytes().decode(), entries=entries))
             chosen = chosen[len(entries) :]
@@ -108,6 +112,23 @@ def check(bundle: Bundle, keys: Sequence[Verifier], witnesses: Sequence[Verifier
                 raise Denied("audit.not-included", f"entry {each.number} of {node} claims to be another node's")
             proven.append(Proven(record, cosigners))
     return sorted(proven, key=lambda each: each.record.fields["time"])
+
+
+def _proven_by(remote: RemoteLog, records: Iterable[Record]) -> _Signed:
+    """Use the proofs that the node gives, which are against its latest checkpoint."""
+    assert remote.checkpoint is not None
+    entries, size, root = [], remote.size(), remote.checkpoint.root
+    for record in records:
+        given = remote.included(Conditions(), record.number - 1, record.number)
+        proof = next((each.proof for each in given if isinstance(each, Included)), [])
+        verify_inclusion(leaf_hash(record.body), record.number - 1, size, proof, root)
+        entries.append(_inclusion(record, proof))
+    return _Signed(checkpoint=remote.checkpoint.to_bytes().decode(), entries=entries)
+
+
+def _inclusion(record: Record, proof: Iterable[bytes]) -> _Inclusion:
+    hashes = [b64encode(each).decode() for each in proof]
+    return _Inclusion(number=record.number, entry=record.body.decode(), proof=hashes)
 
 
 def _checkpoints(tree: Tree) -> list[Checkpoint]:
