@@ -182,7 +182,7 @@ def prove(
     if not asked.given():
         raise InputError("choose the entries to prove, such as with --message or --id")
     sources, wanted = where.sources(), asked.filter()
-    with Logs(sources) as logs:
+    with Logs(sources, tolerant=(on_fleet := any(each.remote for each in sources))) as logs:
         chosen = [*islice(logs.oldest(wanted), proofs.MAX_ENTRIES + 1)]
         if len(chosen) > proofs.MAX_ENTRIES:
             raise InputError(f"a proof holds at most {proofs.MAX_ENTRIES:,} entries; choose fewer")
@@ -190,6 +190,8 @@ def prove(
         if not chosen:
             raise NotFound("audit.not-found", "no entry matches")
         write([proofs.prove(logs, chosen).model_dump_json(indent=1), "\n"], out)
+        if on_fleet:
+            show_coverage(logs.coverage())
     write([json_line({"entries": len(chosen), "out": str(out)})]) if as_json else say(
         f"Entries in {out}: {len(chosen)}"
     )
@@ -234,7 +236,7 @@ def review(
 ) -> None:
     """Record that an emergency access has been reviewed."""
     sources = where.sources()
-    with Logs(sources) as logs:
+    with Logs(sources, tolerant=any(each.remote for each in sources)) as logs:
         entry = reports.review_of(logs, audit_id, reviewer(), note)
     with reviewers_log(sources) as log:
         recorded = log.record_now(entry)
@@ -254,7 +256,7 @@ def prune(
     cutoff = parse_time(before)
     if cutoff > time.time_ns() // 1000:
         raise InputError(f"{before!r} is in the future")
-    with Logs(where.sources()) as logs:
+    with Logs(where.at_hand()) as logs:
         for log in logs.chosen(Filter.parse({"node": node or ""})):
             source = logs.sources[log]
             count = pruning.prune(source, cutoff, reviewer()) if yes else pruning.prunable(logs.stores[log], cutoff)
@@ -273,7 +275,7 @@ def accept_loss(
 
     settings = load_config(config, home=home, name=name)
     node = fold(settings.name.strip())
-    if (own := next((each for each in Where(settings.home).sources() if each.node == node), None)) is None:
+    if (own := next((each for each in Where(settings.home).at_hand() if each.node == node), None)) is None:
         raise InputError(f"{settings.home}: no principal here is called {node!r}")
     for source in [own, *([own._replace(location=settings.audit)] if settings.audit else [])]:
         accepted = recovery.accept_loss(source, reviewer())

@@ -17,6 +17,7 @@ from partseal.audit.query import Filter
 from partseal.audit.sources import Source, read_entry, read_keys, reviewers_log
 from partseal.audit.store import Absent, Damaged
 from partseal.audit.verification import SILENCE, Witnesses
+from partseal.cli.audit_fleet import FleetConfig, Peers, Reviewer, fleet_settings
 from partseal.model.errors import InputError, Unavailable
 
 _LOGS, _FILTERS, _WITNESSES = "Which logs", "Filters", "Witnesses"
@@ -59,9 +60,24 @@ class Where(NamedTuple):
         ),
     ] = None
     keys: KeysFile = None
+    fleet_config: FleetConfig = None
+    peers: Peers = None
+    asker: Reviewer = None
 
     def sources(self) -> list[Source]:
+        """Return the logs at hand, and for a reviewer those of the rest of the roster."""
+        if self.keys or not (config := fleet_settings(self.home, self.fleet_config, self.peers or (), self.asker)):
+            return self.at_hand()
+        from partseal.node.log_client import fleet_sources
+
+        places = [*dict.fromkeys([*(self.log or ()), *([config.audit] if "://" in str(config.audit) else [])])]
+        local = Where(config.home, [*map(str, places)]).at_hand()
+        return fleet_sources(config, local, [str(each) for each in places if "://" in str(each)], reviewer())
+
+    def at_hand(self) -> list[Source]:
         """Return every log under the home, and each of its nodes' logs in the other places given."""
+        if self.fleet_config or self.peers or self.asker:
+            raise InputError("--config, --peer and --as do not go with --keys, `prune` or `stream`")
         nodes = {source.node: source for source in self._nodes()}
         if self.keys and not self.log:
             raise InputError("--keys needs --log, to say where the logs are")

@@ -52,10 +52,10 @@ def stream(
     url, pause = _receiver_url(to), _POLL
     with http_client(str(url), timeout=30) as http, _alone(position), suppress(KeyboardInterrupt):
         receiver, positions = Receiver(http, str(url), form, _read_headers(headers)), _read_positions(position)
-        record_read(where.sources(), "stream", {"to": str(url.origin())}, unrecorded=False)
+        record_read(where.at_hand(), "stream", {"to": str(url.origin())}, unrecorded=False)
         while True:
             try:
-                _send(where.sources(), receiver, positions, position, 0 if once else _LOOK_AGAIN)
+                _send(where.at_hand(), receiver, positions, position, 0 if once else _LOOK_AGAIN)
                 pause = _POLL
             except (BadUpstream, Unavailable) as error:
                 if once:

@@ -26,6 +26,7 @@ from partseal.node.directory import Directory
 from partseal.node.exchange import signing
 from partseal.node.gate import Gate
 from partseal.node.links import Links
+from partseal.node.log_service import LogService
 from partseal.node.memory import Memory
 from partseal.node.services import Services
 from partseal.node.shares import Shares
@@ -55,6 +56,7 @@ class Node:
     policy: LivePolicy
     store: Store
     audit: AuditLog
+    log_service: LogService
     authenticator: Authenticator
     links: Links
     services: Services
@@ -163,6 +165,7 @@ class Node:
             remember_in=folder.path,
         )
         opened.callback(self.audit.close)
+        self.log_service = LogService(config, folder, self.audit, keyring.digest_key)
         self.store = await open_store(config.state or folder.state_db, self.name, remember_in=folder.state_db.parent)
         opened.push_async_callback(self.store.close)
         watched = readiness.Readiness(config, folder, self.audit, self.store, lambda: self.keys.keyring.roster)
@@ -223,7 +226,8 @@ class Node:
             log.warning(WAITING, weakens=waiting[:20])
 
     def _policy_entry(self, cause: str) -> Entry:
-        detail: dict[str, str | bool] = {"cause": cause, "shadow": self.config.shadow}
+        # `patient_tokens` tells a reviewer that this log can be searched without the patient's id itself.
+        detail: dict[str, str | bool] = {"cause": cause, "shadow": self.config.shadow, "patient_tokens": True}
         return Entry("policy-change", "allow", policy=self.policy.engine.policy.digest, detail=detail)
 
 

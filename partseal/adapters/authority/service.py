@@ -12,6 +12,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from partseal.adapters.authority import tokens
 from partseal.adapters.authority.contacts import Contacts
 from partseal.adapters.authority.watch import Watcher
 from partseal.adapters.server.serving import serve
+from partseal.audit import questions
 from partseal.audit.entry import Entry
 from partseal.crypto.authority import Authority
 from partseal.crypto.certificates import certificate_pem
@@ -49,6 +51,7 @@ from partseal.model.errors import (
 )
 from partseal.model.principal import Principal
 from partseal.node import metrics
+from partseal.node.log_service import LogService
 from partseal.node.readiness import Readiness, watching
 from partseal.policy.language import Policy
 from partseal.settings.config import Config, Issuer, load_config
@@ -118,6 +121,7 @@ class Service:
         app.post(JOIN_PATH)(self.join)
         app.get(POLICY_PATH)(self.policy)
         app.post("/v1/emergency")(self.emergency)
+        app.post(questions.PATH)(self.query_log)
 
     async def discovery(self) -> dict[str, Any]:
         return tokens.discovery(self.issuer)
@@ -207,6 +211,12 @@ class Service:
         answer = await emergency.release(self._admin, self._watcher.authority(), policy, caller, body)
         return Response(answer, media_type=MEDIA_TYPE, headers=_NO_STORE)
 
+    async def query_log(self, request: Request) -> Response:
+        caller, authority, policy = await self._admit(request)
+        certified, read = tls.certificate_of(request.scope) is not None, partial(_read, request, questions.MAX_QUESTION)
+        answer = await self._log_service.answer(caller, certified, read, policy, authority.roster)
+        return Response(answer, media_type="application/json", headers=_NO_STORE)
+
     async def token(self, request: Request) -> Response:
         # No token buys another, and the binding is to the certificate of this very connection.
         certificate = tls.certificate_of(request.scope)
@@ -250,6 +260,8 @@ class Service:
             opened.push_async_callback(self._store.close)
             watched = Readiness(self._config, folder, self._admin.log, self._store, folder.roster)
             opened.enter_context(watching(watched))
+            own_log = self._config.model_copy(update={"audit": None})  # it is always the file in its folder
+            self._log_service = LogService(own_log, folder, self._admin.log, folder.secrets().digest_key)
             self._authenticator = Authenticator(self._config, folder, self._store)
             opened.push_async_callback(self._authenticator.close)
             self._keep_address()
