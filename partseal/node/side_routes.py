@@ -1,9 +1,12 @@
 """The few routes that carry no A2A message. All of them come after authentication."""
 
+from functools import partial
+
 import orjson
 
+from partseal.audit import questions
 from partseal.core.snapshot import Leg
-from partseal.model.errors import Denied, Malformed
+from partseal.model.errors import Denied, Malformed, Refused
 from partseal.model.principal import Principal
 from partseal.node.asking import ask_agent, read_answer
 from partseal.node.bodies import metered
@@ -25,6 +28,8 @@ async def side_route(call: Call, agent: Agent | None) -> Outgoing | None:
     node, method, target = call.node, call.incoming.method, call.incoming.target
     if method == "OPTIONS" and target == "/":
         return Outgoing(204, {"allow": "OPTIONS, POST"}, b"")
+    if method == "POST" and target == questions.PATH:
+        return await _query_log(call)
     if (listed := node.config.pass_routes) and agent and f"{method} {target.partition('?')[0]}" in listed:
         return await _pass_uninspected(call, agent)
     if target == REGISTRY_PATH and method in ("GET", "POST") and node.directory.registry is not None:
@@ -32,6 +37,22 @@ async def side_route(call: Call, agent: Agent | None) -> Outgoing | None:
     if method == "GET" and target == CARD_KEYS:
         return Outgoing(200, {"content-type": _JSON}, orjson.dumps(node.cards.signer.public_keys()))
     return None
+
+
+async def _query_log(call: Call) -> Outgoing:
+    node, incoming, snapshot = call.node, call.incoming, call.snapshot
+    call.leg = Leg(snapshot.peer, snapshot.principal(node.name))
+    body = metered(call.holding, incoming.read, 0)
+    read = partial(read_whole, body, questions.MAX_QUESTION, node.config.limits.caller_timeout, caller_too_slow)
+    certified, roster = incoming.certificate is not None, snapshot.sealer.keyring.roster
+    try:
+        answer = await node.log_service.answer(snapshot.peer, certified, read, snapshot.policy, roster)
+    except Refused as error:
+        # A reviewer reads one form of refusal, whatever dialect the node's agent speaks.
+        refused = await call.refuse(error)
+        said = {"rule": refused.rule, "reason": refused.reason, "audit_id": refused.audit_id}
+        return Outgoing(refused.status, {"content-type": _JSON}, orjson.dumps(said))
+    return Outgoing(200, {"content-type": _JSON}, answer)
 
 
 async def _registry(call: Call, registry: Registry) -> Outgoing:
