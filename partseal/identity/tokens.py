@@ -165,7 +165,7 @@ class Tokens:
             raise _invalid("it is not signed by a current key of its issuer")
         self._check_claims(signed, issuer, now)
         expires = signed.claims["exp"] + self._skew
-        who = _subject(signed.claims, issuer), _delegation(signed.claims)
+        who = principal_of(signed.claims, issuer), _delegation(signed.claims)
         return _Token(issuer.url, key_id, keys, now, expires, *who, *_binding(signed.claims))
 
     def _check_claims(self, signed: Signed, issuer: Issuer, now: float) -> None:
@@ -198,7 +198,8 @@ def _reaching(issuer: Issuer, config: Config, folder: Folder) -> Callable[[], ss
     return context
 
 
-def _subject(claims: dict[str, Any], issuer: Issuer) -> Principal:
+def principal_of(claims: dict[str, Any], issuer: Issuer) -> Principal:
+    """Return whom verified claims name, with the attributes that they give, or raise Unauthenticated."""
     name = _claim(claims, issuer.name_claim)
     # A name is trimmed and folded, and " admin" at the issuer must not become the policy's "admin".
     if not isinstance(name, str) or not name or name != name.strip():
