@@ -5,7 +5,7 @@ import secrets
 import socket
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,6 +16,11 @@ from partseal.cli.listening import bind
 from partseal.cli.options import JsonOption
 from partseal.model.errors import InputError
 
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+    from partseal.audit.review.gate import SignIn
+
 _CREDENTIAL = "PARTSEAL_REVIEW_CREDENTIAL"
 
 
@@ -23,24 +28,45 @@ _CREDENTIAL = "PARTSEAL_REVIEW_CREDENTIAL"
 def serve(
     where: Where,
     witnessing: Witnessing,
-    listen: Annotated[str, typer.Option(help="A loopback address and port.")] = "127.0.0.1:8470",
+    listen: Annotated[str, typer.Option(help="The address and port: loopback, unless --sign-in.")] = "127.0.0.1:8470",
+    sign_in: Annotated[
+        Path | None, typer.Option(help="A file that names the page's certificate and its OpenID Connect provider.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Serve the review page. It asks for the credential in PARTSEAL_REVIEW_CREDENTIAL, or else one shown here."""
+    """Serve the review page. Without --sign-in it asks for PARTSEAL_REVIEW_CREDENTIAL, or else one shown here."""
     from partseal.audit.review.app import review_app
-    from partseal.audit.review.credential import CredentialSignIn
     from partseal.audit.review.gate import Gate
+
+    sources, witnesses = where.sources(), witnessing.witnesses(where.keys)
+    way, facts, tls = _by_provider(sign_in, where.home) if sign_in else _by_credential()
+    listener, url = _listen(listen, None if tls else "Any other address needs TLS and sign-in: give --sign-in FILE")
+    with listener, reviewers_log(sources) as log:
+        app = Gate(review_app(where.sources, witnesses, log), way, log)
+        _announce({"url": url} | facts, as_json)
+        _run(app, listener, tls)
+
+
+def _by_credential() -> tuple["SignIn", dict[str, str], None]:
+    from partseal.audit.review.credential import CredentialSignIn
 
     chosen = os.environ.get(_CREDENTIAL, "").strip()
     if chosen and len(chosen) < 20:
         raise InputError(f"{_CREDENTIAL} must have at least 20 characters")
     credential = chosen or secrets.token_urlsafe(24)
-    sources, witnesses = where.sources(), witnessing.witnesses(where.keys)
-    listener, url = _listen(listen, "Reach the review page from elsewhere through an SSH tunnel")
-    with listener, reviewers_log(sources) as log:
-        app = Gate(review_app(where.sources, witnesses, log), CredentialSignIn(credential, reviewer()), log)
-        _announce({"url": url} | ({} if chosen else {"credential": credential}), as_json)
-        _run(app, listener)
+    return CredentialSignIn(credential, reviewer()), {} if chosen else {"credential": credential}, None
+
+
+def _by_provider(file: Path, home: Path | None) -> tuple["SignIn", dict[str, str], "SSLContext"]:
+    from partseal.adapters.review.sign_in import ProviderSignIn
+    from partseal.settings.sign_in import load_sign_in
+
+    if home is None:
+        raise InputError("--sign-in needs --home, whose policy says who may review")
+    way = ProviderSignIn(load_sign_in(file), home)
+    if not all(policy.reviewers for policy in way.reviewers.policies()):
+        typer.echo("Nobody can sign in until the policy has `reviewers`, and `partseal policy apply` is run.", err=True)
+    return way, {"url": way.address, "redirect-uri": way.redirect_uri}, way.tls
 
 
 def witness(
@@ -72,15 +98,17 @@ def _announce(facts: dict[str, str], as_json: bool) -> None:
     typer.echo(json_line(facts) if as_json else "".join(f"{name}: {text}\n" for name, text in facts.items()), nl=False)
 
 
-def _run(app: Any, listener: socket.socket) -> None:
+def _run(app: Any, listener: socket.socket, tls: "SSLContext | None" = None) -> None:
     import uvicorn
 
-    # No access log: a page's address can hold a patient's id.
+    # No access log: a page's address holds a secret of its session.
     config = uvicorn.Config(
         app,
         access_log=False,
         log_level="warning",
         server_header=False,
+        proxy_headers=False,
+        ssl_context_factory=(lambda *_: tls) if tls else None,
         limit_concurrency=256,
         timeout_graceful_shutdown=5,
     )

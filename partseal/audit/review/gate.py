@@ -37,6 +37,7 @@ HEADERS = {
 class Arrival(NamedTuple):
     who: Principal
     onward: str  # the page that was asked for before signing in
+    spent: str | None = None  # the name of a cookie that has done its job
 
 
 class SignIn(Protocol):
@@ -129,6 +130,8 @@ class Gate:
         # Lax, since a browser withholds a Strict cookie on the way back from a provider. No other site knows the path.
         secure = request.scope["scheme"] == "https"
         response.set_cookie(session.cookie, session.secret, LIFE, path=session.root, secure=secure, httponly=True)
+        if arrival.spent:
+            response.delete_cookie(arrival.spent, secure=secure)
         return response
 
     def _end(self, session: Session) -> Response:

@@ -1,0 +1,1 @@
+"""Signing in to the review page from other machines."""
