@@ -1,7 +1,6 @@
 """The SDKs' own clients, with only their TLS settings changed, in front of the SDK's own agent."""
 
 import asyncio
-import fcntl
 import json
 import subprocess
 import uuid
@@ -23,8 +22,9 @@ from a2a.types import (
 
 from tests.support.manual import blocks
 from tests.support.network import edit_policy
+from tests.support.npm import node_with
 from tests.support.places import PLACES, plug_in
-from tests.support.programs import ROOT, missing, program
+from tests.support.programs import ROOT
 from tests.support.stock_agent import INTERFACES, StockAgent, Webhook
 
 JS = Path(__file__).parent / "js"
@@ -93,18 +93,7 @@ async def test_the_python_client_sends_streams_gets_cancels_and_is_pushed_to_in_
 
 @pytest.fixture(scope="session")
 def node():
-    found, lock = program("node"), (JS / "package-lock.json").read_bytes()
-    stamp = JS / "node_modules" / "installed-from.json"
-    with (JS / "package.json").open() as held:
-        fcntl.flock(held, fcntl.LOCK_EX)  # another test process may be installing
-        if not stamp.exists() or stamp.read_bytes() != lock:
-            command = [program("npm"), "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--fetch-retries=0"]
-            try:
-                subprocess.run(command, cwd=JS, check=True, capture_output=True, timeout=200)
-            except subprocess.SubprocessError:
-                missing("@a2a-js/sdk, and `npm ci` in tests/integration/js failed")
-            stamp.write_bytes(lock)
-    return found
+    return node_with(JS)
 
 
 async def run_with_recipe(net, node, gateway, script, *arguments):
