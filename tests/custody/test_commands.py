@@ -13,7 +13,7 @@ from partseal.keys.authority import backup, vault
 from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.keys.authority.wrapping import WrappingKey
 from partseal.keys.home import Folder
-from tests.support.authority import POLICY, keyring, make_home, opens, recorded, sealed
+from tests.support.authority import POLICY, authority_at, keyring, make_home, opens, recorded, sealed
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "v2" / "custody"
 
@@ -123,6 +123,20 @@ def test_a_principal_enrols_with_a_key_in_custody(run, partseal, custodian, tmp_
     run(*rotate)
     assert "name a new one" in partseal(*rotate, "--signing-key", url).err
     assert_it_works(run, home)
+
+
+def test_a_host_joins_a_service_whose_keys_are_in_custody(run, softhsm, transit, tmp_path):
+    home, host = tmp_path / "home", tmp_path / "host"
+    (tmp_path / "policy.yaml").write_text(POLICY)
+    options = ["--wrapping-key", transit.url(), "--ca-key", softhsm.url(), "--authority-only"]
+    run("init", home, "--policy", tmp_path / "policy.yaml", *options)
+    with authority_at(home) as service:
+        invitation = run("authority", "invite", "intake", "--authority", service, "--home", home).strip()
+        run("join", invitation, "--home", host, "--no-start", "--signing-key", softhsm.url("joined"))
+        assert keyring(host, "intake").signing.held.url.get("object") == "joined"
+        run("authority", "rotate", "--as", "intake", "--home", host, "--signing-key", transit.url("moved"))
+    intake = keyring(host, "intake")
+    assert intake.signing.held.url.get("object") == "moved" and opens(intake, sealed(intake, "role:intake"))
 
 
 def test_a_signing_key_that_moves_in_leaves_no_seed_behind(run, transit, tmp_path):
