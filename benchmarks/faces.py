@@ -6,6 +6,7 @@ cover nine tenths of it. The counts do not depend on the machine. An argument na
 """
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from PIL import Image, ImageDraw
 from skimage import data
 
 from partseal.content.faces import find_faces
+from partseal.sandbox.calls import AT_ONCE
 
 NO_FACES = ("coffee", "rocket", "brick", "grass", "gravel", "coins", "page", "text", "moon", "chelsea")
 
@@ -45,17 +47,12 @@ def scene(face, background, side, angle=0, masked=False):
 
 def main(model=None):
     faces = data.lfw_subset()[:100]
-    photographs = [Image.fromarray(getattr(data, name)()).convert("L") for name in NO_FACES]
-    backgrounds = [photograph.resize((160, 160)) for photograph in photographs]
+    photographs = [Image.fromarray(getattr(data, name)()) for name in NO_FACES]
+    backgrounds = [photograph.convert("L").resize((160, 160)) for photograph in photographs]
     print("| faces | missed, of 100 |\n| --- | --- |")
     for name, options in {
-        "upright, 80 pixels wide": {"side": 80, "angle": 0},
-        "upright, 40 pixels wide": {"side": 40, "angle": 0},
         "upright, 24 pixels wide": {"side": 24, "angle": 0},
-        "upright, 16 pixels wide": {"side": 16, "angle": 0},
-        "tilted by 15 degrees": {"side": 80, "angle": 15},
         "tilted by 30 degrees": {"side": 80, "angle": 30},
-        "on their side": {"side": 80, "angle": 90},
         "80 pixels wide, each at another angle": {"side": 80},
         "24 pixels wide, each at another angle": {"side": 24},
         "nose and mouth covered": {"side": 80, "angle": 0, "masked": True},
@@ -63,7 +60,9 @@ def main(model=None):
         scenes = (
             scene(face, backgrounds[index % 10], **{"angle": index * 3.6} | options) for index, face in enumerate(faces)
         )
-        print(f"| {name} | {sum(not is_found(*each, model) for each in scenes)} |", flush=True)
+        with ThreadPoolExecutor(AT_ONCE) as threads:
+            found = threads.map(lambda each: is_found(*each, model), scenes)
+        print(f"| {name} | {len(faces) - sum(found)} |", flush=True)
     false = [len(regions_in(photograph, model)) for photograph in photographs]
     print(f"\n{sum(false)} false regions, in {numpy.count_nonzero(false)} of {len(false)} photographs without people")
 

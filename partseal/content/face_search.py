@@ -1,7 +1,8 @@
 """Search a picture for faces of any size and at any angle. Call this only in a sandbox.
 
-YuNet finds faces that are nearly upright, and is surest at about 100 pixels. So the picture is searched at several
-sizes and angles for anything like a face, and each find gets a second look at that size.
+YuNet finds faces that are nearly upright, and is surest from about 60 pixels. So the picture is searched at several
+sizes and angles for anything like a face, and each find gets a second look at that size. Nearly all of the time is
+the network's, and grows with the pixels that it is shown.
 """
 
 import math
@@ -13,11 +14,13 @@ from PIL import Image
 
 from partseal.content.regions import check_count, check_cuttable, single_frame
 
-_HINT, _SURE = 0.2, 0.7  # the scores that earn a second look, and that count as a face at either look
-_OVERVIEW = 160  # a search at this size finds the faces that fill the picture
-_DETAIL, _MOST_ENLARGED = 640, 4
+# The scores that earn a second look, that count as a face there, and that need none. A cat can score 0.7 at the first.
+_HINT, _SURE, _CERTAIN = 0.2, 0.7, 0.8
+_SMALLEST = 10  # YuNet is trained on no smaller face
+_OVERVIEW = 96  # a search at this size finds the faces that fill the picture
+_DETAIL, _MOST_ENLARGED = 480, 3
 _LARGEST = 2048  # time grows with the area, so a larger picture is scaled down to this
-_CLOSE_UP, _FACE_IN_CLOSE_UP = 192, 96
+_CLOSE_UP, _FACE_IN_CLOSE_UP = 128, 80
 _MARGIN = 0.25  # YuNet frames brow to chin, and leaves out hair and ears
 
 _detect: Callable[[Any], list[Sequence[float]]]  # from BGR pixels to each face's score, x, y, width and height
@@ -76,6 +79,8 @@ def load(model: str | None) -> None:
 def search(image: bytes, marked: Sequence[Sequence[int]]) -> list[tuple[int, int, int, int]]:
     """Return x, y, width and height around each face that lies in none of the `marked` boxes."""
     picture = single_frame(image)
+    if min(picture.pixels.size) < _SMALLEST:
+        return []
     # Alpha is dropped, since a reader can drop it too.
     pixels = picture.pixels.convert("RGB")
     marks = [(x, y, x + w, y + h) for x, y, w, h in marked]
@@ -101,18 +106,22 @@ def search(image: bytes, marked: Sequence[Sequence[int]]) -> list[tuple[int, int
 
 def _hints(pixels: Image.Image) -> Iterator[_Face]:
     longest = max(pixels.size)
-    passes = [(_OVERVIEW / longest, 45), (min(_MOST_ENLARGED, _DETAIL / longest), 45)]
-    if longest > _DETAIL * 1.25:
-        passes.append((min(1, _LARGEST / longest), 90))
-    for scale, step in passes:
+    passes: dict[float, tuple[int, ...]] = {
+        min(_MOST_ENLARGED, side / longest): (0, 45) for side in (_OVERVIEW, _DETAIL)
+    }
+    if longest > _DETAIL * 4 / 3:
+        passes[min(1, _LARGEST / longest)] = (0,)
+    for scale, tilts in passes.items():
         scaled = pixels.resize([max(1, round(side * scale)) for side in pixels.size], Image.Resampling.LANCZOS)
-        for angle in range(0, 360, step):
-            turned = scaled.rotate(angle, Image.Resampling.BILINEAR, expand=True)
-            yield from _faces(turned, (pixels.width / 2, pixels.height / 2), scale, angle)
+        for tilt in tilts:
+            tilted = scaled.rotate(tilt, Image.Resampling.BILINEAR, expand=True)
+            for turn in (0, 90, 180, 270):  # These only move pixels.
+                turned = tilted.rotate(turn, expand=True)
+                yield from _faces(turned, (pixels.width / 2, pixels.height / 2), scale, tilt + turn)
 
 
 def _second_look(pixels: Image.Image, hint: _Face) -> _Face | None:
-    if hint.score >= _SURE:
+    if hint.score >= _CERTAIN:
         return hint
     scale = _FACE_IN_CLOSE_UP / max(hint.width, hint.height, 4)
     rim = _CLOSE_UP // 4  # enough to fill the corners after any turn

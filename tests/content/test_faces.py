@@ -3,7 +3,7 @@ from PIL import Image
 from skimage import data as photographs
 
 from benchmarks.faces import is_found, scene
-from partseal.content import faces
+from partseal.content import face_search, faces
 from partseal.content.faces import detector, find_faces
 from partseal.content.regions import Region, cut
 from partseal.model.errors import Denied, InputError, Malformed
@@ -28,6 +28,18 @@ def test_a_blank_or_tiny_picture_has_no_face():
 def test_a_face_is_found_at_any_size_and_angle(side, angle):
     background = Image.fromarray(photographs.brick()).resize((160, 160))
     assert is_found(*scene(photographs.lfw_subset()[1], background, side, angle))
+
+
+def test_a_cat_and_a_cup_are_no_faces():
+    assert [find_faces(encoded(Image.fromarray(each()))) for each in (photographs.chelsea, photographs.coffee)] == [
+        (),
+        (),
+    ]
+
+
+def test_a_picture_too_small_for_a_face_is_not_searched(monkeypatch):
+    monkeypatch.setattr(face_search, "_hints", None)
+    assert face_search.search(encoded(Image.new("RGB", (900, 9))), []) == []
 
 
 def test_a_small_face_off_the_centre_of_a_wide_picture_is_placed_rightly():
