@@ -12,7 +12,7 @@ from partseal.content import budget, scanning
 from partseal.content.charsets import Reading, read
 from partseal.content.sniffing import OCTET_STREAM, canonical, examine, is_textual
 from partseal.content.views import spellings
-from partseal.content.wrapped import MAIL, holds_text, is_mail
+from partseal.content.wrapped import MAIL, is_mail, to_read
 
 MIN_RUN = 12
 ALPHABET = "A-Za-z0-9+/_-"
@@ -27,7 +27,7 @@ _DATA_URL = re.compile(
 )
 _URL_END = re.compile(r"[\s\"]|\Z|data:", re.IGNORECASE)
 _STANDARD = bytes.maketrans(b"-_", b"+/")
-_MAX_ENCODINGS = 3
+MAX_ENCODINGS = 3  # base64 inside base64
 # The smallest file that could hold an identifier, a gzip stream, has this many characters. Escapes may be among them.
 _FILE_RUN = b"x" * 38
 _RUNS = bytes(ord("x" if re.fullmatch(f"[%\\\\&#;{ALPHABET}]", chr(code)) else " ") for code in range(256))
@@ -60,7 +60,7 @@ def may_hold_file(text: bytes) -> bool:
 
 
 def files(text: str, depth: int = 1) -> list[Encoded]:
-    """Return the documents, archives, pictures and e-mails that are encoded in a text, in order."""
+    """Return the documents, archives, pictures, recordings and e-mails that are encoded in a text, in order."""
     if not may_hold_file(text.encode(errors="replace")):
         return []
     views, found = spellings(text), []
@@ -86,14 +86,13 @@ def encoded_like(data: bytes, run: str) -> str:
 
 
 def _files(text: str, depth: int, *, escaped: bool) -> Iterator[Encoded]:
-    for start, end, data, types, reading in payloads(text, escaped=escaped):
+    for start, end, data, _, reading in payloads(text, escaped=escaped):
         if line := _UNWRAPPED.match(text, start, end):
             # A word on the line after one long line is no part of the file.
             end, data = line.end(), _decode(line[0])
-            types = examine(data).types
-        if types := tuple(filter(holds_text, types)) or ((MAIL,) if is_mail(data) else ()):
+        if types := to_read(examine(data)) or ((MAIL,) if is_mail(data) else ()):
             yield Encoded(start, end, data, types, True)
-        elif reading.text and depth < _MAX_ENCODINGS:
+        elif reading.text and depth < MAX_ENCODINGS:
             yield from (Encoded(start, end, *each[2:4], False) for each in files(reading.text, depth + 1))
     for url in _DATA_URL.finditer(text) if "%" in text else ():
         budget.check()
@@ -101,7 +100,7 @@ def _files(text: str, depth: int, *, escaped: bool) -> Iterator[Encoded]:
         end = stop.start() if stop else len(text)
         if not url["parameters"].lower().endswith("base64"):
             data = unquote_to_bytes(text[url.end() : end].encode(errors="replace"))
-            if types := tuple(filter(holds_text, examine(data).types)):
+            if types := to_read(examine(data)):
                 yield Encoded(url.end(), end, data, types, False)
 
 

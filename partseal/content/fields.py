@@ -40,13 +40,14 @@ _Table: TypeAlias = list[list[str] | None]
 class Field(str):
     """The name of a value in a record, with the last keys that lead to it and the object that holds it."""
 
-    __slots__ = ("path", "record")
+    __slots__ = ("in_fhir", "path", "record")
     path: tuple[str, ...]
     record: dict[str, Json]
+    in_fhir: bool
 
-    def __new__(cls, name: str, path: tuple[str, ...], record: dict[str, Json]) -> Self:
+    def __new__(cls, name: str, path: tuple[str, ...], record: dict[str, Json], in_fhir: bool = False) -> Self:
         field = super().__new__(cls, name)
-        field.path, field.record = path, record
+        field.path, field.record, field.in_fhir = path, record, in_fhir
         return field
 
 
@@ -85,14 +86,14 @@ def members(value: dict[str, Json] | list[Json], name: str) -> Iterator[tuple[st
         row = _Row([each if isinstance(each, str) else "" for each in header]) if header else name
         yield from ((name if at == 0 or not isinstance(each, list) else row, each) for at, each in enumerate(value))
     else:
-        said = None
+        said, in_fhir = None, "resourceType" in value or (isinstance(name, Field) and name.in_fhir)
         for key, each in value.items():
             own = key
             if _HOLDS.fullmatch(key):
                 if said is None:
                     said = next(filter(None, map(kind_of, (name, *_descriptions(value)))), "")
                 own = kind_of(key) or said or key
-            yield Field(own, (*path, key), value), each
+            yield Field(own, (*path, key), value, in_fhir), each
 
 
 def names_of(field: str) -> list[str]:

@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple, TypeAlias
 import ahocorasick
 import pybase64
 
-from partseal.content import budget, embedded, fields, json_text, phi, scanning
+from partseal.content import budget, embedded, fhir, fields, json_text, phi, scanning
+from partseal.content.cells import Cell, cells
 from partseal.content.detectors import BUILT_IN
 from partseal.content.patterns import Pattern
 from partseal.content.team_detectors import TeamDetector
@@ -20,9 +21,9 @@ from partseal.content.words import SEPARATORS, WordList
 REDACTED = "[REDACTED]"
 TAG_LETTERS, TAG_LENGTH = "bcdfghjklmnpqrstvwxz", 10  # without vowels or digits, a tag spells no word or number
 STAND_IN = re.compile(f"[A-Z]{{2,16}}_[{TAG_LETTERS}]{{{TAG_LENGTH}}}")
+_BARE = REDACTED.strip("[]")
 _LETTERS = re.compile(r"\w(?:.*\w)?", re.DOTALL)
 _MARKER = re.compile(r"\[REDACTED\]|%5BREDACTED%5D")
-_MAX_ENCODINGS = 3  # base64 inside base64
 _FEW_HINTS = 16  # up to here, a search for each is quicker than an automaton
 
 
@@ -176,7 +177,7 @@ def search(
             for span, (_, each, name) in zip(spans, found, strict=True):
                 hits.append(Hit(*span, each.blocks, name, action=each.action))
             del view, outlined  # before the next view of a large text is made
-        if depth < _MAX_ENCODINGS:
+        if depth < embedded.MAX_ENCODINGS:
             if types is not None and ":" in spelling.text:
                 types.update(embedded.data_url_types(spelling.text, unescaped=bool(spelling.steps)))
             windows = scanning.pieces(spelling.text, scanning.REACH)
@@ -197,6 +198,10 @@ def search(
     if hits and json_text.documents(text):
         tokens = json_text.Tokens(text)
         hits = [each for hit in hits for each in _in_json(hit, tokens)]
+    if hits and isinstance(field, fields.Field) and field.in_fhir:
+        hits = [*_in_fhir(text, hits, [Cell(0, len(text), field)])]
+    elif hits and fhir.is_in(text):
+        hits = [*_in_fhir(text, hits, cells(text, lambda _: False))]
     return sorted(hits, key=lambda hit: (hit.start, -hit.end))
 
 
@@ -208,7 +213,7 @@ def redact(text: str, hits: Iterable[Hit], marker: str = REDACTED) -> tuple[str,
         if last is None or hit.start >= done:
             pieces += (text[done : hit.start], hit.replacement or marker)
         elif (hit.start, hit.end, hit.replacement) != (last.start, last.end, last.replacement):
-            pieces[-1] = marker
+            pieces[-1] = _BARE if hit.replacement == pieces[-1] == _BARE else marker
         done, last = max(done, hit.end), hit
     return ("".join((*pieces, text[done:])), len(pieces) // 2) if pieces else (text, 0)
 
@@ -232,6 +237,23 @@ def _in_json(hit: Hit, tokens: json_text.Tokens) -> Iterator[Hit]:
         budget.check(start)
         same = hit.replacement if (start, end) == hit[:2] else None
         yield hit._replace(start=start, end=end, replacement=f'"{REDACTED}"' if is_value else same)
+
+
+def _in_fhir(text: str, hits: list[Hit], values: list[Cell]) -> Iterator[Hit]:
+    """Give each match a replacement that its element may have. A second node finds nothing in that."""
+    for hit in hits:
+        budget.check(hit.start)
+        at = bisect_right(values, hit.start, key=lambda cell: cell.end)
+        if at < len(values) and values[at].start <= hit.start and hit.end <= values[at].end:
+            start, end, element = values[at]
+            new = fhir.whole_value(element, text[start:end], hit.kind) if hit.detector == phi.NAME else None
+            if new == text[start:end] or (fhir.is_id(element) and text[hit.start : hit.end] == _BARE):
+                continue
+            if new and hit.action == "redact":
+                hit = hit._replace(start=start, end=end, replacement=new)
+            elif fhir.is_id(element) and hit.action == "redact" and not hit.replacement:
+                hit = hit._replace(replacement=_BARE)
+        yield hit
 
 
 def _search_payloads(

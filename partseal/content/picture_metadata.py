@@ -6,8 +6,6 @@ A picture that cannot be stripped refuses the part. Pictures inside documents an
 import re
 from urllib.parse import unquote_to_bytes
 
-import pybase64
-
 from partseal import sandbox
 from partseal.content import budget, charsets, embedded
 from partseal.content.picture_formats import COPIES, bare
@@ -16,7 +14,6 @@ from partseal.content.views import spellings
 from partseal.model.errors import Denied
 from partseal.model.part import Json, Part
 
-_MAX_ENCODINGS = 3  # base64 inside base64
 _PERCENT_URL = re.compile(r'data:[^,\s"]{0,256}(?<!base64),([^\s"]{1,256})', re.IGNORECASE)
 _SVG = "image/svg+xml"
 
@@ -67,7 +64,7 @@ def _text(text: str, depth: int = 0) -> str:
         raise _refusal("it is in a text, and not in base64")
     if "http://www.w3.org/2000/svg" in text and ("<metadata" in text or "xmpmeta" in text):
         raise _refusal("it is an SVG with a metadata element")
-    if depth >= _MAX_ENCODINGS:
+    if depth >= embedded.MAX_ENCODINGS:
         return text
     # Only the last spelling has every escape undone, so only there is a run of base64 whole.
     spelling, pieces, done = spellings(text)[-1], [], 0
@@ -76,18 +73,9 @@ def _text(text: str, depth: int = 0) -> str:
             continue
         if (data := _file(payload.data, "text/plain", depth + 1)) != payload.data:
             ((start, end),) = spelling.locate([(payload.start, payload.end)])
-            pieces += (text[done:start], _encoded_like(text[start:end], data))
+            pieces += (text[done:start], embedded.encoded_like(data, text[start:end]))
             done = end
     return "".join((*pieces, text[done:]))
-
-
-def _encoded_like(old: str, data: bytes) -> str:
-    new = pybase64.b64encode_as_string(data, b"-_" if "-" in old or "_" in old else None)
-    if "%" in old:
-        return new.replace("+", "%2B").replace("/", "%2F").replace("=", "%3D")
-    if line := re.search(r"\r?\n", old):  # as in e-mail, whose lines have a limit
-        return line[0].join(new[at : at + 76] for at in range(0, len(new), 76))
-    return new
 
 
 def _refusal(cause: str) -> Denied:

@@ -25,7 +25,7 @@ from partseal.content.streaming import TextRun
 from partseal.content.team_detectors import DetectorRule, TeamDetector
 from partseal.content.text_formats import TextFormats
 from partseal.content.views import spellings
-from partseal.content.wrapped import MAIL, MAIL_START, holds_text, is_mail
+from partseal.content.wrapped import MAIL, MAIL_START, holds_text, is_mail, is_recording, to_read
 from partseal.model.errors import Denied, Malformed, TooLarge
 from partseal.model.formula import fold
 from partseal.model.label import UNSTATED, Facts, Label
@@ -95,7 +95,8 @@ class ContentRules:
         self._everything = [*self._filters.values(), *self._detectors]
         self._screen = Screen(self._everything)
         self._redact: Redact = redact
-        self._scopes = {name: (scopes or {}).get(name, Scope()) for name in filters}
+        self._added: tuple[str, ...] = ()
+        self._scopes = {name: (scopes or {}).get(name, Scope(name=name)) for name in filters}
         self._detecting = tuple(detecting) if self._detects else ()
         self._vocabulary = frozenset(vocabulary)
         self._declared = frozenset(declared)
@@ -106,16 +107,28 @@ class ContentRules:
     def extended(
         self, name: str, matcher: Matcher, screen: Callable[[Screen], Screen], replace: Redact
     ) -> "ContentRules":
-        """Return these rules for one call, with one more filter, a screen that knows it, and another way to redact."""
+        """Return these rules for one call, with one more filter, a screen that knows it, and another way to redact.
+
+        That filter also applies to the text of any file that another one has read.
+        """
         rules = copy(self)
+        rules._added = (name,)
         rules._filters, rules._screen, rules._redact = {**self._filters, name: matcher}, screen(self._screen), replace
         return rules
 
-    def facts(self, part: Part, claims: tuple[Label, ...] = (), *, opens: bool = True) -> Facts:
+    def facts(
+        self,
+        part: Part,
+        claims: tuple[Label, ...] = (),
+        *,
+        opens: bool = True,
+        in_place: Callable[[Facts], Facts] | None = None,
+    ) -> Facts:
         """Return what labels the part. Raise Malformed for a bad media type, `security` or `content_category`.
 
         Text that cannot be read raises Denied: here if the policy has `match.detects`, and else in `filter`. So does a
         file that a `detects` could match. Reading one blocks: see `may_open`. Without `opens`, none is read.
+        `in_place` adds the part's origin and the categories around it. Without it, they could be any.
         """
         stated, textual = _stated(part.kind, part.media_type)
         categories: tuple[str, ...] = ()
@@ -142,8 +155,9 @@ class ContentRules:
         elif not textual and (part.kind == "text" or walk.plain or walk.redactions):
             types.add(_TEXT)
         sniffed = self._all_types(part, stated, types)
+        known = in_place(Facts(stated, sniffed, categories)) if files and in_place else None
         # An aside comes as data, and is labelled as text.
-        if files and (scopes := self._could_detect((stated, *sniffed, *[_TEXT] * (part.kind == "data")))):
+        if files and (scopes := self._could_detect((stated, *sniffed, *[_TEXT] * (part.kind == "data")), known)):
             inspection = Inspection(self._detectors, scopes)
             with budget.Limited():
                 for file in files:
@@ -159,7 +173,8 @@ class ContentRules:
             return Filtered(part, False, 0)
         given, part = part, self.stripped(part, names)
         walk = self._walk(self._named(names), None)
-        inspection = Inspection(self._named(names), self._scopes_of(names), self._redact)
+        in_files = self._named(tuple(dict.fromkeys((*names, *self._added))))
+        inspection = Inspection(in_files, self._scopes_of(names), self._redact)
         if any(name in self._scopes for name in names):
             walk.open = inspection.open
         with budget.Limited():
@@ -181,14 +196,19 @@ class ContentRules:
 
     def opens(self, types: Iterable[str]) -> bool:
         """Say whether a part of these types holds a file that this policy could read."""
-        return bool(self._everything) and any(each == MAIL or holds_text(each) for each in types)
+        return bool(self._everything) and any(each == MAIL or holds_text(each) or is_recording(each) for each in types)
 
-    def check_chunk(self, part: Part, earlier: Sequence[str], names: tuple[str, ...]) -> None:
-        """Raise Denied for bytes that go on with a file of the `earlier` types, if that must be searched."""
+    def check_chunk(
+        self, part: Part, earlier: Sequence[str], names: tuple[str, ...], known: Facts | None = None
+    ) -> None:
+        """Raise Denied for bytes that go on with a file of the `earlier` types, if that must be searched.
+
+        A recording may be streamed, so its later chunks get only a flat search.
+        """
         if part.kind == "raw" and part.content and self.opens(earlier) and not sniff(part.content):
-            inspection = Inspection((), [*self._scopes_of(names), *self._could_detect(earlier)])
+            inspection = Inspection((), [*self._scopes_of(names), *self._could_detect(earlier, known)])
             for each in earlier:
-                if self.opens([each]):
+                if each == MAIL or holds_text(each):
                     inspection.check(each, "damaged", "it comes in chunks; send it as one part")
             if inspection.refusal is not None:
                 raise inspection.refusal
@@ -239,8 +259,9 @@ class ContentRules:
     def _scopes_of(self, names: tuple[str, ...]) -> list[Scope]:
         return [self._scopes[name] for name in names if name in self._scopes]
 
-    def _could_detect(self, types: Sequence[str]) -> list[Scope]:
-        return [scope for scope in self._detecting if any(falls_under(each, scope.media) for each in types)]
+    def _could_detect(self, types: Sequence[str], known: Facts | None) -> list[Scope]:
+        about = (scope for scope in self._detecting if any(falls_under(each, scope.media) for each in types))
+        return [scope for scope in about if known is None or scope.holds(known)]
 
     def _named(self, names: tuple[str, ...]) -> list[Matcher]:
         return [self._filters[name] for name in names if name in self._filters]
@@ -335,7 +356,8 @@ class _Walk:
 
     def _scalar(self, value: Json, text: str, key: str) -> Json:
         if (redacted := self.text(text, field=key)) is not text:
-            return redacted
+            # In FHIR, a number stands in for a number.
+            return int(redacted) if value is not text and redacted.isdecimal() else redacted
         # In {"ssn": 123456789} it is the key that says what the digits are.
         if 9 <= len(text) <= 11 and text.isdecimal() and key:
             context = f"{fields.kind_of(key) or key[-32:]}: "
@@ -347,10 +369,10 @@ class _Walk:
 
     def _bytes(self, data: bytes, media_type: str | None) -> bytes:
         stated, textual = _stated("raw", media_type)
-        types, sound = examine(data, stated)
+        types, sound = examined = examine(data, stated)
         if self.types is not None:
             self.types.update(types)
-        wrapped = tuple(filter(holds_text, types)) or ((MAIL,) if not types and is_mail(data, stated) else ())
+        wrapped = to_read(examined) or ((MAIL,) if not types and is_mail(data, stated) else ())
         if self.open and wrapped:
             data = self.open(File(data, wrapped, MAIL if wrapped == (MAIL,) else ""))
         if sound and not (textual and self.types is None):
@@ -454,7 +476,7 @@ def _may_hold_file(part: Part) -> bool:
     kind, content, media_type, filename, metadata = part
     if kind == "raw":
         start = content[:MAIL_START]
-        is_file = any(map(holds_text, sniff(content))) or is_mail(start, media_type or "")
+        is_file = to_read(examine(content)) or is_mail(start, media_type or "")
         if is_file or embedded.may_hold_file(content.replace(b"\0", b"")):
             return True
         content = None

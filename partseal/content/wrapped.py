@@ -2,7 +2,7 @@
 
 import re
 
-from partseal.content.sniffing import canonical, is_file_format
+from partseal.content.sniffing import Sniffed, canonical, is_file_format
 
 MAIL = "message/rfc822"
 _PROGRAMS = ("application/x-executable", "application/vnd.microsoft.portable-executable")
@@ -18,10 +18,17 @@ MAIL_START = 65536
 def holds_text(media_type: str) -> bool:
     """Whether a canonical type is that of a document, archive or picture, even one that partseal has no reader for."""
     return (
-        is_file_format(media_type)
-        and not media_type.startswith(("audio/", "video/"))
-        and media_type not in (*_PROGRAMS, "image/svg+xml")
+        is_file_format(media_type) and not is_recording(media_type) and media_type not in (*_PROGRAMS, "image/svg+xml")
     )
+
+
+def is_recording(media_type: str) -> bool:
+    return media_type.startswith(("audio/", "video/"))
+
+
+def to_read(found: Sniffed) -> tuple[str, ...]:
+    """Return a file's types that need a reader. A recording with no more than a signature gets a flat search."""
+    return tuple(each for each in found.types if holds_text(each) or (found.sound and is_recording(each)))
 
 
 def is_mail(data: bytes, stated: str = "") -> bool:

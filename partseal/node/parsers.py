@@ -13,7 +13,9 @@ def prepare(config: Config, policy: Policy) -> Detector | None:
     keys = (config.identity.key, config.upstream_key_file, *(each.key_file for each in config.services.values()))
     sandbox.hide(config.home, *keys)
     if config.unsafe_no_sandbox or _parses_files(policy):
-        sandbox.require("a policy with `regions`, a `filter` or `detects`", unsafe=config.unsafe_no_sandbox)
+        sandbox.require(
+            "a policy with `regions`, a `filter`, `detects` or `picture-metadata`", unsafe=config.unsafe_no_sandbox
+        )
     try:
         return None if config.detect_faces is False else faces.detector(config.face_model)
     except MissingExtra:
@@ -24,4 +26,5 @@ def prepare(config: Config, policy: Policy) -> Detector | None:
 
 def _parses_files(policy: Policy) -> bool:
     declarations = policy.declarations.values()
-    return any(each.regions or each.filter for each in declarations) or any(each.detects for each in policy.conditions)
+    detects = any(each.detects for each in policy.conditions)
+    return detects or any(each.regions or each.filter or each.picture_metadata for each in declarations)

@@ -3,12 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
 import orjson
 
-from partseal.content import json_text, phi
+from partseal.content import fhir, json_text, phi
 from partseal.content.matching import REDACTED
 from partseal.content.rules import DETECTORS, ContentRules, FilterRule
 from partseal.content.sniffing import is_textual
@@ -35,9 +34,7 @@ _STANDARD = re.compile(
 )
 _CODED = re.compile(r"resourceType|\w*[sS]tatus|use|gender|type|intent|method|mode|priority|language|contentType")
 _CODE = re.compile(r"[A-Za-z][A-Za-z/+-]*")
-_DATE = re.compile(r"\d{4}(-\d\d(-\d\d(?P<time>T[\d:.Z+-]+)?)?)?")
 _ADDRESS = re.compile(r"(?P<base>https?://\S+/)?(?P<type>[A-Z][A-Za-z]+)/(?P<id>[\w.-]+)(/_history/[\w.-]+)?")
-_OLDEST = 90
 
 
 def deidentify(text: str, key: Key) -> str:
@@ -103,7 +100,7 @@ class _Records:
         if _IDENTIFIES.fullmatch(name) and not value.keys() & {"coding", "reference"}:
             return _MASKED
         if name.endswith("Age") and isinstance(value.get("value"), int | float) and value.get("code", "a") == "a":
-            value = value | {"value": _OLDEST, "comparator": ">="} if value["value"] >= _OLDEST else value
+            value = value | {"value": fhir.OLDEST, "comparator": ">="} if value["value"] >= fhir.OLDEST else value
         dropped = {key for key in value if _DROPPED.fullmatch(key)}
         if "origin" not in value:  # Samples, as of an ECG, have an origin. Other data is an attached file.
             dropped |= {"data", *(("url", "title") if "contentType" in value else ())}
@@ -129,9 +126,8 @@ class _Records:
             return text
         if name == "data" or name == "versionId":
             return text if re.fullmatch(r"[\d ELU.e+-]*", text) else "0"
-        if (date := _DATE.fullmatch(text)) and (date[1] or name == "birthDate"):
-            year = max(int(text[:4]), datetime.now(UTC).year - _OLDEST) if name == "birthDate" else text[:4]
-            return f"{year}-01-01T00:00:00Z" if date["time"] else str(year)  # An instant must have all its fields.
+        if year := fhir.year_only(name, text):
+            return year
         is_a_label = name == "display" and not parent.keys() & {"system", "code"}  # of what a reference points at
         if is_a_label or (name == "name" and _WHO_OR_WHERE.fullmatch(resource)) or _IDENTIFYING_TEXT.fullmatch(name):
             return REDACTED
@@ -146,7 +142,7 @@ class _Records:
         if text.startswith("#"):
             return f"#{self._key.uuid(text[1:])}"
         if found := _ADDRESS.fullmatch(text):
-            base = "https://removed.invalid/" if found["base"] else ""
+            base = fhir.NOWHERE if found["base"] else ""
             return f"{base}{found['type']}/{self._key.uuid(found['id'])}"
         return self._key.uuid(text.removeprefix("urn:uuid:")).urn
 

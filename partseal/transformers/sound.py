@@ -5,8 +5,8 @@ from typing import Any
 import av
 import numpy
 
+from partseal.content.recordings import opened, unreadable
 from partseal.model.errors import TooLarge
-from partseal.transformers.recordings import opened, unreadable
 
 MAX_SECONDS = 600
 RATE = 16_000

@@ -9,8 +9,8 @@ from PIL import Image
 from pydantic import Field
 
 from partseal.content import images
+from partseal.content.recordings import opened, unreadable
 from partseal.transformers.pictures import Format, Quality, Size
-from partseal.transformers.recordings import opened, unreadable
 
 
 def keyframes(

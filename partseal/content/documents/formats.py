@@ -9,7 +9,12 @@ from partseal.content.documents import archives, mail, markup, pictures
 from partseal.content.documents.visit import Edit, Reader, Unread, Visit
 from partseal.content.sniffing import DICOM, examine, is_office
 
-_NEEDS = {"pdf": ("documents", "PDF"), "office": ("documents", "office files"), "dicom": ("dicom", "DICOM")}
+_NEEDS = {
+    "pdf": ("documents", "PDF"),
+    "office": ("documents", "office files"),
+    "dicom": ("dicom", "DICOM"),
+    "recordings": ("recordings", "a recording's tags and subtitles"),
+}
 
 
 def prepare(extras: Sequence[str]) -> None:
@@ -33,14 +38,13 @@ def edit(data: bytes, stated: str, extras: Sequence[str], edits: dict[str, list[
 
 
 def _readers(data: bytes, stated: str) -> list[Reader]:
-    found, sound = examine(data)
-    readers = [_reader(each) for each in found if wrapped.holds_text(each)]
+    found = (examined := examine(data)).types
+    readers = [*map(_reader, wrapped.to_read(examined))]
     if archives.ends_as_zip(data) and not any(each == "application/zip" or is_office(each) for each in found):
         # A zip file is read from its end, so it may follow a picture or a program. A tar file may end with one.
         readers += [] if "application/x-tar" in found else [archives.zip_after_other_bytes]
     if found or readers:
-        is_recording = sound and all(each.startswith(("audio/", "video/")) for each in found)
-        return readers or ([lambda data, _: data] if is_recording else [])
+        return readers
     if wrapped.is_mail(data, stated):
         return [mail.visit_mail]
     return [markup.visit_html] if markup.is_html(data, stated) else []
@@ -49,6 +53,8 @@ def _readers(data: bytes, stated: str) -> list[Reader]:
 def _reader(media_type: str) -> Reader:
     if media_type.startswith("image/"):
         return pictures.visit_picture
+    if wrapped.is_recording(media_type):
+        return _from_extra("recordings")
     if is_office(media_type):
         return _from_extra("office")
     readers: dict[str, Reader] = {

@@ -8,14 +8,18 @@ from partseal.content.documents.limits import Reason
 from partseal.content.documents.reading import Contents, Edits, Files
 from partseal.content.matching import REDACTED, Hit, Matcher, search
 from partseal.content.sniffing import falls_under
+from partseal.content.wrapped import is_recording
 from partseal.model.errors import Denied
+from partseal.model.label import Facts
 
 
 class Scope(NamedTuple):
-    """Of a declaration that filters or detects: the types that it is about, and its `allow-unread`."""
+    """Of a declaration that filters or detects: the parts that it is about, and its `allow-unread`."""
 
     media: Sequence[str] = ("*/*",)
     allows: Sequence[str] = ()
+    name: str = ""
+    holds: Callable[[Facts], bool] = lambda facts: True  # its `category`, `from` and `tool`
 
 
 class File(NamedTuple):
@@ -62,13 +66,13 @@ class Inspection:
         return file.data if edited is None else edited
 
     def check(self, media_type: str, reason: Reason, cause: str) -> None:
-        """A picture inside a text falls under the text's filter too, which may leave it to the picture's own rules."""
-        is_picture = media_type.startswith("image/")
-        for media, allows in self._scopes:
-            if reason not in allows and (not is_picture or falls_under(media_type, media)):
-                way_out = f"To let such a file through unread, give its declaration `allow-unread: {reason}`"
-                refusal = Denied("part.unreadable", f"a file must be searched, but {cause}. {way_out}")
-                self.refusal = self.refusal or refusal
+        """A picture or recording inside a text falls under the text's filter too, which leaves it to its own rules."""
+        has_own_rules = media_type.startswith("image/") or is_recording(media_type)
+        about = (each for each in self._scopes if not has_own_rules or falls_under(media_type, each.media))
+        if self.refusal is None and (names := {each.name for each in about if reason not in each.allows}):
+            places = " and ".join(f"`modalities.{name}`" for name in sorted(names))
+            way_out = f"To let such a file through unread, add `allow-unread: {reason}` to {places} in the policy"
+            self.refusal = Denied("part.unreadable", f"a file must be searched, but {cause}. {way_out}")
 
     def _edits(self, contents: Contents) -> Edits:
         edits: dict[str, list[tuple[int, int, str]]] = {}
@@ -77,8 +81,12 @@ class Inspection:
             if hits := search(text, self._matchers):
                 self.detected.update(hit.detector for hit in hits if hit.detector)
                 self.blocked = self.blocked or any(hit.blocks for hit in hits)
-                edits[text] = [*self._spans(text, hits)]
-                self.redactions += len(edits[text])
+                # A stand-in is found too, and is left as it is.
+                if spans := [
+                    (start, end, new) for start, end, new in self._spans(text, hits) if new != text[start:end]
+                ]:
+                    edits[text] = spans
+                    self.redactions += len(spans)
         return edits
 
     def _spans(self, text: str, hits: list[Hit]) -> Iterable[tuple[int, int, str]]:

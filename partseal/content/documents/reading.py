@@ -14,10 +14,11 @@ from partseal.content import ocr
 from partseal.content.documents import limits
 from partseal.content.documents.limits import Reason
 from partseal.content.sniffing import sniff
+from partseal.content.wrapped import is_recording
 from partseal.model.errors import InputError, Malformed, TooLarge, Unavailable
 
 _FORMATS = f"{__package__}.formats"
-_MODULES = {"documents": ("lxml", "pypdf", "pypdfium2"), "dicom": ("pydicom",)}
+_MODULES = {"documents": ("lxml", "pypdf", "pypdfium2"), "dicom": ("pydicom",), "recordings": ("av",)}
 _MAX_ROUNDS = 3
 
 Edits = Mapping[str, Sequence[tuple[int, int, str]]]
@@ -87,7 +88,9 @@ class Files:
         if (left := self._deadline - time.monotonic()) <= 0:
             raise TooLarge("sandbox.too-slow")
         memory = (limits.MEMORY_WITH_OCR if "ocr" in extras else limits.MEMORY) + 2 * len(data)
-        arguments, prepare = (data, stated, extras, *more), (f"{_FORMATS}:prepare", extras)
+        # FFmpeg's libraries are large, so they are kept loaded only for files that are recordings themselves.
+        loaded = [each for each in extras if each != "recordings" or any(map(is_recording, sniff(data)))]
+        arguments, prepare = (data, stated, extras, *more), (f"{_FORMATS}:prepare", loaded)
         try:
             return sandbox.call(f"{_FORMATS}:{function}", *arguments, seconds=left, memory=memory, prepare=prepare)
         except InputError as error:

@@ -123,7 +123,7 @@ class Visit:
         self.gaps.setdefault(reason, cause)
 
     def need(self, reader: str, what: str) -> None:
-        """DICOM needs only pydicom, which other extras bring too."""
+        """DICOM needs only pydicom, and a recording only PyAV, which other extras bring too."""
         if reader not in self.extras:
             raise Unread("unsupported", str(MissingExtra(f"reading {what}", "documents")))
 

@@ -12,7 +12,7 @@ from partseal.model.errors import Malformed
 
 # FFmpeg also reads playlists, which would make it open the files and URLs that a sender names.
 _OPTIONS = {
-    "format_whitelist": "mov,matroska,ogg,avi,flv,mpeg,mpegts,wav,mp3,aac,flac,aiff,amr",
+    "format_whitelist": "mov,matroska,ogg,avi,flv,mpeg,mpegts,wav,mp3,aac,flac,aiff,amr,asf",
     "protocol_whitelist": "none",
     "max_pixels": str(MAX_PIXELS),
 }
