@@ -13,7 +13,7 @@ from partseal.cli.policy_output import OpaOption, PolicyArgument, counted, repor
 from partseal.content.claims import with_stated
 from partseal.model.errors import InputError, Malformed, TooLarge
 from partseal.model.formula import fold
-from partseal.model.label import PartPath, Taint, Transform
+from partseal.model.label import Facts, PartPath, Taint, Transform
 from partseal.model.part import Part
 from partseal.policy import explanation
 from partseal.policy.explanation import Explanation, Read, summary, taint_summary
@@ -90,6 +90,9 @@ async def _explain(
     calls: str | None,
     opa: str | None,
 ) -> list[Explanation]:
+    def in_place(facts: Facts) -> Facts:
+        return policy.with_origin(with_stated(facts, metadata), path.sender, tool)
+
     async with running(policy, opa) as engine:
         try:
             taints = await explanation.taints_after(engine, path.sender, reads)
@@ -98,7 +101,7 @@ async def _explain(
         return [
             await explanation.explain(
                 engine,
-                with_stated(policy.content.facts(part), metadata),
+                in_place(policy.content.facts(part, in_place=in_place)),
                 path._replace(urgency=_word((part.metadata or {}).get("urgency"))),
                 len(part.as_bytes()),
                 part,

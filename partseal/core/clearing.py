@@ -1,6 +1,7 @@
 """From `Recorded` to `Cleared`: carry out each item's fate. This is the only place where an envelope is opened."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from partseal.content.sniffing import media_matches
 from partseal.core.asides import aside_facts
@@ -153,8 +154,11 @@ def _inspect(decided: Decided, each: DecidedItem, part: Part) -> Steps[tuple[Lab
     if item.role != "content" and not item.facts.sniffed:
         # `_unbundled` lets these stand only in the places of credentials.
         return item._replace(part=part), None
-    found = snapshot.policy.content.facts(part) if item.role == "content" else aside_facts(snapshot, Item(part))
-    facts = join_facts(item.facts, item.label, found)
+    in_place = partial(join_facts, item.facts, item.label)
+    content = snapshot.policy.content
+    facts = in_place(
+        content.facts(part, in_place=in_place) if item.role == "content" else aside_facts(snapshot, Item(part))
+    )
     if statement.receipt is not None:
         # The transformer's edge may be the transformer's own.
         check_output(statement.receipt.permit, facts, len(part.as_bytes()))

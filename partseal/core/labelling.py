@@ -42,20 +42,23 @@ def label_part(
         if sender.name not in envelope.holders or envelope.statement.facts.stated == ASIDE:
             raise Denied("part.not-yours", "only a recipient of a signed part may pass it on")
         return (yield from label_envelope(snapshot, position, envelope, item.marks))._replace(given=part)
-    facts = with_marks(snapshot.policy.content.facts(part, (*claims, *(item.repeats or ()))), item.marks)
+
+    def in_place(found: Facts) -> Facts:
+        found = with_marks(found, item.marks)
+        found = found if earlier is None else join_facts(earlier.facts, earlier.label, found)
+        return snapshot.policy.with_origin(found, maker or sender, item.tool)
+
+    facts = snapshot.policy.content.facts(part, (*claims, *(item.repeats or ())), in_place=in_place)
     if facts.stated in (ASIDE, REFERENCE):
         raise Malformed("part.malformed", "this media type is partseal's own")
-    size = len(part.as_bytes())
-    if earlier is not None:
-        facts, size = join_facts(earlier.facts, earlier.label, facts), size + earlier.size
+    facts, size = in_place(facts), len(part.as_bytes()) + (0 if earlier is None else earlier.size)
     stated = (part.metadata or {}).get("urgency")
     urgency = "high" if isinstance(stated, str) and fold(stated.strip()) == "high" else None
-    facts = snapshot.policy.with_origin(facts, maker or sender, item.tool)
     label = yield from label_for(facts)
     found = LabelledItem(position, sender, "content", label, facts, size, purpose, part, given=part, urgency=urgency)
     try:
         if earlier is not None:
-            snapshot.policy.content.check_chunk(part, earlier.facts.types, label.filters)
+            snapshot.policy.content.check_chunk(part, earlier.facts.types, label.filters, facts)
     except Denied as unreadable:
         return found._replace(objection=unreadable)
     return found

@@ -12,6 +12,7 @@ from partseal.model.errors import Denied, Unavailable
 from partseal.model.label import Transform
 from partseal.model.principal import LEVELS
 from partseal.node.call import Call
+from partseal.node.exchange import in_thread
 from partseal.node.requests import Request
 from partseal.routing.planner import PartToPlan, Trip
 from partseal.routing.plans import Plans
@@ -162,7 +163,7 @@ class Router:
         plans = await self._plans()
         # Only the edge that has the plaintext can permit a job.
         found = await plans.alone(
-            self._to_plan(part, plans), self._trip(plans, down), transform=part.item.part is not None
+            await self._to_plan(part, plans), self._trip(plans, down), transform=part.item.part is not None
         )
         if found.transformer is not None and found.operation is not None:
             transformer = self._call.snapshot.principal(found.transformer)
@@ -172,7 +173,8 @@ class Router:
     async def _together(self, parts: Sequence[Planned], down: Collection[str]) -> Piece:
         plans, carried = await self._plans(), [*filter(_is_carried, parts)]
         try:
-            found = await plans.together([self._to_plan(part, plans) for part in carried], self._trip(plans, down))
+            to_plan = [await self._to_plan(part, plans) for part in carried]
+            found = await plans.together(to_plan, self._trip(plans, down))
         except Denied as denial:
             if denial.part is not None or len(carried) == 1:
                 denial.part = carried[denial.part or 0].item.position
@@ -205,13 +207,16 @@ class Router:
         avoid |= {name for name in neighbours.get(node.name, ()) if name not in node.links} - {self.recipient.name}
         return Trip(leg.sender, node.name, self.recipient.name, leg.purpose, leg.nodes, avoid, relayed=True)
 
-    def _to_plan(self, part: Planned, plans: Plans) -> PartToPlan:
+    async def _to_plan(self, part: Planned, plans: Plans) -> PartToPlan:
         item = part.item
         forwarded = item.envelope is not None and self.recipient.name not in item.envelope.statement.to
         job = part.job.transform if part.job is not None and part.job.transformer == self.recipient else None
         stated = item.facts.stated
         types = (stated, *(each for each in item.facts.sniffed if each != stated))
-        measures = measure(item.part, types) if item.part is not None and plans.limits_parts else {}
+        measures: dict[str, float] = {}
+        if item.part is not None and plans.limits_parts:
+            work = partial(measure, item.part, types)
+            measures = await in_thread(work) if item.part.kind == "raw" else work()
         return PartToPlan(item.label, types, item.size, item.origin, forwarded, job, measures)
 
 

@@ -195,11 +195,14 @@ class Match(Conditions):
 
     def is_about(self, facts: Facts) -> bool:
         """Whether the part would match, but for `unless`. This only finds words: Rego does the matching."""
-        origin = (self.from_.text,) if self.from_ else ()
-        asked = [(self.category, facts.categories), (self.detects, facts.detected)]
-        asked += [(origin, facts.origin), (self.tool, facts.tool)]
         typed = any(falls_under(each, self.media) for each in facts.types)
-        return typed and all(not wanted or {*wanted} & {*found} for wanted, found in asked)
+        return typed and self.holds_around(facts) and not (self.detects and {*self.detects}.isdisjoint(facts.detected))
+
+    def holds_around(self, facts: Facts) -> bool:
+        """Whether the keys hold that do not ask about the part's content. If not, `detects` need not read its files."""
+        origin = (self.from_.text,) if self.from_ else ()
+        asked = [(self.category, facts.categories), (origin, facts.origin), (self.tool, facts.tool)]
+        return all(not wanted or {*wanted} & {*found} for wanted, found in asked)
 
 
 class Filter(Section):

@@ -78,7 +78,10 @@ class Policy:
         self.categories = frozenset(self.free_categories).union(*(match.category for match in matches))
         detects = {detector for each in self.conditions for detector in each.detects}
         declared = {pattern for match in matches for pattern in match.media}
-        scopes = {name: Scope(each.match.media, each.allow_unread) for name, each in self.declarations.items()}
+        scopes = {
+            name: Scope(each.match.media, each.allow_unread, name, each.match.holds_around)
+            for name, each in self.declarations.items()
+        }
         detecting = [
             scopes[name]
             for name, each in self.declarations.items()
