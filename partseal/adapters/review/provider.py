@@ -57,7 +57,7 @@ class Provider:
             self._settings.audience,
             "code",
             self._redirect_uri,
-            [*dict.fromkeys(["openid", *self._settings.scopes])],
+            [*dict.fromkeys(["openid", *" ".join(self._settings.scopes).split()])],
             attempt.state,
             nonce=attempt.nonce,
             code_challenge=create_s256_code_challenge(attempt.verifier),

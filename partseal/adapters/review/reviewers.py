@@ -24,16 +24,18 @@ class Reviewers:
         self._file = policies_in_force(home)[0].source
         self._in_force = InForce(self._file, [self._file.parent])
         self._lock = Lock()
-        self._written = PolicyFiles.read(self._file)
-        self._taken = self._in_force.take(self._written)[0]
+        self._read: tuple[PolicyFiles, PolicyFiles] | None = None
+        self.policies()  # a policy that cannot be read should stop the start
 
     def policies(self) -> tuple[Policy, Policy]:
         """Return the policy in force and the file as it is written. They differ while a change waits to be applied."""
         with self._lock:
-            if self._in_force.changed() or read_bytes(self._file) != self._written.files[POLICY]:
+            read, self._read = self._read, None  # so that nothing is kept from before a failure
+            if not read or self._in_force.changed() or read_bytes(self._file) != read[1].files[POLICY]:
                 written = PolicyFiles.read(self._file)
-                self._taken, self._written = self._in_force.take(written)[0], written
-            return self._taken.policy, self._written.policy
+                read = self._in_force.take(written)[0], written
+            self._read = read
+            return read[0].policy, read[1].policy
 
     def check(self, who: Principal) -> None:
         """Raise Refused unless both policies allow it: a right is gained when applied, and lost as soon as written."""
