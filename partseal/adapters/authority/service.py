@@ -127,7 +127,7 @@ class Service:
         return tokens.discovery(self.issuer)
 
     async def key_set(self) -> dict[str, Any]:
-        return tokens.key_set(self._watcher.authority().token_keys)
+        return tokens.key_set((await self._watcher.current()).token_keys)
 
     async def roster(self, request: Request) -> Response:
         caller, authority, _ = await self._admit(request)
@@ -140,7 +140,7 @@ class Service:
         return Response(roster.to_bytes(), media_type=MEDIA_TYPE, headers=headers)
 
     async def cas(self) -> Response:
-        authority = self._watcher.authority()
+        authority = await self._watcher.current()
         trusted = b"".join(map(certificate_pem, authority.roster.cas or [authority.ca.certificate]))
         return Response(trusted, media_type="application/pem-certificate-chain", headers=_NO_STORE)
 
@@ -185,7 +185,7 @@ class Service:
 
     async def lapsed(self, request: Request) -> Response:
         """Renew a certificate that TLS no longer accepts. The caller proves its key and its signing key."""
-        authority, policy = self._watcher.authority(), self._watcher.policy
+        authority, policy = await self._watcher.current(), self._watcher.policy
         try:
             try:
                 body, certificate = read_lapsed_request(await _read(request, KEYS.max_body))
@@ -208,7 +208,7 @@ class Service:
         caller, _, policy = await self._admit(request)
         body = await self._body(request, caller, EMERGENCY)
         # The vault is read again, since a caller that is slow with its body may have been revoked meanwhile.
-        answer = await emergency.release(self._admin, self._watcher.authority(), policy, caller, body)
+        answer = await emergency.release(self._admin, await self._watcher.current(), policy, caller, body)
         return Response(answer, media_type=MEDIA_TYPE, headers=_NO_STORE)
 
     async def query_log(self, request: Request) -> Response:
@@ -290,7 +290,7 @@ class Service:
                 _log.exception("the authority's periodic work failed")
 
     async def _admit(self, request: Request, *, direct: bool = False) -> Visit:
-        authority, policy = self._watcher.authority(), self._watcher.policy
+        authority, policy = await self._watcher.current(), self._watcher.policy
         headers = {name: ", ".join(request.headers.getlist(name)) for name in request.headers}
         if direct:
             headers.pop("authorization", None)

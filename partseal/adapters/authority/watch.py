@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from threading import Lock
 
 import structlog
 
@@ -40,17 +41,25 @@ class Watcher:
         self._authority = admin.authority()
         self._not_before: dict[str, float] = {}
         self._renewed = 0.0
+        self._reading = Lock()
+
+    async def current(self) -> Authority:
+        """Do what `authority` does, off the event loop if the vault has changed: its key may be in custody."""
+        if stamp(self.admin.home / vault.VAULT) == self._vault_stamp:
+            return self._authority
+        return await asyncio.to_thread(self.authority)
 
     def authority(self) -> Authority:
         """Return the authority as the vault has it at this moment, so that a revocation counts from the next call."""
-        if (found := stamp(self.admin.home / vault.VAULT)) != self._vault_stamp:
-            try:
-                self._authority = self.admin.authority()
-            except PartsealError as error:
-                _log.error("the vault cannot be read", cause=str(error))
-                raise Unavailable("authority.unavailable", "the authority cannot read its vault") from None
-            self._vault_stamp = found
-        return self._authority
+        with self._reading:
+            if (found := stamp(self.admin.home / vault.VAULT)) != self._vault_stamp:
+                try:
+                    self._authority = self.admin.authority()
+                except PartsealError as error:
+                    _log.error("the vault cannot be read", cause=str(error))
+                    raise Unavailable("authority.unavailable", "the authority cannot read its vault") from None
+                self._vault_stamp = found
+            return self._authority
 
     async def tick(self) -> None:
         admin = self.admin
