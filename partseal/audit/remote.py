@@ -48,7 +48,8 @@ class RemoteLog:
     def open(cls, source: Source, person: str | None = None) -> Self | None:
         """Use the first channel that answers. Return None for a principal with no sign of a log."""
         assert source.remote is not None
-        failure = Unreached(f"it keeps a log, and its address is not known; give it with --peer {source.node}=URL")
+        advice = f"ask it as a reviewer with --peer {source.node}=URL, or give the log with --log"
+        failure = Unreached(f"it keeps a log that is not here; {advice}")
         for place, connect in enumerate(source.remote.channels):
             channel = connect()
             try:

@@ -1,5 +1,6 @@
 """The options by which an audit command covers nodes on other machines."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from partseal.audit.coverage import logs_written
+from partseal.audit.sources import Remote, Source
 from partseal.model.errors import InputError
 from partseal.model.formula import fold
 
@@ -41,6 +44,17 @@ def fleet_settings(home: Path | None, config: Path | None, peers: Sequence[str],
     if not (config or peers or name or (alone and _may_review(alone.policy, alone.name))):
         return None
     return load_config(config, home=home, name=name or (alone and alone.name), peers=_addresses(peers) or None)
+
+
+def with_nodes_elsewhere(sources: list[Source], home: Path) -> list[Source]:
+    """Mark each node that has called the authority of this home, and has left no sign of a log here."""
+    from partseal.crypto.roster import AUTHORITY
+    from partseal.keys.contact import read_contacts
+
+    running = {each.name for each in read_contacts(home / AUTHORITY) if each.node}
+    here = {each.node for each in sources if not each.witnessed or logs_written(each) or os.path.exists(each.location)}
+    unknown = Remote("no address", (), Path(os.devnull), (), "")
+    return [each._replace(remote=unknown) if each.node in running - here else each for each in sources]
 
 
 def _addresses(peers: Sequence[str]) -> dict[str, str]:

@@ -6,13 +6,16 @@ nothing: the certificate there must be that node's, and its checkpoints must be 
 
 import hashlib
 import http.client
+import os
 import secrets
 import socket
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -76,17 +79,18 @@ class _Fleet:
         if peer is None and any(each.digest_key and _is_written(each, self.folder) for each in local):
             return [*local]
         keys = _verifiers(name, self.roster.signing_keys(name))
-        base = (local[0] if local else Source(name, "/dev/null/audit.db"))._replace(keys=keys, witnessed=True)
+        base = (local[0] if local else Source(name, Path(os.devnull, "audit.db")))._replace(keys=keys)
 
         def source(*channels: Callable[[], Channel], which: str = "", folder_log: bool = False) -> Source:
-            memory = self.folder.path / "reviewed" / hashlib.sha256(f"{name} {which}".encode()).hexdigest()[:24]
+            stem = hashlib.sha256(f"{name} {which}".encode()).hexdigest()[:24]
+            memory = self.folder.path / "reviewed" / f"{stem}.checkpoint"
             remote = Remote(
                 place=peer.url if peer and which in ("", "folder") else "PostgreSQL" if channels else "no address",
                 channels=channels,
-                memory=memory.with_suffix(".checkpoint"),
+                memory=memory,
                 live_keys=_live_verifiers(name, self.roster),
                 person=self._person,
-                expected=name in self._expected,
+                expected=name in self._expected or any(each.remote for each in local) or memory.exists(),
                 folder_log=folder_log,
                 knows_folder_log=bool(heard and heard.has_folder_log),
             )
@@ -128,7 +132,19 @@ class _NodeChannel:
         self._connection: http.client.HTTPSConnection | None = None
 
     def ask(self, question: Question) -> bytes:
-        body = question.model_dump_json().encode()
+        body, deadline = question.model_dump_json().encode(), time.monotonic() + ANSWER_TIMEOUT
+        while (reply := self._post(body)).status == 429 and time.monotonic() < deadline:  # the node's `rate`
+            time.sleep(0.5)
+        if reply.status != 200:
+            raise (Unreached if reply.status >= 500 else StoreFailed)(f"it refused: {_refusal(reply)}")
+        return reply.body
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def _post(self, body: bytes) -> HttpReply:
         try:
             try:
                 reply = self._exchange(body) if self._connection else None
@@ -141,14 +157,7 @@ class _NodeChannel:
             self.close()
             cause = "too slow" if isinstance(error, TimeoutError) else getattr(error, "strerror", None)
             raise Unreached(f"no answer from {self._url.netloc}: {cause or 'the connection broke'}") from None
-        if reply.status != 200:
-            raise (Unreached if reply.status >= 500 else StoreFailed)(f"it refused: {_refusal(reply)}")
-        return reply.body
-
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-            self._connection = None
+        return reply
 
     def _connect(self) -> None:
         self.close()

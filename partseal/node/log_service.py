@@ -20,6 +20,7 @@ from partseal.audit.questions import Question
 from partseal.audit.sources import Source
 from partseal.audit.store import StoreFailed
 from partseal.crypto.roster import AUTHORITY, Roster
+from partseal.keys.contact import read_contacts
 from partseal.keys.home import Folder
 from partseal.model.errors import Denied, Malformed, TooFast, Unavailable
 from partseal.model.principal import Principal
@@ -45,7 +46,7 @@ _NAMES = {
 
 class LogService:
     def __init__(self, config: Config, folder: Folder, log: AuditLog, digest_key: bytes) -> None:
-        self._config, self._log = config, log
+        self._config, self._folder, self._log = config, folder, log
         self._own = Source(folder.name, config.audit or folder.audit_db, digest_key=digest_key, folder=folder.path)
         self._in_folder = self._own._replace(location=folder.audit_db)
         self._recorded: TTLCache[int, str] = TTLCache(4096, _RECORDED_FOR)
@@ -134,7 +135,9 @@ class LogService:
         return questions.Neighbours(
             roster=roster.to_bytes(),
             peers=peers | ({AUTHORITY: (config.authority, None)} if config.authority else {}),
-            nodes=sorted(lately_handed_to(self._own)),
+            nodes=sorted(
+                lately_handed_to(self._own) | {each.name for each in read_contacts(self._folder.path) if each.node}
+            ),
             in_database="://" in str(self._own.location),
             has_folder_log=self._has_folder_log(),
         )
