@@ -274,6 +274,8 @@ class Logs:
             if isinstance(found, Gap):
                 self._pass_over(found, StoreFailed(str(found)))
             elif wanted.since <= _time(found) < wanted.until:
+                if found.passed and "next" in found.fields:
+                    self.expect(found.fields["next"])
                 yield found
 
     def _stored(

@@ -17,7 +17,7 @@ from partseal.audit.query import Filter
 from partseal.audit.sources import Source, read_entry, read_keys, reviewers_log
 from partseal.audit.store import Absent, Damaged
 from partseal.audit.verification import SILENCE, Witnesses
-from partseal.cli.audit_fleet import FleetConfig, Peers, Reviewer, fleet_settings
+from partseal.cli.audit_fleet import FleetConfig, Peers, Reviewer, fleet_settings, with_nodes_elsewhere
 from partseal.model.errors import InputError, Unavailable
 
 _LOGS, _FILTERS, _WITNESSES = "Which logs", "Filters", "Witnesses"
@@ -66,12 +66,14 @@ class Where(NamedTuple):
 
     def sources(self) -> list[Source]:
         """Return the logs at hand, and for a reviewer those of the rest of the roster."""
-        if self.keys or not (config := fleet_settings(self.home, self.fleet_config, self.peers or (), self.asker)):
+        if self.keys:
             return self.at_hand()
+        if not (config := fleet_settings(self.home, self.fleet_config, self.peers or (), self.asker)):
+            return with_nodes_elsewhere(self.at_hand(), self.home or Path())
         from partseal.node.log_client import fleet_sources
 
         places = [*dict.fromkeys([*(self.log or ()), *([config.audit] if "://" in str(config.audit) else [])])]
-        local = Where(config.home, [*map(str, places)]).at_hand()
+        local = with_nodes_elsewhere(Where(config.home, [*map(str, places)]).at_hand(), config.home)
         return fleet_sources(config, local, [str(each) for each in places if "://" in str(each)], reviewer())
 
     def at_hand(self) -> list[Source]:
