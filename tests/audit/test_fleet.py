@@ -8,19 +8,22 @@ import subprocess
 import sys
 from contextlib import closing
 
+import httpx
 import psycopg
 import pytest
 
 from partseal.audit import answers, proofs, questions, remote, reports
 from partseal.audit.disclosures import PatientReport
-from partseal.audit.encoding import patient_token
+from partseal.audit.encoding import patient_digests, patient_token
+from partseal.audit.entry import Entry
 from partseal.audit.postgres import schema_of
 from partseal.audit.query import Filter, Logs, entries_of
 from partseal.audit.verification import verify_log
 from partseal.cli.audit_options import Where
+from partseal.demo.stage import Stage
 from partseal.keys.authority.founding import create_home
 from partseal.node import log_client
-from tests.support.network import TREATMENT, Network, message, scan, task_of, text
+from tests.support.network import TREATMENT, VERSION, Network, message, scan, task_of, text
 from tests.support.policies import HOSPITAL
 from tests.support.postgres import postgres_server
 
@@ -95,8 +98,7 @@ class Fleet(Network):
         return {report.node: report for report in await asyncio.to_thread(run)}
 
     async def command(self, *words):
-        command = [sys.executable, "-m", "partseal", "audit", *map(str, words)]
-        return await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=120)
+        return await asyncio.to_thread(audit, *words)
 
     def change(self, name, sql):
         with closing(sqlite3.connect(self.folder(name) / "audit.db", isolation_level=None, timeout=60)) as database:
@@ -111,6 +113,11 @@ async def fleet(founded, tmp_path):
     network = Fleet(shutil.copytree(founded, tmp_path / "home"))
     yield network
     await network.close()
+
+
+def audit(*words):
+    command = [sys.executable, "-m", "partseal", "audit", *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=180)
 
 
 def readers(logs, patient=PATIENT):
@@ -369,6 +376,61 @@ async def test_a_proof_of_remote_entries_holds_offline(fleet):
 async def test_a_reviewers_folder_alone_never_gives_a_report_that_looks_complete(fleet):
     done = await fleet.command("patient", PATIENT, "--home", fleet.folder("officer"))
     assert done.returncode == 1 and "NOT COVERED: authority" in done.stderr and "radiologist" in done.stderr
+
+
+async def test_a_node_that_was_reviewed_before_is_missed_when_its_address_is_not_given(fleet):
+    await fleet.start("radiologist")
+    await fleet.review(everything, fleet.where("radiologist"))
+    assert [*(await fleet.review(everything, fleet.where()))[1]] == ["radiologist"]
+
+
+async def test_a_log_from_before_patients_tokens_is_searched_by_the_id(fleet):
+    [source] = Where(fleet.folder("radiologist")).at_hand()
+    with source.log() as log:
+        await log.record(Entry("policy-change", "allow", detail={"cause": "start", "shadow": False}))
+        await log.record(
+            Entry("decision", "allow", "old", patient_digest=patient_digests(source.digest_key, PATIENT)[1])
+        )
+    await fleet.start("radiologist")
+    found, _ = await fleet.review(lambda logs: [*logs.oldest(Filter(patient=PATIENT))], fleet.where("radiologist"))
+    assert [each.fields["message_id"] for each in found] == ["old"]
+
+
+async def test_a_nodes_rate_limit_only_slows_a_review(fleet):
+    await fleet.start("radiologist", limits={"rate": 4, "burst": 1})
+    found, gaps = await fleet.review(everything, fleet.where("radiologist"))
+    assert found and not gaps
+
+
+def test_every_command_and_the_page_cover_a_gateway_the_middleware_and_the_authority(founded, tmp_path):
+    with Stage(tmp_path, founded / "policy.yaml") as stage:
+        intake, authority = stage.tls("intake"), stage.url("authority")
+        own = {name: shutil.move(stage.home / "principals" / name, tmp_path / name) for name in (*NODES, "officer")}
+        stage.start("authority", "partseal", "authority", "serve", "--home", stage.home, "--listen", authority[8:])
+        stage.wait()
+        stage.agent_with_middleware("radiologist", home=own["radiologist"], authority=authority)
+        stage.gateway("core-gateway", home=own["core-gateway"], authority=authority, peers=stage.urls("radiologist"))
+        stage.wait()
+        sent = message(scan(), metadata=TREATMENT | {"patient_id": PATIENT})
+        with httpx.Client(verify=intake, headers=VERSION, timeout=120, trust_env=False) as client:
+            assert "result" in client.post(stage.url("core-gateway") + "/to/radiologist/", json=sent).json()
+        settings = stage.settings("officer", home=own["officer"], peers=stage.urls("core-gateway"))
+
+        def printed(*words):
+            done = audit(*words, "--config", settings)
+            assert done.returncode == 0, done.stdout + done.stderr
+            assert words[0] == "verify" or "logs of: authority, core-gateway, officer, radiologist." in done.stderr
+            return [json.loads(line) for line in done.stdout.splitlines()]
+
+        assert len(printed("verify", "--json")[0]["logs"]) == 3
+        assert [each["reader"] for each in printed("patient", PATIENT, "--json")] == ["radiologist"]
+        message_id = sent["params"]["message"]["messageId"]
+        assert len(printed("trace", message_id, "--json")[0]["steps"]) >= 2
+        assert sorted({each["node"] for each in printed("export", "--message", message_id)} - {None}) == NODES
+        assert printed("query", "--node", "authority", "--event", "log-read", "--json")[0]["origin"] == "officer"
+
+        unasked = audit("patient", PATIENT, "--home", stage.home)
+        assert unasked.returncode == 1 and all(f"NOT COVERED: {name}" in unasked.stderr for name in NODES)
 
 
 async def test_a_shared_postgresql_is_checked_and_stands_in_for_a_node_that_is_down(fleet, monkeypatch):
