@@ -1,4 +1,4 @@
-"""How the audit log's costs grow with its length: appending, a filtered first page, and verification.
+"""How the audit log's costs grow with its length: appending, a first page, a patient's report, and verification.
 
 There is one log of each size, and they take turns, so that a machine's drift hits them alike. Every ratio is of the
 largest log to the smallest, in CPU time.
@@ -23,6 +23,7 @@ import uvloop
 from nacl.signing import SigningKey
 
 from partseal.audit.checkpoints import SIGNATURE, Verifier, origin_of
+from partseal.audit.disclosures import PatientReport
 from partseal.audit.entry import Entry, PartRecord
 from partseal.audit.query import Filter, Logs
 from partseal.audit.sources import Source
@@ -52,9 +53,17 @@ def call(number):
         *("decision", "deny" if rules else "allow", message_id(number), None, "request", "send"),
         *("intake", "intake", "radiologist", None, "treatment", rules, "0" * 64, parts),
         patient_id=f"MRN-{number // 200}" if number % 10 == 0 else None,
+        context=f"{number // 4:016x}",
     )
-    reply = request._replace(direction="reply", task_id=message_id(-number), parts=NOTES[:1])
-    delivery = request._replace(event="delivery", parts=(), detail={"of": "0" * 22, "outcome": "delivered"})
+    request = request._replace(parts=tuple(each._replace(part_id=f"{number:060x}{each.index:04x}") for each in parts))
+    reply = request._replace(
+        direction="reply",
+        origin="radiologist",
+        recipient="intake",
+        task_id=message_id(-number),
+        parts=(NOTES[0]._replace(origin="radiologist"),),
+    )
+    delivery = request._replace(event="delivery", parts=())
     return request, reply, delivery
 
 
@@ -63,9 +72,9 @@ async def append(log, numbers):
 
     async def caller():
         for request, reply, delivery in waiting:
-            await log.record(request)
+            audit_id = await log.record(request)
             await log.record(reply)
-            log.note(delivery)
+            log.note(delivery._replace(detail={"of": audit_id, "outcome": "delivered"}))
 
     waiting = iter([call(number) for number in numbers])
     began = time.process_time()
@@ -116,6 +125,19 @@ def first_pages(sources):
     return {name: {size: median(costs) for size, costs in by_size.items()} for name, by_size in runs.items()}
 
 
+def patient_reports(sources):
+    """An early patient is the worst case: all that follows must be ruled out as made from their data."""
+    runs, lengths = defaultdict(list), set()
+    for size, source in [*sources.items()] * 9:
+        began = time.process_time()
+        with Logs([source], tolerant=True) as logs:
+            lengths.add(len([each.as_json() for each in PatientReport(logs, Filter(patient="MRN-1")).accesses("read")]))
+            assert logs.coverage().complete
+        runs[size].append((time.process_time() - began) * 1e3)
+    assert len(lengths) == 1 and 0 not in lengths, lengths
+    return {"a patient's report (ms)": {size: median(costs) for size, costs in runs.items()}}
+
+
 def verification(source):
     """Runs in a process of its own, so that the memory is verification's alone."""
     process, peak = psutil.Process(), 0
@@ -141,7 +163,7 @@ def measure(folder, url, sizes):
         key = Verifier(origin_of(node), SIGNATURE, bytes(seed.verify_key))
         sources[size] = Source(node, url or Path(folder, node), (key,), bytes(32), bytes(seed))
         uvloop.run(grow(sources[size], size // 3))
-    results = defaultdict(dict, first_pages(sources))
+    results = defaultdict(dict, first_pages(sources) | patient_reports(sources))
     for size, source in sources.items():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             for name, figure in pool.submit(verification, source).result().items():

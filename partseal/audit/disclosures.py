@@ -233,7 +233,7 @@ class _Search:
                 self._parts[part_id] = "derived" if basis == "derived" else "part"
                 self._leads["part"].add(part_id)
             if part_id and "on_behalf_of" in fields:
-                self.delegations[_sending(record, parts[at])] = {name: fields.get(name) for name in _DELEGATION}
+                self.delegations[_sending(record, parts[at])] = {name: fields.get(name, "") for name in _DELEGATION}
         if "next" in fields and record.passed and step.status not in ("stopped", "undelivered"):
             self._logs.expect(fields["next"])
         if accesses := _accesses(step, bases):

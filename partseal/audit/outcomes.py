@@ -68,6 +68,8 @@ class Step(NamedTuple):
             return "allowed"
         if self.delivery is not None:
             return _delivery_status(self.delivery, record.direction)
+        if self.refusal is not None:
+            return "stopped"
         if record.parts and "next" not in record.fields and not any(part.get("opened") for part in record.parts):
             if any(part["outcome"] == "readable" for part in record.parts):
                 return "held"
@@ -201,8 +203,13 @@ class _Joining:
                 step = self.steps[record.log, of := earlier.pop()]
                 if step.delivery is None:
                     self._amend(record, of, withheld=step.withheld | {part["part_id"]})
-        else:
-            self._amend(record, self._stopped.pop(_leg(record), ""), refusal=record)
+        elif of := self._stopped.pop(_leg(record), ""):
+            self._amend(record, of, refusal=record)
+        elif record.direction == "reply" and all(part["outcome"] != "denied" for part in record.parts):
+            # The first release noted no delivery for a reply that it refused once it was open.
+            for part in (each for each in record.parts if "part_id" in each):
+                for of in self._opened[_opening(record, part)][-1:]:
+                    self._amend(record, of, refusal=record)
 
     def _amend(self, by: Record, audit_id: str, **changes: Any) -> None:
         if step := self.steps.get((by.log, audit_id)):

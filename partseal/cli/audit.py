@@ -62,7 +62,7 @@ def verify(where: Where, witnessing: Witnessing, as_json: JsonOption = False) ->
     else:
         show_reports(shown)
         if absent:
-            say(f"No log: {', '.join(absent[:20])}{'...' if absent[20:] else ''}", "dim")
+            say(f"No log: {', '.join(absent)}", "dim")
         if not witnesses.urls:
             say(
                 "No witness was asked, so a log that was signed anew, or rolled back with its folder, would not show.",
