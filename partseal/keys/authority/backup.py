@@ -37,7 +37,7 @@ _BLOCK = 1 << 20
 # So are invitations: one that has since been used or cancelled would be good again.
 _LEFT_OUT = (
     *(".*.lock", "state.db*", "*.db-wal", "*.db-shm", "*.db-journal", "token.jwt", DEFAULT_KEY.name),
-    *("invitations.cbor", "contacts.cbor"),
+    *("invitations.cbor", "contacts.cbor", ".partseal-*"),
 )
 
 
