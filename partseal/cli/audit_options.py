@@ -15,7 +15,7 @@ from partseal.audit.checkpoints import SIGNATURE, Verifier, node_of, origin_of
 from partseal.audit.cosigning import witness_url
 from partseal.audit.query import Filter
 from partseal.audit.sources import Source, read_entry, read_keys, reviewers_log
-from partseal.audit.store import Absent, Damaged
+from partseal.audit.store import Absent, Damaged, StoreFailed
 from partseal.audit.verification import SILENCE, Witnesses
 from partseal.cli.audit_fleet import FleetConfig, Peers, Reviewer, fleet_settings, with_nodes_elsewhere
 from partseal.model.errors import InputError, Unavailable
@@ -72,9 +72,13 @@ class Where(NamedTuple):
             return with_nodes_elsewhere(self.at_hand(), self.home or Path())
         from partseal.node.log_client import fleet_sources
 
-        places = [*dict.fromkeys([*(self.log or ()), *([config.audit] if "://" in str(config.audit) else [])])]
-        local = with_nodes_elsewhere(Where(config.home, [*map(str, places)]).at_hand(), config.home)
-        return fleet_sources(config, local, [str(each) for each in places if "://" in str(each)], reviewer())
+        files = [each for each in self.log or () if "://" not in each]
+        databases = [each for each in dict.fromkeys([*(self.log or ()), str(config.audit)]) if "://" in each]
+        try:
+            local = Where(config.home, files + databases).at_hand()
+        except StoreFailed:  # the nodes can still be asked, and the rest are then named as not covered
+            local = Where(config.home, files).at_hand()
+        return fleet_sources(config, with_nodes_elsewhere(local, config.home), databases, reviewer())
 
     def at_hand(self) -> list[Source]:
         """Return every log under the home, and each of its nodes' logs in the other places given."""

@@ -18,11 +18,13 @@ from partseal.audit.encoding import patient_digests, patient_token
 from partseal.audit.entry import Entry
 from partseal.audit.postgres import schema_of
 from partseal.audit.query import Filter, Logs, entries_of
-from partseal.audit.verification import verify_log
+from partseal.audit.verification import Witnesses, verify_log
+from partseal.audit.witness import Witness, witness_app
 from partseal.cli.audit_options import Where
 from partseal.demo.stage import Stage
 from partseal.keys.authority.founding import create_home
 from partseal.node import log_client
+from tests.support.audit import served
 from tests.support.network import TREATMENT, VERSION, Network, message, scan, task_of, text
 from tests.support.policies import HOSPITAL
 from tests.support.postgres import postgres_server
@@ -91,9 +93,9 @@ class Fleet(Network):
 
         return await asyncio.to_thread(run)
 
-    async def verified(self, where=None):
+    async def verified(self, where=None, witnesses=None):
         def run():
-            return [verify_log(source) for source in (where or self.where("core-gateway")).sources()]
+            return [verify_log(source, witnesses) for source in (where or self.where("core-gateway")).sources()]
 
         return {report.node: report for report in await asyncio.to_thread(run)}
 
@@ -356,6 +358,31 @@ async def test_a_node_that_was_rolled_back_with_its_folder_is_named(fleet, tmp_p
     assert "rolled back" in said
     (fleet.folder("officer") / "reviewed" / said.rpartition("/")[2]).unlink()
     assert (await fleet.review(everything))[1] == {}
+
+
+async def test_a_witness_finds_a_rollback_that_the_reviewer_never_saw(fleet, tmp_path):
+    folder, witness = fleet.folder("radiologist"), Witness(tmp_path / "witness.db", Where(fleet.home).log_keys, "w")
+    shutil.copytree(folder, tmp_path / "earlier")
+    with served(witness_app(witness)) as url:
+        where, witnesses = fleet.where("radiologist"), Witnesses([witness.verifier], [url])
+        await fleet.hospital(witnesses=[url])
+        await fleet.stop("radiologist")
+        await fleet.start("radiologist")
+        report = (await fleet.verified(where, witnesses))["radiologist"]
+        assert report.ok and report.witnessed
+        await fleet.stop("radiologist")
+        for gone in (folder, fleet.folder("officer") / "reviewed"):
+            shutil.rmtree(gone)
+        shutil.copytree(tmp_path / "earlier", folder)
+        await fleet.start("radiologist")
+        assert [each.kind for each in (await fleet.verified(where, witnesses))["radiologist"].problems] == ["rewritten"]
+
+
+async def test_a_database_that_is_down_hides_no_node_that_answers(fleet):
+    await fleet.start("radiologist")
+    url = fleet.url("database").replace("https://", "postgresql://")
+    found, gaps = await fleet.review(everything, fleet.where("radiologist", log=[url]))
+    assert {each.fields["node"] for each in found} == {"radiologist"} and "cannot connect" in gaps["physician"]
 
 
 async def test_the_file_that_a_node_wrote_before_its_log_moved_is_searched_too(fleet, tmp_path):
