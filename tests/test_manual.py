@@ -70,7 +70,9 @@ def test_every_command_parses(page):
         command, arguments = command_for(words)
         assert command.make_context("partseal", arguments, default_map={"home": "home"}).args == []
     # The words left out begin the formats' domain strings.
-    for mention in re.findall(r"`partseal (?!patient|token|content|entry|backup|vault)([a-z][^`]*)`", page.read_text()):
+    for mention in re.findall(
+        r"`partseal (?!patient|token|content|entry|backup|vault|lapsed|invitation)([a-z][^`]*)`", page.read_text()
+    ):
         command, arguments = command_for([word for word in mention.split() if word != "..."])
         assert {word for word in arguments if word.startswith("--")} <= flags_of(command), mention
 
