@@ -42,7 +42,7 @@ def _how_to_show(data: bytes) -> bytes:
     """Return EXIF data with the orientation, and with the mark by which cameras say Adobe RGB without a profile."""
     with Image.open(BytesIO(data), formats=("JPEG", "PNG", "WEBP")) as picture:
         old, new = picture.getexif(), Image.Exif()
-        if (orientation := old.get(ExifTags.Base.Orientation)) in range(2, 9):
+        if (orientation := old.get(ExifTags.Base.Orientation, 1)) in range(2, 9):
             new[ExifTags.Base.Orientation] = int(orientation)
         if ExifTags.IFD.Interop in old.get_ifd(ExifTags.IFD.Exif) and old.get_ifd(ExifTags.IFD.Interop).get(1) == "R03":
             new[ExifTags.IFD.Exif] = {ExifTags.Base.ColorSpace: 0xFFFF, ExifTags.IFD.Interop: {1: "R03"}}

@@ -67,7 +67,7 @@ def _text(text: str, depth: int = 0) -> str:
     if depth >= embedded.MAX_ENCODINGS:
         return text
     # Only the last spelling has every escape undone, so only there is a run of base64 whole.
-    spelling, pieces, done = spellings(text)[-1], [], 0
+    spelling, pieces, done = spellings(text)[-1], list[str](), 0
     for payload in embedded.payloads(spelling.text):
         if not payload.types and payload.reading.text is None:
             continue

@@ -55,7 +55,8 @@ def _decoded(dataset: Dataset) -> tuple[NDArray[Any], dict[str, Any]]:
         if shape[0] * shape[1] * shape[2] * shape[3] * dataset.BitsAllocated // 8 > _MAX_BYTES:
             raise TooLarge("transform.too-large", f"the decoded pixels may have at most {_MAX_BYTES >> 20} MiB")
         decoder = get_decoder(dataset.file_meta.TransferSyntaxUID)
-        pixels, properties = decoder.as_array(dataset, raw=False, as_rgb=True, correct_unused_bits=True)
+        options: dict[str, Any] = {"raw": False, "as_rgb": True, "correct_unused_bits": True}
+        pixels, properties = decoder.as_array(dataset, **options)
         return pixels.reshape(-1, *shape[1 : 3 if shape[3] == 1 else 4]).copy(), properties
     except (TooLarge, MemoryError):
         raise
