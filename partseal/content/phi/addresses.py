@@ -25,7 +25,9 @@ _ADDRESS = re.compile(
 )
 _OTHER = re.compile(
     r"\b(?:p\.? ?o\.? box #?\d{1,7}|(?:apt|apartment)\.? ?#?\d{1,5}[a-z]?|\d{1,3}(?:st|nd|rd|th) (?:street|avenue|ave)"
-    r"|\d{1,5} (?:[nsew]\.? )?(?:broadway|(?:county road|highway|hwy|route|calle|rue) \w{1,16}))\b"
+    r"|\d{1,5} (?:[nsew]\.? )?(?:broadway|(?:county road|highway|hwy|route|calle|rue) \w{1,16})"
+    r"|(?:county road|highway|hwy|interstate|(?<=on )route|(?<=off )route|rte) \d{1,3}"
+    r"|(?:rr|hc|rural route) ?\d{1,3},? box \d{1,5})\b"
     r"|(?<![\w.])-?\d{1,2}\.\d{4,16},? ?-?\d{1,3}\.\d{4,16}"
 )
 _LABELLED = re.compile(
@@ -33,23 +35,30 @@ _LABELLED = re.compile(
     r"|addr(?:ess)?\*{0,2}:[ *]{0,8}(\d{1,6}[a-z]? [a-z0-9' ]{3,40}?)(?=[,.;\r\n]|  |\Z))"
 )
 _IN_A_FORM = re.compile(
-    r"(?:^|  |\t)\W{0,4}(?:city|town|county|employer|facility|birthplace|place of birth)\*{0,2}:[ *]{0,8}"
+    r"(?:^|  |\t)\W{0,4}(?:city|(?:home)?town|village|county|street|employer|company|school|facility|work"
+    r"|(?:birth|work)place|place of (?:birth|work|employment))\*{0,2}:[ *]{0,8}"
     r"([a-z][a-z.'&-]{0,24}(?: [a-z.'&-]{1,24}){0,4})(?=[,;\r\n\t]|  | ?\Z)",
     re.MULTILINE,
 )
 _NO_ANSWER = (FUNCTION - {"of", "and", "the"}) | listed("retired unemployed self-employed disabled student")
+_CORNER = re.compile(
+    r"\b(?:at|of|near|on) ([A-Z][a-z]{2,16} (?:and|&) \d{1,3}(?:st|nd|rd|th)"
+    r"|\d{1,3}(?:st|nd|rd|th) (?:and|&) [A-Z][a-z]{2,16})\b"
+)
 # The United Kingdom's and Canada's.
 _POSTCODE = re.compile(r"\b(?:[A-Z]{1,2}\d[A-Z\d]? \d(?!PT|NP|LP|HR|XL)[ABD-HJLNP-UW-Z]{2}|[A-Z]\d[A-Z] \d[A-Z]\d)\b")
 
 
 def find_addresses(text: str, lower: str) -> Iterator[Span]:
     for match in _IN_A_FORM.finditer(lower) if ":" in lower else ():
-        if not _NO_ANSWER.intersection(match[1].rstrip(".").split()):
+        answer = match[1].rstrip(".").split()
+        if not _NO_ANSWER.intersection(answer) or (len(answer) > 2 and text[slice(*match.span(1))].istitle()):
             yield Span(*match.span(1), "place")
     if re.search(r"\d", lower):
         yield from (Span(*match.span(), "place") for match in _ADDRESS.finditer(lower) if _is_street(text, match))
         yield from (Span(*match.span(), "place") for match in _OTHER.finditer(lower))
         yield from (Span(*match.span(match.lastindex or 0), "place") for match in _LABELLED.finditer(lower))
+        yield from (Span(*match.span(1), "place") for match in _CORNER.finditer(text))
         yield from (Span(*match.span(), "place") for match in _POSTCODE.finditer(text))
 
 
@@ -70,4 +79,6 @@ def _is_street(text: str, match: re.Match[str]) -> bool:
         return False
     if match["kind"] in STREETS or (text[match.start("name")].isupper() and text[slice(*match.span("kind"))].istitle()):
         return not re.match(r"minute|meter|foot", match["name"])
+    if re.search(_FLAT, match.string[match.end("kind") : match.end()]):
+        return True
     return match["kind"] in _OFTEN_STREETS and len(match["number"]) > 1 and not named & SERVICES

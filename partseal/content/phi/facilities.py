@@ -4,22 +4,34 @@ import re
 from collections.abc import Iterator
 
 from partseal.content import budget
+from partseal.content.phi import model
 from partseal.content.phi.spans import Span
-from partseal.content.phi.towns import NOT_A_NAME, last_of_region, last_of_run, last_of_town, whole_place
+from partseal.content.phi.towns import (
+    NOT_A_NAME,
+    is_home,
+    is_in_region,
+    last_of_region,
+    last_of_run,
+    last_of_town,
+    whole_place,
+)
 from partseal.content.phi.vocabulary import (
     AREAS,
     BODIES,
     ENDINGS,
     EPONYMS,
+    ESTATES,
     FACILITIES,
     FACILITY_NAMES,
     FACILITY_PHRASE,
     FUNCTION,
+    LANDMARKS,
     NAMED_THINGS,
     SAINTS,
     SERVICES,
     STREETS,
     TITLES,
+    TRADES,
     WEAK_ENDINGS,
     listed,
 )
@@ -29,15 +41,19 @@ _ATTENDS = re.compile(
     r"\b(?:(?:seen|treated|admitted|evaluated|diagnosed|managed|followed|operated|performed|done|hospitali[sz]ed|care"
     r"|visit|appointment|surgery|follow-up|check-?up|consult\w*|born|stay|patient|pt|student|resident|resides|lives"
     r"|works?|working|teaches|teacher|studies|records?|notes?)\b(?:[^.;\n]|(?<![a-z]{4})\.){0,32} (?:at|@)"
-    r"|\w+ed (?:at|@)"
+    r"|(?:\w+ed|is|now) (?:at|@)|(?:labs|results|sent|call(?:ed)?|fax) (?:to|from)"
     r"|(?:admitted|transferred|transfer|discharged|presented|brought|taken|airlifted|records|faxed)"
     r" (?:to|from)"
     r"|(?:works?|worked|working) for|employed by|retired from|attends|(?:employer|facility|hospital|school) ?:)"
     r"(?: the| our)?\s{1,4}\Z"
 )
+_WORKS = re.compile(
+    r"\b(?:(?:works?|worked|working|job|student|teaches|teacher|employed) at|employed by|retired from) \Z"
+)
 _PHRASE_STARTS = {*re.findall(r"[a-z]{3,}", FACILITY_PHRASE.pattern)}
-_HEADS = FACILITIES | ENDINGS | WEAK_ENDINGS | AREAS | STREETS
-_ORDERS = listed("call contact see visit follow continue return refer left need")
+_HEADS = FACILITIES | ENDINGS | WEAK_ENDINGS | AREAS | STREETS | LANDMARKS | TRADES
+_LEADS_PLACE = listed("at from to in near")
+_ORDERS = listed("call contact see visit follow continue return refer left need attend")
 _NAMED_FOR_SAINTS = listed("wort valve mechanical dance encephalitis")
 
 
@@ -66,16 +82,32 @@ def find_attended(words: Words) -> Iterator[Span]:
         if not is_led or word.taken or word.low in FUNCTION or word.low in TITLES:
             continue
         budget.check()
+        if not word.cased and (last := _last_of_employer(words, at)) is not None:
+            yield whole_place(words, at, last)
+            continue
         last = _last_attended(words, at)
         named = words.all[at : last + 1]
         if not (own := _own(named)) or last_of_region(words, at) == last or _names_a_thing(words, at, last):
             continue
         is_proper = any(each.proper and len(each.low) > 2 for each in own)
         is_written_so = any(each.capital for each in own) and (last > at or not word.first)
-        is_at = lead == "at" and word.follows and is_written_so and (is_proper or last > at)
-        may_be_one = is_proper or is_written_so or words[last].low in ENDINGS
+        is_at = lead == "at" and word.follows and is_written_so and (is_proper or last > at or word.capital)
+        may_be_one = is_proper or is_written_so or words[last].low in _HEADS or (word.rare and not word.cased)
+        may_be_one = may_be_one or (word.text.isupper() and len(word.low) > 2 and words[at - 1].text.islower())
         if is_at or (may_be_one and _ATTENDS.search(words.before(at, 72))):
             yield whole_place(words, at, last)
+
+
+def last_of_name(words: Words, first: int) -> int | None:
+    """Return the end of several words with capitals inside a sentence, unless medicine has them as a term."""
+    word = words[first]
+    if not word.capital or word.taken or word.first or word.low in NOT_A_NAME:
+        return None
+    named = words.all[first : (last := last_of_run(words, first)) + 1]
+    is_term = any(each.traits.clinical or each.low in NAMED_THINGS or each.low in BODIES for each in named)
+    if last == first or is_term or words.is_eponym(first, last) or is_in_region(words, last):
+        return None
+    return last if 2 * len(_own(named)) > len(named) else None
 
 
 def _lead(words: Words, at: int) -> str:
@@ -93,6 +125,17 @@ def _names_a_thing(words: Words, first: int, last: int) -> bool:
     return is_thing and (words[first].low in EPONYMS or words.is_eponym(first, last))
 
 
+def _last_of_employer(words: Words, first: int) -> int | None:
+    """Without capitals, `works at dollar tree` differs from `works at a bakery` only by the article."""
+    last = None
+    for at in range(first, first + 3) if _WORKS.search(words.before(first)) else ():
+        word = words[at]
+        if word.taken or not word.follows or word.low in NOT_A_NAME or not _own([word]) or _is_verb(word):
+            break
+        last = at
+    return last
+
+
 def _last_attended(words: Words, first: int) -> int:
     if words[first].cased:
         return last_of_run(words, first)
@@ -101,7 +144,7 @@ def _last_attended(words: Words, first: int) -> int:
         word = words[at]
         if word.gap not in (" ", " & ") or word.taken or word.low in NOT_A_NAME or _is_verb(word):
             break
-        if word.proper or word.owns or word.low in ENDINGS or word.low in FACILITIES:
+        if word.proper or word.owns or word.low in _HEADS:
             last = at
     return last
 
@@ -111,6 +154,8 @@ def _is_saint(saint: Word, name: Word, lead: str) -> bool:
     if name.gap not in (" ", ". ", ".") or name.taken or name.low in FUNCTION or name.traits.clinical:
         return False
     if (saint.capital and name.capital) or (lead == "at" and not name.traits.common):
+        return True
+    if name.low[-1:] == "s" and name.low[:-1] in model.load().lexicon.given and not name.traits.common:  # st vincents
         return True
     return name.proper and (name.listed or name.traits.town or name.owns or saint.low not in ("st", "ft"))
 
@@ -150,9 +195,15 @@ def _is_named(words: Words, first: int, at: int, *, is_sure: bool) -> bool:
         return True
     if (is_sure or head.low in ("office", "practice")) and words[at - 1].taken and words[at - 1].owns and head.capital:
         return True  # Dr. Okafor's Office
+    is_hospital = head.low in ("hospital", "medical") and is_sure and head.capital
+    if is_hospital and any(each.capital and not (each.first or each.low in SERVICES) for each in named):
+        return True  # Resurrection Medical Center, although that word ends as clinical ones do
     if not (own := _own(named)) or (not is_sure and after.follows and after.low in NAMED_THINGS):
         return False
-    is_led = _lead(words, first) in ("at", "from", "to", "in")
+    is_home_or_site = _lead(words, first) == "at" or is_home(words, first)
+    if head.low in LANDMARKS and head.traits.surname and named[-1].traits.given and not is_home_or_site:
+        return False  # Grace Park
+    is_led = _lead(words, first) in _LEADS_PLACE or is_home_or_site or (head.low in LANDMARKS and own[-1].proper)
     is_proper = (
         any(each.proper and (is_sure or is_led or each.capital or each.listed or each.traits.town) for each in own)
         or any(last_of_town(words, each) not in (None, each) for each in range(first, at))
@@ -169,6 +220,9 @@ def _is_named(words: Words, first: int, at: int, *, is_sure: bool) -> bool:
     if head.low in WEAK_ENDINGS and any(each.low in EPONYMS for each in own):  # Mohs surgery
         return False
     if is_proper and (head.capital or is_led):
+        return True
+    is_usual = head.low in ESTATES or (head.low in ENDINGS and own[-1].low in FACILITY_NAMES)
+    if is_usual and is_led and not head.cased and words[first - 1].low != "the":  # from sunny acres, at mercy general
         return True
     return (is_led and head.capital) or (named[-1].low == "mass" and head.low in ("general", "gen"))
 

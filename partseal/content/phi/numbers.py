@@ -14,22 +14,30 @@ UNIT = (
     r"|weeks?|wks?|months?|years?|patients|people|cases|participants|tokens|bytes|ms|steps)"
     r"(?![a-z0-9])|/ ?[mu\u03bcd]?[lm])"
 )
+SPOKEN = (
+    r"(?:zero|oh|one|two|three|ten|eleven|twelve|(?:four|six|seven|nine)(?:teen)?|five|eight(?:een)?|(?:thir|fif)teen"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty)\b"
+)
 _NUMBER_WORD = r"(?:numbers?|num|nbr|no|id|identifier|code|#)"
 # These name an identifier by themselves.
 _NAMES_ONE = (
     r"mrn|mr ?#|urn|ssn|ss ?#|social security|npi|dea|vin|csn|fin|mbi|hicn|nhs|udi|imei|s/n|sn|id|identifier|acct"
-    r"|accession|passport|licen[sc]e|lic|plate|serial(?! [a-z]{4})|medicare|medicaid|med(?:ical)?\.? ?rec(?:ord)?"
-    r"|emr|ehr"
+    r"|accession|passport|licen[sc]e|lic|plates?|serial(?! [a-z]{4})|medicare|medicaid|med(?:ical)?\.? ?rec(?:ord)?"
+    r"|emr|ehr|badge|room|rm"
 )
 # These do so with a word for number, or before a longer value.
 _MAY_NAME_ONE = (
     r"account|record|chart|policy|member(?:ship)?|subscriber|beneficiary|group|insurance|ins|plan|claim|case|patient|pt"
     r"|hospital|encounter|visit|specimen|sample|certificate|cert|device|implant|badge|employee|student|subject|study"
     r"|participant|ref(?:erence)?|auth(?:orization)?|order|rx|prescription|invoice|registration|tag|card|dl|unit|lot"
+    r"|run|report|file|ticket|confirmation|trial|transmitter|number|no\."
 )
 _CALLS = r"phone|ph|tel(?:ephone)?|cell|mobile|fax|pager|pgr|beeper|call(?:back|ed)?|contact|reached|ext(?:ension)?"
 _FILLER = rf"(?:[\s:=.,(\"'*-]{{0,4}}(?:{_NUMBER_WORD}|is|was|of|as|at|on)(?![a-z])){{0,3}}[\s:=.(\"'*_-]{{0,6}}"
-_VALUE = r"(?:[a-z]{1,4}[ -](?=\d))?[a-z0-9]{1,40}(?:(?:[-/_.]|(?<=\d) (?=\d{3}|\d\d \d))[a-z0-9]{1,16}){0,7}"
+_VALUE = (
+    r"(?:(?:[a-z]{2} (?=[a-z]{3} ))?[a-z]{1,4}[ -](?=\d))?[a-z0-9]{1,40}"
+    r"(?:(?:[-/_.]|(?<=\d) (?=\d{3}|\d\d \d))[a-z0-9]{1,16}){0,7}"
+)
 _LABEL = re.compile(rf"(?<![a-z0-9])(?:({_NAMES_ONE})|({_MAY_NAME_ONE}))(?:(?<=#)|(?![a-z]))({_FILLER})")
 _LABELLED = re.compile(rf"(?!(?:in|on|at|to|for|and|or|by|from|with|has|had|age|aged|day|per) ){_VALUE}")
 _CALLED = re.compile(
@@ -66,8 +74,20 @@ _OTHER = re.compile(
     r"\b[0-9a-f]{2}(?:[:-][0-9a-f]{2}){5}\b"  # a device's hardware address
     r"|\b(?=[a-z]{0,16}\d)(?=\d{0,16}[a-z])[a-hj-npr-z0-9]{12}\d{5}\b"  # a vehicle's number
     r"|\b\d[a-z][a-z0-9]\d-?[a-z][a-z0-9]\d-?[a-z]{2}\d\d\b"  # a Medicare beneficiary's
+    r"|\(01\)\d{14}(?:\(\d\d\)[a-z0-9]{1,20}){0,4}"  # a device's bar code
     r"|(?:\bx{3}-x{2}-|\*{3}-\*{2}-)\d{4}\b"
 )
+_DICTATED_NUMBER = re.compile(rf"\b{SPOKEN}(?:[ -](?:(?:dash|double|hundred) )?{SPOKEN}){{4,24}}")
+_DICTATED_EMAIL = re.compile(
+    r"\b[\w.]{1,32}(?: (?:dot|underscore|dash) \w{1,32}){0,3} [(\[]?at[)\]]? \w{1,32}(?: [(\[]?dot[)\]]? \w{1,32}){0,2}"
+    r" [(\[]?dot[)\]]? (?:com|org|net|edu|gov|uk)\b"
+)
+_HANDLE = re.compile(
+    r"\b(?:instagram|insta|ig|twitter|tiktok|facebook|snapchat|telegram|venmo|handle|user ?name|login)\b"
+    r"(?:[a-z :]{1,12}(@[\w.]{2,32}\w)|(?: is |: ?)([a-z][\w.]{0,32}[\d_.]\w{1,32}))"
+)
+# A photograph's or a recording's file, if it is numbered.
+_RECORDING = re.compile(r"(?<![\w-])(?=[\w-]{0,64}\d{3})[\w-]{3,64}\.(?:jpe?g|png|heic|tiff?|dcm|wav|mp[34]|mov)\b")
 _REFERENCE = re.compile(r"\b(?:patient|relatedperson|practitioner|encounter)/([a-z.-]{0,32}\d[a-z\d.-]{0,64})(?<!\.)")
 _LAST_DIGITS = re.compile(
     r"\b(?:end(?:s|ing) (?:in|with)|last (?:4|four)(?: digits)?(?: of [a-z ]{1,16})?)[a-z :]{1,6}(\d{4})\b"
@@ -79,6 +99,10 @@ def find_numbers(lower: str) -> Iterator[Span]:
     for match in _URL.finditer(lower) if "." in lower else ():
         if not _VOCABULARY_HOST.fullmatch(match[0]):
             yield Span(*match.span(), "url")
+    yield from (Span(*match.span(), "id") for match in _DICTATED_NUMBER.finditer(lower))
+    yield from (Span(*match.span(match.lastindex or 0), "id") for match in _HANDLE.finditer(lower))
+    if "dot" in lower:
+        yield from (Span(*match.span(), "email") for match in _DICTATED_EMAIL.finditer(lower))
     if not any(digit in lower for digit in "0123456789"):
         return
     for name in ("credit-card", "iban"):
@@ -91,7 +115,7 @@ def find_numbers(lower: str) -> Iterator[Span]:
     yield from (Span(*match.span(), "phone") for match in _PHONE.finditer(lower) if not _is_measured(match))
     yield from (Span(*match.span(), "ip") for match in _IP.finditer(lower) if _is_address(match[0]))
     yield from _labelled(lower)
-    yield from (Span(*match.span(), "id") for match in _OTHER.finditer(lower))
+    yield from (Span(*match.span(), "id") for each in (_OTHER, _RECORDING) for match in each.finditer(lower))
     yield from (Span(*match.span(1), "id") for each in (_LAST_DIGITS, _REFERENCE) for match in each.finditer(lower))
     yield from (Span(*match.span(), "id") for match in _CODE.finditer(lower) if len(match[0]) > 4 and _is_code(match))
 
@@ -113,7 +137,7 @@ def _labelled(lower: str) -> Iterator[Span]:
         if not (value := _LABELLED.match(lower, label.end())) or re.match(UNIT, lower[value.end() : value.end() + 16]):
             continue
         digits, is_named = sum(map(str.isdigit, value[0])), label[1] or re.search(_NUMBER_WORD, label[3])
-        is_year = re.fullmatch(r"(?:19|20)\d\d(?:-\d{2,4})?", value[0]) and not re.search("[:#]", label[3])
+        is_year = re.fullmatch(r"(?:19|20)\d\d(?:-(?:19|20)?\d\d)?", value[0]) and not re.search("[:#]", label[3])
         if is_year or _is_quantity(value[0]):
             continue
         if digits >= 5 or (is_named and (digits >= 3 or (digits and len(value[0]) >= 6 and " " not in value[0]))):

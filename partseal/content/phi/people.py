@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from partseal.content import budget
 from partseal.content.phi.spans import Span
 from partseal.content.phi.vocabulary import (
+    CLINICAL,
     CREDENTIALS,
     FACILITIES,
     FUNCTION,
@@ -33,7 +34,8 @@ _NAME_FOLLOWS = re.compile(
 _LABELS = _RELATIONS | listed("by cc re to from attn signed signature author contact kin nok insured witness name")
 _PERSON_FOLLOWS = re.compile(
     rf"\b(?:(?:{either(_LABELS)})\*{{0,2}} ?:[\s*]{{0,8}}|(?:sincerely|regards|faithfully|truly|wishes),?\s{{1,8}}"
-    r"|(?:signed|dictated|transcribed|reviewed|seen|referred|accompanied|examined|written|authored) by "
+    r"|(?!caused|followed|mediated|induced|produced|replaced|complicated|covered|used|supported)"
+    r"(?:\w+ed|seen|written|read) by "
     r"|(?:spoke|spoken|talked|discussed|met|lives) (?:with |to |w/ ?)|(?:d/w|goes by|name is|seeing|referring) )\Z"
 )
 # The last words of those two patterns, which spare most words a search.
@@ -42,6 +44,17 @@ _DESCRIBED = re.compile(
     r"(?:,| is| was)? ?\(?(?:an? )?(?:\d{1,3}[ -]?(?:y/?o|y\.o|years?[ -]old|yr|[mf]\b)|dob\b|mrn\b)|,? [md]\.[do]\."
     rf"|(?: ?\(|, (?=his|her|my|the))(?:(?:his|her|my|the|pt'?s|patient's) )*(?:{either(KIN)})[),]"
 )
+_INITIALS = re.compile(r"(?<![\w.])(?:(?:[A-Z]\.){2,3}|[A-Z]{2,3}(?![\w/-]))")
+_NO_INITIALS = CLINICAL | CREDENTIALS | FUNCTION | _RELATIONS | listed("pm uk usa eu ie eg nb ps od os ou ai bc ad")
+_SIGNS = re.compile(
+    r"(?:\b(?:(?:signed|dictated|transcribed|typed|grossed|entered|witnessed|drawn|collected) by|initials?)[ :]{1,3}"
+    r"|\b(?:thanks|thx|regards|cheers)[,!.]\s{1,3}-?|[.!?]\s{1,3}--? ?)\Z"
+)
+_CALLED = re.compile(
+    r"\b(?:goes by|known as|a\.?k\.?a\.?|nicknamed?|(?:to be|likes being) called|(?:the|preferred) name"
+    r"|(?:hi|hello|hey),? (?:it'?s|this is|i'?m|i am))[ :]{1,2}\"?\Z"
+)
+_SPEAKS = listed("says said states stated reports denies called calls asks asked wants feels lives enjoys agrees")
 
 
 def find_titled(words: Words) -> Iterator[Span]:
@@ -51,14 +64,34 @@ def find_titled(words: Words) -> Iterator[Span]:
             yield _taken(words, at if title.low in PLAIN_TITLES or len(title.low) < 5 else at + 1, _last(words, at + 1))
 
 
+def find_initials(words: Words) -> Iterator[Span]:
+    """`Pt R.J.`, `grossed by KLM` and a message that ends with `thanks, JD`."""
+    starts = {word.start: at for at, word in enumerate(words.all) if len(word.text) < 4 and word.text.isupper()}
+    for match in _INITIALS.finditer(words.text) if starts else ():
+        budget.check()
+        letters, at = match[0].replace(".", "").lower(), starts.get(match.start())
+        if at is None or words[at].taken or letters in _NO_INITIALS:
+            continue
+        is_dotted = "." in match[0]
+        if is_dotted and words[at + len(letters)].gap == ". " and words[at + len(letters)].proper:
+            continue  # They begin a longer name.
+        if is_dotted or (_SIGNS.search(words.before(at)) and not (len(letters) > 2 and words[at].traits.common)):
+            words.take(at, at + is_dotted * (len(letters) - 1))
+            yield Span(*match.span(), "name")
+
+
 def find_people(words: Words) -> Iterator[Span]:
     for at, word in enumerate(words.all):
-        if word.taken or not (len(word.low) == 1 or (word.low not in _NEVER and _may_be_name(word))):
+        if word.taken or not (
+            len(word.low) == 1 or (word.low not in _NEVER and (_may_be_name(word) or '"' in word.gap))
+        ):
             continue
         budget.check()
         last = _last(words, at, surname_first=True)
         if _is_labelled(words, at, last) or _has_form_of_name(words, at, last):
             yield _taken(words, at, last)
+        elif _is_called(words, at) or _is_speaker(words, at) or _is_signature(words, at):
+            yield _taken(words, at, _last(words, at))
         elif _is_placed(words, at, in_order := _last(words, at)):
             yield _taken(words, at, in_order)
 
@@ -124,14 +157,48 @@ def _is_labelled(words: Words, first: int, last: int) -> bool:
     return bool(_PERSON_FOLLOWS.search(before)) and _is_introduced(words, first, last)
 
 
+def _is_called(words: Words, at: int) -> bool:
+    """`goes by "Bunny"` and `hi its jen`. A disease is `known as` something too."""
+    word = words[at]
+    if not (word.proper or word.traits.given or '"' in word.gap) or word.traits.clinical or words.is_eponym(at, at):
+        return False
+    return bool(_CALLED.search(words.before(at)))
+
+
+def _is_speaker(words: Words, at: int) -> bool:
+    """`Chase says`."""
+    word, verb = words[at], words[at + 1]
+    is_name = word.traits.given and not word.traits.clinical and (word.capital or not word.cased)
+    return is_name and verb.follows and verb.low in _SPEAKS and words[at - 1].low not in ("the", "a", "i", "we")
+
+
+def _is_signature(words: Words, at: int) -> bool:
+    """A message ends with its writer's name, after its last sentence."""
+    word = words[at]
+    if not (0 < at == len(words.all) - 1 and word.first and word.capital and word.stop >= len(words.text) - 2):
+        return False
+    is_name = word.traits.given or (word.proper and not words.text.endswith("."))
+    return is_name and _fits(word) and ":" not in word.gap and '"' not in word.gap and not words.is_eponym(at, at)
+
+
 def _is_placed(words: Words, first: int, last: int) -> bool:
     """`daughter Keisha`, `Okafor, RN`, `Okafor is a 45 yo`, `Mark (son)` and `Drs. Klein and Osei`."""
     word, lead, after = words[first], words[first - 1], words[last + 1]
     is_related = lead.low in _RELATIONS and not lead.owns and word.gap in (" ", ", ", " (", " - ", ' "')
     if is_related and _is_introduced(words, first, last):
         return True
+    if (
+        is_related
+        and lead.low in KIN
+        and word.follows
+        and (word.traits.given or (word.capital and not lead.capital))
+        and _fits(word)
+    ):
+        return (
+            word.low not in ("will", "may") and word.low not in SERVICES and not words.is_eponym(first, last)
+        )  # dtr hope
     is_next = (lead.named and word.gap in (", ", " & ")) or (lead.low == "and" and words[first - 2].named)
-    if is_next and word.capital and word.proper and not (word.traits.town or word.traits.region):
+    if is_next and word.capital and (word.proper or word.listed) and not (word.traits.town or word.traits.region):
         return not words.is_eponym(first, last)
     has_letters = after.low in CREDENTIALS and after.gap in (" ", ", ", ",") and after.text != "do"
     if not (has_letters or _DESCRIBED.match(words.lower, _end(words, last))):
@@ -155,7 +222,7 @@ def _is_introduced(words: Words, first: int, last: int) -> bool:
     if word.traits.given and word.capital and word.low not in SERVICES and (last > first or not word.traits.clinical):
         return True
     is_listed = last > first and all(each.listed or each.proper or len(each.low) == 1 for each in named)
-    is_pair = word.traits.given and word.low not in ("will", "may") and not words[last].traits.given
+    is_pair = word.traits.given and word.low not in ("will", "may") and words[last].traits.surname
     return _starts_name(words, first) or (is_listed and (is_pair or any(each.proper for each in named)))
 
 
@@ -175,6 +242,8 @@ def _is_spelt_as_name(words: Words, first: int, last: int) -> bool:
         is_place = traits.region or traits.town
         return word.capital and traits.given and not (is_plain or is_place or (word.first and traits.known))
     if "," in rest[0].gap:  # JOHNSON, MARY
+        if traits.surname and rest[0].traits.given and (len(rest[-1].low) == 1 or words[first - 1].low in _LABELS):
+            return True
         if word.text.isupper() and traits.surname:
             return rest[0].proper
         return word.proper and rest[0].proper and not traits.town and (word.listed or rest[0].traits.given)
@@ -200,6 +269,8 @@ def _is_initial_and_surname(words: Words, at: int) -> bool:
         return False
     if word.gap.rstrip(" ")[-1:].isdigit() or "." not in words[at + 1].gap:
         return False
+    if surname.capital and words[at + 2].low in CREDENTIALS:
+        return True
     return (surname.rare and (surname.capital or surname.listed)) or (
         surname.capital and surname.traits.surname and word.low != "a" and not word.first
     )
@@ -209,7 +280,9 @@ def _starts_name(words: Words, at: int) -> bool:
     word, after = words[at], words[at + 1]
     if _is_initial(word):
         return after.gap in (". ", ".", " ") and after.proper and (word.text.isupper() or after.listed)
-    return word.proper and word.low not in _NEVER and (word.listed or word.capital) and not word.traits.region
+    is_stamp = word.text.isupper() and after.text.isupper() and after.gap in (", ", ",")  # HOANG, LINH
+    is_written_so = word.listed or word.capital or is_stamp
+    return word.proper and word.low not in _NEVER and is_written_so and not word.traits.region
 
 
 def _may_be_name(word: Word) -> bool:
@@ -221,7 +294,7 @@ def _fits(word: Word) -> bool:
     if word.taken or word.low in _NEVER or len(word.low) < 2:
         return False
     if word.capital:
-        return word.listed or not word.traits.clinical
+        return word.listed or not word.traits.clinical or len(word.low) == 2  # Ng is no NG
     return word.proper or (word.listed and not word.traits.clinical and not (word.cased and word.text.islower()))
 
 

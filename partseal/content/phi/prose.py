@@ -7,6 +7,7 @@ from partseal.content import budget
 from partseal.content.phi import facilities, people, towns
 from partseal.content.phi.addresses import find_addresses
 from partseal.content.phi.dates import find_dates
+from partseal.content.phi.edges import find_edges
 from partseal.content.phi.memory import remembered
 from partseal.content.phi.numbers import find_numbers
 from partseal.content.phi.spans import Kind, Span, merged
@@ -22,6 +23,7 @@ def find_in_prose(text: str) -> list[Span]:
     spans = merged([*addresses, *find_dates(text, lower), *find_numbers(lower)])
     words, ends = Words(text, spans), {span.end for span in addresses}
     spans += people.find_titled(words)
+    spans += people.find_initials(words)
     spans += facilities.find_facilities(words)
     spans += facilities.find_attended(words)
     spans += towns.find_towns(words, ends, surely=True)
@@ -31,7 +33,7 @@ def find_in_prose(text: str) -> list[Span]:
     if unplaced := [*find_unplaced(words)]:
         spans += (*unplaced, *_repeated(words, unplaced))
     budget.check_matches(len(spans))
-    return _joined(text, merged(spans))
+    return _joined(text, merged(find_edges(words, merged(spans))))
 
 
 def _repeated(words: Words, spans: list[Span]) -> Iterator[Span]:
@@ -63,7 +65,7 @@ def _joined(text: str, spans: list[Span]) -> list[Span]:
         last = joined[-1] if joined else span
         if span.kind == "place" and last is not span:
             between = text[last.end : span.start].lower()
-            if (last.kind == "place" and between in (" ", ", ", "., ", " in ")) or (
+            if (last.kind == "place" and between in (" ", ", ", "., ", " in ", " on ", " of ")) or (
                 last.kind == "name" and between == "'s "
             ):
                 span = span._replace(start=joined.pop().start)

@@ -5,11 +5,11 @@ from collections import Counter, deque
 from collections.abc import Iterator
 
 from partseal.content import budget
-from partseal.content.phi import model, people, towns
+from partseal.content.phi import facilities, model, people, towns
 from partseal.content.phi.memory import remembered
 from partseal.content.phi.numbers import UNIT
 from partseal.content.phi.spans import Span
-from partseal.content.phi.vocabulary import KIN, SERVICES, listed
+from partseal.content.phi.vocabulary import FUNCTION, KIN, SERVICES, listed
 from partseal.content.phi.words import Word, Words
 
 _AROUND = 4  # words on each side
@@ -54,6 +54,8 @@ def _is_doubtful(words: Words, at: int) -> bool:
     word = words[at]
     if word.low in towns.NOT_A_NAME or word.traits.clinical or len(word.low) < 2 or word.low > _LAST_LATIN:
         return False
+    if word.gap[-1:] == "-" and word.gap[-2:-1].isdigit() and not word.listed:  # CHA2DS2-VASc
+        return False
     if not (_may_be_written_name if word.capital else _may_be_plain_name)(words, at):
         return False
     lead = words[at - 1].low if word.follows and not word.listed else ""
@@ -67,10 +69,12 @@ def _may_be_written_name(words: Words, at: int) -> bool:
         return False
     if word.proper or not (word.traits.common or (word.first and not word.listed)):
         return True
+    if not before.capital and facilities.last_of_name(words, at) is not None:
+        return True
     if not word.listed or word.low in SERVICES:
         return False
     if word.first:
-        return word.owns or after.low in _SAYS
+        return word.owns or after.low in _SAYS or (word.traits.given and word.low not in ("will", "may"))
     # Among other capitals, an everyday word is part of a heading.
     return not ((after.capital and after.follows) or (before.capital and not before.first))
 
@@ -107,9 +111,14 @@ def _accepted(words: Words, at: int, scores: dict[str, float]) -> Span | None:
     is_plain = word.traits.common or not (word.capital or word.listed or word.traits.town)
     if _can_only_be_person(words, at):
         person += body + place
-    if person > (0.8 if is_plain else 0.4):
+    has_capital = word.capital and not word.first
+    if person > (0.8 if is_plain and not has_capital else 0.4) or (
+        word.traits.given and not word.traits.known and place < 0.5
+    ):
         return people.whole_name(words, at)
-    if word.traits.town or (word.capital and lead in ("at", "from", "in", "near", "outside")):
+    if person + place + body > 0.5 and (last := facilities.last_of_name(words, at)) is not None:
+        return towns.whole_place(words, at, last)
+    if word.traits.town or (word.capital and lead in ("in", "near", "outside")) or lead in ("at", "from", "to"):
         place += body
     if place + person <= (0.9 if is_plain else 0.6) or word.traits.common:
         return None
@@ -128,6 +137,8 @@ def _can_only_be_person(words: Words, at: int) -> bool:
         return True
     if word.capital and not (word.first or word.traits.known or words[at - 1].traits.clinical or after.traits.clinical):
         return True
+    if word.proper and word.capital and word.start == 0 and after.gap in (", ", " - ") and after.low in FUNCTION:
+        return True  # A message begins with its reader.
     is_pair = word.proper and after.proper and (after.follows or after.gap == ", ") and word.capital and after.capital
     has_initial = len(after.low) == 1 and words.text.startswith(".", after.end)
     is_subject = after.low in _SAYS and (after.low not in ("is", "was", "has", "had") or word.traits.given)

@@ -36,8 +36,8 @@ def find_towns(words: Words, street_ends: set[int], *, surely: bool) -> Iterator
         elif (word.proper or word.capital) and not word.traits.clinical and last_of_region(words, at) is None:
             last = last_of_run(words, at)
             is_expected = is_after_street or (word.capital and words[at - 1].low in _PREPOSITIONS)
-            is_home = word.proper and not word.traits.given and _is_home(words, at)
-            if is_home or _has_state(words, last, needs_zip=not is_expected):
+            is_own = word.proper and not word.traits.given and is_home(words, at)
+            if is_own or _has_state(words, last, needs_zip=not is_expected):
                 yield whole_place(words, at, last)
 
 
@@ -91,10 +91,12 @@ def last_of_run(words: Words, first: int) -> int:
 def _is_town(words: Words, first: int, last: int, *, surely: bool) -> bool:
     """Of words that the list has as a town. So it has Mobile, Normal and Lyme."""
     word, lead = words[first], words[first - 1].low
-    is_proper = word.proper or words[last].proper or (last > first and not word.text.islower())
+    is_proper = (
+        word.proper or words[last].proper or (last > first and (not word.text.islower() or lead in _PREPOSITIONS))
+    )
     if _has_state(words, last, needs_zip=not (is_proper or word.capital)):
         return True
-    if (is_proper or word.capital) and _is_home(words, first):
+    if (is_proper or word.capital) and is_home(words, first):
         return True
     if not is_proper or words.is_eponym(first, last):
         return False
@@ -106,7 +108,7 @@ def _is_town(words: Words, first: int, last: int, *, surely: bool) -> bool:
     return not surely and word.capital and not word.listed and not (word.first and word.traits.known)
 
 
-def _is_home(words: Words, at: int) -> bool:
+def is_home(words: Words, at: int) -> bool:
     return (words[at - 1].low in _PREPOSITIONS or ":" in words[at].gap) and bool(_STAYS.search(words.before(at)))
 
 

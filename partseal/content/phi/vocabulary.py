@@ -39,14 +39,15 @@ KIN = listed("""
     nephew cousin grandson granddaughter grandmother grandfather grandma grandpa fiance fiancee boyfriend girlfriend
     friend neighbor neighbour caregiver carer guardian proxy hcp poa roommate stepson stepdaughter son-in-law
     daughter-in-law mother-in-law father-in-law sister-in-law brother-in-law twin baby child boy girl stepfather
-    stepmother grandchild
+    stepmother grandchild gf bf fob hubby sis bro nana granny auntie kid godmother godfather ex-wife ex-husband
 """)
 ROLES = listed("""
     provider assistant author guarantor subscriber counselor counsellor anesthesiologist radiologist pathologist
     neurologist patient pt client resident male female man woman gentleman lady veteran named called nee aka rn np pa md
     ho sw cm rt lpn cna nurse attending intern fellow surgeon physician pcp gp therapist pharmacist worker manager
     interpreter chaplain midwife dietitian cardiologist oncologist psychiatrist consultant registrar dear hi hello
-    thanks regards sincerely
+    thanks regards sincerely thx cheers attn decedent deceased participant student boss supervisor coworker teacher
+    landlord doula aide tech coach attorney lawyer adjuster rep
 """)
 LETTERED = listed("vitamin vit hepatitis hep type group class stage grade factor protein part")
 PARTICLES = listed("van von der den de del della di da dos das du la le el al bin ibn bint ben st mc mac ter")
@@ -62,7 +63,8 @@ NAMED_THINGS = listed("""
     dementia aphasia contracture neuroma deformity anomaly malformation murmur catheter cath tube drain line shunt valve
     filter pump mask collar boot splint lift monitor pouch gland duct tendon position incision block respirations
     breathing solution lactate wort guideline guidelines definition model calculator chart curve coma pain depression
-    anxiety cognitive sleepiness stool ankle knee heart fall exercises
+    anxiety cognitive sleepiness stool ankle knee heart fall exercises contractions brace grid stem sump flap graft
+    lines spots pupil ratio category
 """)
 # As in `pouch of Douglas`.
 NAMED_PARTS = listed(
@@ -75,24 +77,27 @@ OWNED_THINGS = listed("""
     lesion stage grade dementia anemia murmur valve hernia lymphoma carcinoma cognitive exercises monitor mask lactate
 """)
 EPONYMS = listed("""
-    achilles addison allred alzheimer apgar apgars asperger babinski baker barlow barre barrett bartholin bell bence
-    berg billroth bishop boerhaave bosniak bovie braden breslow broca brudzinski brugada budd buerger burkitt caprini
-    centor chaddock chagas charcot cheyne chiari chvostek cobb cockcroft colles conn coombs creutzfeldt crohn cushing
-    danlos dix dobhoff doppler down duchenne duke dupuytren ebola ehlers epley epstein ewing fallot fanconi fleischner
-    foley fontan fournier fowler framingham ganz gaucher gault gehrig gilbert glasgow gleason goodpasture gower gram
-    graves guillain hallpike hartmann hashimoto hasson hawkins heimlich hemovac henoch hickman hirschsprung hodgkin
-    holter homan homans horner hounsfield hoyer huntington hurthle jakob kaposi karnofsky kawasaki kegel kerley kerlix
-    kernig killip klinefelter kocher korsakoff kussmaul lachman langerhans levine lewy lisfranc lou luer lyme lynch
-    mallampati mallory marfan mcburney mcmurray meckel meniere merkel mobitz mohs morison morse murphy neer nile nissen
-    norovirus ortolani osgood paget parkinson penrose peyronie pfannenstiel phalen pratt prinzmetal pugh purkinje rankin
-    ranson raynaud reiter reye ringer rinne romberg roux sachs schatzki schirmer schmorl schwann seldinger sjogren
-    snellen spurling sternberg stevens stokes swan takayasu takotsubo tanner tinel tinetti tourette trendelenburg
-    trousseau turner valsalva venturi veress virchow waldenstrom weber wegener weiss wells wenckebach wernicke whipple
-    willebrand willis wilms wilson wolff yankauer zenker zika zollinger
+    achilles addison allen allred alzheimer amsler apgar apgars apley asperger babinski baker bankart barlow barre
+    barrett bartholin bell bence berg betke billroth bishop boerhaave bosniak bouchard bovie braden braxton breslow
+    bricker broca brudzinski brugada budd buerger burkitt caprini centor chaddock chagas charcot cheyne chiari chvostek
+    cobb cockcroft colles conn coombs creutzfeldt crohn cushing dandy danlos dix dobhoff doppler down duchenne duke
+    dupuytren ebola ehlers epley epstein ewing fallot fanconi finkelstein fleischner foley fontan fournier fowler
+    framingham galeazzi ganz gaucher gault gehrig ghon gilbert glasgow gleason goodpasture gower gram graves guillain
+    hallpike harris hartmann hashimoto hasson hawkins heberden heimlich hemovac henoch hickman hicks hinchey
+    hirschsprung hodgkin holter homan homans horner hounsfield hoyer humphrey huntington hurthle ishihara jakob janeway
+    kaposi karnofsky kawasaki kegel kehr kerley kerlix kernig killip kleihauer klinefelter kocher korsakoff kussmaul
+    lachman langerhans lasegue leopold levine lewy lhermitte lisfranc lou luer lyme lynch mallampati mallory marfan
+    mcburney mcmurray meckel meniere merkel mobitz mohs monteggia morison moro morse murphy neer nile nissen norovirus
+    ortolani osborn osgood osler paget parkinson penrose perthes peyronie pfannenstiel phalen pratt prinzmetal pugh
+    purkinje quervain rankin ranson raynaud reiter reye ringer rinne romberg roux rovsing sachs salter schatzki schirmer
+    schlatter schmorl schwann seldinger sjogren snellen spurling sternberg stevens stokes swan takayasu takotsubo tanner
+    thompson tinel tinetti tourette trendelenburg trousseau turner tzanck valsalva venturi veress virchow waldenstrom
+    weber wegener weiss wells wenckebach wernicke whipple willebrand willis wilms wilson wolff yankauer zenker zika
+    zollinger
 """)
 ALSO_SURNAMES = listed("""
-    baker barrett bell bishop cobb duke ewing fowler gilbert graves hawkins levine lynch mallory morse murphy pratt
-    stevens tanner turner weber weiss wells willis wilson wolff
+    allen baker barrett bell bishop braxton cobb duke ewing fowler gilbert graves harris hawkins hicks humphrey levine
+    lynch mallory moro morse murphy pratt salter stevens tanner thompson turner weber weiss wells willis wilson wolff
 """)
 # The lists have these as names or towns, and notes and programs have them as words.
 EVERYDAY = listed("""
@@ -150,9 +155,19 @@ FACILITY_PHRASE = re.compile(
 # These make a facility only of a proper name.
 ENDINGS = listed("""
     center centre ctr cntr health medical general gen memorial regional institute university univ college school academy
-    associates rehab rehabilitation manor lodge gardens village methodist presbyterian baptist lutheran adventist
+    associates rehab rehabilitation lodge village methodist presbyterian baptist lutheran adventist
     children childrens vamc campus pavilion laboratories diagnostics pediatrics orthopedics inc llc ltd corp corporation
     company trust
+""")
+# These end the names of care homes and estates, and have little other use in a note.
+ESTATES = listed("acres meadows oaks pines hills springs estates towers commons pointe haven grove manor gardens")
+LANDMARKS = ESTATES | listed("""
+    woods heights creek harbor harbour island beach park valley lake ranch farms plaza mall reservation church mosque
+    synagogue chapel shelter elementary prison jail airport stadium hotel motel inn apartments
+""")
+TRADES = listed("""
+    foods steel motors electric airlines industries manufacturing construction trucking logistics
+    store market mills plant factory unified district railroad mortuary restaurant
 """)
 WEAK_ENDINGS = listed("surgery practice group er ed icu labs office house med va cardiology oncology")
 AREAS = listed("county parish township borough")
@@ -175,6 +190,6 @@ SERVICES = listed("""
     rest night bedtime risk goal bedside birth time times work school least onset presentation diagnosis screening visit
     week month stage grade type step phase high low moderate increased assisted senior imaging treatment sexual
     reproductive global population digital mail retail call contact methadone endocrine infectious disease respiratory
-    chest hand foot headache epilepsy weight bariatric maternal
+    chest hand foot headache epilepsy weight bariatric maternal labor delivery down employee
 """)
 BODIES = listed("world national american european international federal society association organization organisation")

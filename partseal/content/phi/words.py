@@ -21,6 +21,7 @@ from partseal.content.phi.vocabulary import (
     OWNED_THINGS,
     SERVICES,
     TITLES,
+    listed,
 )
 
 _WORD = re.compile(
@@ -28,6 +29,9 @@ _WORD = re.compile(
 )
 _BREAK = re.compile(r"[.!?][\s\"')]|[\n\r\t|:;\"*>\u2022]")
 _INFLECTION = re.compile(r"(?:s|es|ed|d|ing|ly)\Z")
+_RESULT = re.compile(r" (?:positive|negative|normal|intact|absent|\d\d?(?:-\d)?)(?:[.,;]|\Z| bilat| on the)")
+# `Ottawa ankle rules` are an eponym, and `Okafor ankle pain` is not.
+_COMPLAINTS = listed("pain depression anxiety stool ankle knee heart fall chart breathing")
 _SHORTENED = TITLES | {"st", "mt", "ft", "med", "univ", "gen"}
 _CASE_REACH = 12  # words
 
@@ -118,12 +122,14 @@ class Words:
     def is_eponym(self, first: int, last: int) -> bool:
         """Whether these words name a disease, a score or the like: `Wells score`, `Glasgow Coma Scale`."""
         parts = [part for word in self.all[first : last + 1] for part in word.low.split("-")]
-        known, word = [part in EPONYMS for part in parts], self[last]
+        known, word = [part in EPONYMS or part == "de" for part in parts], self[last]
         if self[first - 1].low == "of" and self[first - 2].low in NAMED_PARTS:
             return True
         if (thing := self._thing_after(last)) is None:
             # Wilson and Murphy are more often people, but `Wilson's` and `Foley` stand for themselves.
-            is_person = (word.owns and self[last + 1].low in KIN) or (word.low in ALSO_SURNAMES and not word.owns)
+            is_person = (word.owns and self[last + 1].follows and self[last + 1].low in KIN) or (
+                word.low in ALSO_SURNAMES and not word.owns and not _RESULT.match(self.lower, word.end)
+            )
             return all(known) and not is_person and not (last > first and self[first].traits.given and word.listed)
         if not self[first].traits.given or not (last > first or word.owns):
             return True
@@ -133,9 +139,9 @@ class Words:
         for word in self.all[last + 1 : last + 4]:
             if not word.follows or word.low in FUNCTION:
                 break
-            if word.low in NAMED_THINGS:
+            if word.low in NAMED_THINGS and word.low not in _COMPLAINTS:
                 return word.low
-            if not (word.capital or word.low in EPONYMS):
+            if not (word.capital or word.low in EPONYMS or word.low in _COMPLAINTS):
                 break
         return None
 
@@ -164,7 +170,7 @@ def _traits(low: str) -> Traits:
     common = low in lexicon.common or low in FUNCTION or low in SERVICES or low in EVERYDAY
     clinical = (
         low in CLINICAL
-        or (low[:-1] in CLINICAL and low[-1] == "s" and not (given or surname))
+        or (low[-1:] == "s" and (low[:-1] in CLINICAL or low[:-1] in EPONYMS) and not (given or surname or town))
         or (not (given or surname or town) and (low in lexicon.drugs or bool(CLINICAL_FORM.fullmatch(low))))
     )
     known = common or clinical or any(each in lexicon.dictionary or each in lexicon.common for each in stems)
@@ -172,7 +178,8 @@ def _traits(low: str) -> Traits:
         parts = [_traits(each) for each in low.split("-")]
         is_name = all(each.given or each.surname or not each.known for each in parts)
         common, known = all(each.common for each in parts), all(each.known for each in parts)
-        clinical = not is_name and any(each.clinical for each in parts)
+        begins_as_name = parts[0].surname and not (parts[0].common or parts[0].clinical)
+        clinical = not (is_name or begins_as_name) and any(each.clinical for each in parts)
         given, surname = (
             given or (is_name and parts[0].given),
             surname or (is_name and any(each.surname for each in parts)),
