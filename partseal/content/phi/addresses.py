@@ -25,7 +25,8 @@ _ADDRESS = re.compile(
 )
 _OTHER = re.compile(
     r"\b(?:p\.? ?o\.? box #?\d{1,7}|(?:apt|apartment)\.? ?#?\d{1,5}[a-z]?|\d{1,3}(?:st|nd|rd|th) (?:street|avenue|ave)"
-    r"|\d{1,5} (?:[nsew]\.? )?(?:broadway|(?:county road|highway|hwy|route|calle|rue) \w{1,16})"
+    r"|\d{1,5} (?:[nsew]\.? )?(?:broadway|(?:county road|highway|hwy|route|calle|rue) \w{1,16}(?: [nsew]\b)?)"
+    r"|(?:(?<=on )|(?<=off )|(?<=near ))(?:i|us|sr)-\d{1,3}"
     r"|(?:county road|highway|hwy|interstate|(?<=on )route|(?<=off )route|rte) \d{1,3}"
     r"|(?:rr|hc|rural route) ?\d{1,3},? box \d{1,5})\b"
     r"|(?<![\w.])-?\d{1,2}\.\d{4,16},? ?-?\d{1,3}\.\d{4,16}"
@@ -35,7 +36,7 @@ _LABELLED = re.compile(
     r"|addr(?:ess)?\*{0,2}:[ *]{0,8}(\d{1,6}[a-z]? [a-z0-9' ]{3,40}?)(?=[,.;\r\n]|  |\Z))"
 )
 _IN_A_FORM = re.compile(
-    r"(?:^|  |\t)\W{0,4}(?:city|(?:home)?town|village|county|street|employer|company|school|facility|work"
+    r"(?:^|  |\t)\W{0,4}(?:city|(?:home)?town|village|county|street|employer|company|school|facility|work|lives in"
     r"|(?:birth|work)place|place of (?:birth|work|employment))\*{0,2}:[ *]{0,8}"
     r"([a-z][a-z.'&-]{0,24}(?: [a-z.'&-]{1,24}){0,4})(?=[,;\r\n\t]|  | ?\Z)",
     re.MULTILINE,

@@ -37,14 +37,16 @@ _WRITTEN = re.compile(
     rf"{_D}[-/.]?{_MONTH}[-/.]?(?:{_Y}|\d\d)(?!\d)|(?:{_Y}[-/ ])?{_MONTH}[-/]{_D}(?:[-/](?:{_Y}|\d\d))?(?!\d)"
     rf"|(?<!\d[/.:])(?:{_DAYS}(?:\s{{1,3}}(?:day )?of)?[\s-]{{0,3}}|(?:the )?{_ORDINAL}\s(?:day )?of\s){_MONTH}"
     rf"(?:\.?{_YEAR}| \d\d(?![\w-]|[:/.]\d|{UNIT}| y))?"
-    rf"|{_MONTH}[.,]?\s{{0,3}}(?:the )?(?:{_DAYS}|{_ORDINAL}|{SPOKEN}(?:[ -]{SPOKEN})??(?={_YEAR}))(?![a-z0-9]|[./]\d|{UNIT})"
+    rf"|{_MONTH}[.,]?\s{{0,3}}(?:the )?(?:{_DAYS}|{_ORDINAL}|{SPOKEN}(?:[ -]{SPOKEN})??(?={_YEAR}))"
+    rf"(?![a-z0-9]|[./]\d|{UNIT})"
     rf"(?:{_YEAR}|, \d\d{_ENDS})?"
     rf"|{_MONTH}[.\-/]?{_YEAR})"
 )
 _NUMERIC = re.compile(
     rf"(?<![\d/])(?<!\d\.)(?:{_Y}([-/._]){_M}\1{_D}{_TIME}|(?:{_M}([-/._]){_D}\2|{_D}([-/._]){_M}\3){_Y}"
     rf"|(?<![a-z])(?:{_M}([-/]){_D}\4|{_D}([-/]){_M}\5|(?=\d\d\.\d\d){_D}\.{_D}\.)\d\d"
-    rf"|{_D} ?/ ?{_D} ?/ ?{_Y}|{_M}/{_Y}|(?<![\w-]){_Y}-(?:0[1-9]|1[0-2])(?![\w-])|(?<![\w-])(?:0[1-9]|1[0-2])-{_Y}"
+    rf"|{_D} ?//? ?{_D} ?//? ?{_Y}|{_D}(?://{_D}/|/{_D}//)\d\d"
+    rf"|{_M}/{_Y}|(?<![\w-]){_Y}-(?:0[1-9]|1[0-2])(?![\w-])|(?<![\w-])(?:0[1-9]|1[0-2])-{_Y}"
     rf"|(?<![a-z]){_Y}(?:0[1-9]|1[0-2])(?:3[01]|[12]\d|0[1-9])(?:\d{{4}}|\d{{6}})?(?![a-z]))(?!\d|[/.]\d{{1,3}}\b|{UNIT})"
 )
 _LONG_MONTHS = listed("january february march april august september october november december")
@@ -62,10 +64,12 @@ _SHORT = re.compile(rf"(?<![\w/.+])(\d\d?)/(\d\d?)(?:-\d\d?(?:/\d\d?)?)?(?![\w/+
 _ALONE = re.compile(
     rf"\b(?:(?:in|since|from|until|till|through|during|by|of|for|early|late|mid|around|before|after)[ -]"
     rf"|(?=last|next|this))((?:(?:last|next|this) )?{_MONTH}|(?:last|next|this) {_WEEKDAY})"
-    rf"|\b(?:on|since|until|from|by) the ({_D}(?:st|nd|rd|th))(?=[.,;)]|\s(?:and|at|for|with|to|when)\b|\s*$)"
+    rf"|\b(?:on|since|until|till?|from|by|for|before|after|through) (the {_D}(?:st|nd|rd|th))"
+    r"(?=[.,;)]|\s(?:and|at|for|with|to|when|but|so|i)\b|\s*$)"
     rf"|\b({_D}(?:st|nd|rd|th) (?:inst|ult|of (?:this|last|next) month))\b"
     rf"|\b({WEEKDAY},? (?:the )?{_D}(?:st|nd|rd|th))\b"
-    r"|\b((?:christmas(?! disease| factor| tree)|thanksgiving|easter|halloween)(?: eve| day)?|new year'?s (?:eve|day)"
+    r"|\b((?:christmas(?! disease| factor| tree)|thanksgiving|easter|halloween)(?: eve| \w{0,3}day)?"
+    r"|new year'?s (?:eve|day)"
     r"|(?:labor|memorial|independence|boxing|valentine'?s) day)\b"
 )
 _DATED = re.compile(
@@ -80,15 +84,17 @@ _SCORED = re.compile(
 )
 _COUNTED = re.compile(
     r" ?(?:pain|strength|power|murmur|systolic|diastolic|holosystolic|sem\b|ns\b|normal saline|bottles|sets|cultures"
-    r"|inch|tsp|daily|prn|po\b|[bt]id\b|nodes|lymph|cores|criteria|of\b|history|hx|ago\b|to \d\d?/10\b|bilat|throughout|(?:chest|back|abd\w*) pain)"
+    r"|inch|tsp|daily|prn|po\b|[bt]id\b|nodes|lymph|cores|criteria|of\b|history|hx"
+    r"|ago\b|to \d\d?/10\b|bilat|throughout|(?:chest|back|abd\w*) pain)"
 )
 _OLD_IN_WORDS = r"(?:ninety|(?:one |a )?hundred(?: and)?)(?:[ -](?:one|two|three|four|five|six|seven|eight|nine|ten))?"
 _AGE = re.compile(
     rf"(?<![\w.])((?:{OLD}|{_OLD_IN_WORDS})[ -]?(?:(?:years?|yrs?|y)\.?[ -]?(?:old|of age)|y[./]?o[mf]?|y(?= ?[mf]\b))"
     rf"|{OLD}(?:th|st|nd|rd)(?= birthday)|{OLD}(?= ?(?:years?|yrs?)? (?:fe)?male\b)|(?:nonagenarian|centenarian))\b"
     rf"|\b(?:aged?(?: of| is|/sex|/gender)?|turn(?:ed|s|ing)?|in (?:his|her|their)(?: early| late| mid)?"
-    rf"|(?:s?he|who|patient|pt|mother|father|wife|husband|mom|mum|dad|grand[a-z]{{2,6}}|aunt|uncle|i)"
-    rf"(?: is| was| am| will be|'s|'m)(?: now| almost| nearly)?|died at|lived to(?: be)?)"
+    rf"|s?hes|(?:s?he|who|patient|pt|mother|father|wife|husband|mom|mum|dad|grand[a-z]{{2,6}}|aunt|uncle|i)"
+    rf"(?: is| was| am| will be|'s|'m)(?: now| almost| nearly)?"
+    r"|died at|lived to(?: be)?)"
     rf"[\s:=-]{{1,3}}((?:{OLD}|{_OLD_IN_WORDS})s?(?: years old)?|nineties)\b"
     rf"(?![./]\d|(?! ?years?){UNIT}| on (?:ra|room|\d))"
     rf"|(?:^|\b(?:a|this|is|pt|patient|hpi|id)[ :,]{{1,3}})({OLD} ?[mf])\b"
@@ -175,4 +181,4 @@ def _is_measure(first: int, second: int, before: str) -> bool:
     if second % 5 == 0 and before.rstrip().rpartition(" ")[2] in model.load().lexicon.drugs:  # a pill of two drugs
         return True
     is_fraction = first <= second and (second <= 6 or second == 10)
-    return is_fraction or first == second or (second == 5 and first in (8, 10, 12))  # or a ventilator's pressures
+    return is_fraction or (second == 5 and first in (8, 10, 12))  # or a ventilator's pressures

@@ -92,7 +92,12 @@ def find_attended(words: Words) -> Iterator[Span]:
         is_proper = any(each.proper and len(each.low) > 2 for each in own)
         is_written_so = any(each.capital for each in own) and (last > at or not word.first)
         is_at = lead == "at" and word.follows and is_written_so and (is_proper or last > at or word.capital)
-        may_be_one = is_proper or is_written_so or words[last].low in _HEADS or (word.rare and not word.cased)
+        may_be_one = (
+            is_proper
+            or is_written_so
+            or words[last].low in _HEADS
+            or (word.rare and not word.cased and len(word.low) > 3)
+        )
         may_be_one = may_be_one or (word.text.isupper() and len(word.low) > 2 and words[at - 1].text.islower())
         if is_at or (may_be_one and _ATTENDS.search(words.before(at, 72))):
             yield whole_place(words, at, last)

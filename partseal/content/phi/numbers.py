@@ -30,13 +30,13 @@ _MAY_NAME_ONE = (
     r"account|record|chart|policy|member(?:ship)?|subscriber|beneficiary|group|insurance|ins|plan|claim|case|patient|pt"
     r"|hospital|encounter|visit|specimen|sample|certificate|cert|device|implant|badge|employee|student|subject|study"
     r"|participant|ref(?:erence)?|auth(?:orization)?|order|rx|prescription|invoice|registration|tag|card|dl|unit|lot"
-    r"|run|report|file|ticket|confirmation|trial|transmitter|number|no\."
+    r"|run|report|file|ticket|confirmation|trial|transmitter|number|no\.|hosp|band|page"
 )
 _CALLS = r"phone|ph|tel(?:ephone)?|cell|mobile|fax|pager|pgr|beeper|call(?:back|ed)?|contact|reached|ext(?:ension)?"
 _FILLER = rf"(?:[\s:=.,(\"'*-]{{0,4}}(?:{_NUMBER_WORD}|is|was|of|as|at|on)(?![a-z])){{0,3}}[\s:=.(\"'*_-]{{0,6}}"
 _VALUE = (
     r"(?:(?:[a-z]{2} (?=[a-z]{3} ))?[a-z]{1,4}[ -](?=\d))?[a-z0-9]{1,40}"
-    r"(?:(?:[-/_.]|(?<=\d) (?=\d{3}|\d\d \d))[a-z0-9]{1,16}){0,7}"
+    r"(?:(?:[-/_.]|(?<=\d) (?=\d{3}|\d\d \d)|(?<=\d \d\d) (?=\d\d\b))[a-z0-9]{1,16}){0,7}"
 )
 _LABEL = re.compile(rf"(?<![a-z0-9])(?:({_NAMES_ONE})|({_MAY_NAME_ONE}))(?:(?<=#)|(?![a-z]))({_FILLER})")
 _LABELLED = re.compile(rf"(?!(?:in|on|at|to|for|and|or|by|from|with|has|had|age|aged|day|per) ){_VALUE}")
@@ -45,13 +45,14 @@ _CALLED = re.compile(
 )
 _PHONE = re.compile(
     r"(?<![\w.-])(?:(?:\+?1[ .-]?)?(?:\(\d{3}\)[ .-]?|\d{3}[./-])\d{3}[ .-]\d{4}|0\d{2,4} \d{3,4} ?\d{3,4}"
+    r"|[2-9]\d\d[ -][2-9]\d{6}|[2-9]\d{5}-\d{4}"
     rf"|[2-9]\d\d-(?!\d\d[05]0)\d{{4}})(?: ?(?:x|ext\.?) ?\d{{1,5}})?(?![\w-]|{UNIT})"
 )
 _CODE = re.compile(r"(?<![\w#$<>=^+-])(?<!\d[.,/])#?[a-z0-9]{1,24}(?:-[a-z0-9]{1,16}){0,5}(?![\w-]|[.,/]\d)")
 _FOUR_DIGITS = re.compile(r"\d(?:[a-z-]{0,3}\d){3}")
 # Trials, gene variants, standards, ranges of values and of years, and doses.
 _PUBLIC_CODE = re.compile(
-    r"(?:nct|isrctn|rs|pmc|iso|rfc|cve|icd|keynote|checkmate|sha|gpt|claude|gemini)[\d-].*|\d{1,6}-\d{1,4}0|\d{1,4}-\d{1,4}"
+    r"(?:nct|isrctn|rs|pmc|iso|rfc|cve|icd|keynote|checkmate|sha|gpt|claude|gemini)[\d-].*|\d{1,6}-\d{1,4}0|[1-9]\d{0,3}-[1-9]\d{0,3}"
     r"|\d+(?:-\d+)*-?(?:[mu]?g|mcg|ml|iu|u|units?|k|cc|meq)|[a-z]?\d+(?:del|ins|dup)\w*"
     r"|[a-z]\d{1,5}[a-z]|(?:[a-z]\d){2,}[a-z\d]*"
 )
@@ -74,6 +75,7 @@ _OTHER = re.compile(
     r"\b[0-9a-f]{2}(?:[:-][0-9a-f]{2}){5}\b"  # a device's hardware address
     r"|\b(?=[a-z]{0,16}\d)(?=\d{0,16}[a-z])[a-hj-npr-z0-9]{12}\d{5}\b"  # a vehicle's number
     r"|\b\d[a-z][a-z0-9]\d-?[a-z][a-z0-9]\d-?[a-z]{2}\d\d\b"  # a Medicare beneficiary's
+    r"|(?<=ed by )[a-z]{5,16}\d{1,3}\b"  # a login
     r"|\(01\)\d{14}(?:\(\d\d\)[a-z0-9]{1,20}){0,4}"  # a device's bar code
     r"|(?:\bx{3}-x{2}-|\*{3}-\*{2}-)\d{4}\b"
 )
@@ -84,7 +86,7 @@ _DICTATED_EMAIL = re.compile(
 )
 _HANDLE = re.compile(
     r"\b(?:instagram|insta|ig|twitter|tiktok|facebook|snapchat|telegram|venmo|handle|user ?name|login)\b"
-    r"(?:[a-z :]{1,12}(@[\w.]{2,32}\w)|(?: is |: ?)([a-z][\w.]{0,32}[\d_.]\w{1,32}))"
+    r"(?:[a-z :]{1,12}(@[\w.]{2,32}\w)|(?: is |: ?| )([a-z][\w.]{0,32}[\d_.]\w{1,32}))"
 )
 # A photograph's or a recording's file, if it is numbered.
 _RECORDING = re.compile(r"(?<![\w-])(?=[\w-]{0,64}\d{3})[\w-]{3,64}\.(?:jpe?g|png|heic|tiff?|dcm|wav|mp[34]|mov)\b")
@@ -161,7 +163,7 @@ def _is_code(match: re.Match[str]) -> bool:
     ):
         return False
     digits = sum(map(str.isdigit, code))
-    if code[0] == "#":
+    if code[0] == "#" or match.string.endswith("# ", 0, match.start()):
         return True
     if code.isdigit():
         return digits >= 6 and not code.endswith("000")

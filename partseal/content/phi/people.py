@@ -135,7 +135,8 @@ def _is_title(words: Words, at: int) -> bool:
         return False
     # MS and MR are diagnoses too, and `nurse` or `father` need not come before a name.
     if title.text == "MR" or not (title.low in PLAIN_TITLES or title.text in ("Ms", "Miss")):
-        is_shortened = "." in name.gap and not name.capital and name.traits.surname and _fits(name)
+        is_marked = "." in name.gap or (title.low in ("mr", "ms") and (title.first or words[at - 1].low in FUNCTION))
+        is_shortened = is_marked and not name.capital and name.traits.surname and _fits(name)
         return (
             _starts_name(words, at + 1)
             or is_shortened
@@ -184,7 +185,11 @@ def _is_signature(words: Words, at: int) -> bool:
 def _is_placed(words: Words, first: int, last: int) -> bool:
     """`daughter Keisha`, `Okafor, RN`, `Okafor is a 45 yo`, `Mark (son)` and `Drs. Klein and Osei`."""
     word, lead, after = words[first], words[first - 1], words[last + 1]
-    is_related = lead.low in _RELATIONS and not lead.owns and word.gap in (" ", ", ", " (", " - ", ' "')
+    is_related = (
+        (lead.low in _RELATIONS or (lead.low in CREDENTIALS and lead.text.isupper()))
+        and not lead.owns
+        and word.gap in (" ", ", ", " (", " - ", ' "')
+    )
     if is_related and _is_introduced(words, first, last):
         return True
     if (
@@ -253,7 +258,7 @@ def _is_spelt_as_name(words: Words, first: int, last: int) -> bool:
         return not is_plain or words.text.startswith(".," if not word.capital else ".", rest[-1].end)
     if word.capital:  # Mary Johnson
         if not traits.given:
-            return word.proper and any(each.traits.surname and each.proper for each in rest)
+            return word.proper and any(each.traits.surname and (each.proper or len(each.low) == 2) for each in rest)
         if is_plain and word.first:
             return any(each.proper or each.traits.surname for each in rest)
         return not is_plain or any(each.listed or each.proper for each in rest)

@@ -18,7 +18,7 @@ _MAX_ASKED = 2  # about one word in one text
 _LAST_LATIN = "\u024f"
 # The model learnt from news, and takes a drug that it does not know for a person.
 _DOSED = re.compile(rf" \d[\d.,/-]*(?:{UNIT})| (?:po|iv|prn|bid|tid|daily|gtt|drip)\b")
-_PRESCRIBES = listed("started start given continue hold held takes taking prescribed stop add adding using dose")
+_PRESCRIBES = listed("started start given continue hold held takes taking prescribed stop add adding using dose switch")
 _SAYS = listed("is was has had reports states denies presents says said called came lives")
 
 
@@ -71,6 +71,8 @@ def _may_be_written_name(words: Words, at: int) -> bool:
         return True
     if not before.capital and facilities.last_of_name(words, at) is not None:
         return True
+    if not word.first and before.low in ("by", "from", "in") and not (after.capital or word.low in SERVICES):
+        return True
     if not word.listed or word.low in SERVICES:
         return False
     if word.first:
@@ -89,7 +91,9 @@ def _may_be_plain_name(words: Words, at: int) -> bool:
         return len(word.low) > (3 if is_acronym else 2)
     is_code = not (word.text.islower() or word.text.isupper()) or "_" in word.gap + words[at + 1].gap[:1]
     is_alone = len(words.all) == 1  # a key, or one of a field's fixed values
-    return len(word.low) > 4 and not (word.cased or is_acronym or is_code or is_alone)
+    return len(word.low) > (2 if words[at - 1].low in KIN else 3) and not (
+        word.cased or is_acronym or is_code or is_alone
+    )
 
 
 def _window(words: Words, at: int) -> tuple[int, int]:
@@ -106,21 +110,23 @@ def _begins_sentence(word: Word) -> bool:
 
 
 def _accepted(words: Words, at: int, scores: dict[str, float]) -> Span | None:
-    word, lead = words[at], words[at - 1].low
+    word, lead = words[at], words[at - 1 - (words[at - 1].low == "the")].low
     person, place, body = scores["PER"], scores["LOC"], scores["ORG"]
     is_plain = word.traits.common or not (word.capital or word.listed or word.traits.town)
     if _can_only_be_person(words, at):
         person += body + place
     has_capital = word.capital and not word.first
-    if person > (0.8 if is_plain and not has_capital else 0.4) or (
+    is_expected = has_capital or lead in KIN
+    if person > (0.8 if is_plain and not is_expected else 0.4) or (
         word.traits.given and not word.traits.known and place < 0.5
     ):
         return people.whole_name(words, at)
     if person + place + body > 0.5 and (last := facilities.last_of_name(words, at)) is not None:
         return towns.whole_place(words, at, last)
-    if word.traits.town or (word.capital and lead in ("in", "near", "outside")) or lead in ("at", "from", "to"):
+    is_own = word.capital and not (word.first or word.traits.common or _is_among_drugs(words, at))
+    if word.traits.town or is_own or lead in ("at", "from"):
         place += body
-    if place + person <= (0.9 if is_plain else 0.6) or word.traits.common:
+    if place + person <= (0.8 if is_plain else 0.5) or (word.traits.common and not has_capital):
         return None
     first = at
     while at - first < 2 and words[first].follows and _leads_name(words[first - 1]):
@@ -143,6 +149,10 @@ def _can_only_be_person(words: Words, at: int) -> bool:
     has_initial = len(after.low) == 1 and words.text.startswith(".", after.end)
     is_subject = after.low in _SAYS and (after.low not in ("is", "was", "has", "had") or word.traits.given)
     return is_pair or (after.follows and (is_subject or has_initial))
+
+
+def _is_among_drugs(words: Words, at: int) -> bool:
+    return words[at - 1].traits.clinical or any(words[at - back].low in _PRESCRIBES for back in (1, 2))
 
 
 def _leads_name(word: Word) -> bool:

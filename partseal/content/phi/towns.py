@@ -63,7 +63,9 @@ def last_of_town(words: Words, first: int) -> int | None:
     if words[first].low == "nyc":
         return first
     town = _longest(words, first, model.load().lexicon.towns)
-    if town is None or (town == first and words[first].traits.clinical):
+    if town is None or (
+        town == first and words[first].traits.clinical and (words[first].first or not words[first].capital)
+    ):
         return None
     region = last_of_region(words, first)
     return None if region is not None and region >= town and words[first].low != "washington" else town

@@ -64,7 +64,7 @@ NAMED_THINGS = listed("""
     filter pump mask collar boot splint lift monitor pouch gland duct tendon position incision block respirations
     breathing solution lactate wort guideline guidelines definition model calculator chart curve coma pain depression
     anxiety cognitive sleepiness stool ankle knee heart fall exercises contractions brace grid stem sump flap graft
-    lines spots pupil ratio category
+    lines spots pupil ratio category sequence mucosa
 """)
 # As in `pouch of Douglas`.
 NAMED_PARTS = listed(
@@ -86,14 +86,14 @@ EPONYMS = listed("""
     hallpike harris hartmann hashimoto hasson hawkins heberden heimlich hemovac henoch hickman hicks hinchey
     hirschsprung hodgkin holter homan homans horner hounsfield hoyer humphrey huntington hurthle ishihara jakob janeway
     kaposi karnofsky kawasaki kegel kehr kerley kerlix kernig killip kleihauer klinefelter kocher korsakoff kussmaul
-    lachman langerhans lasegue leopold levine lewy lhermitte lisfranc lou luer lyme lynch mallampati mallory marfan
-    mcburney mcmurray meckel meniere merkel mobitz mohs monteggia morison moro morse murphy neer nile nissen norovirus
-    ortolani osborn osgood osler paget parkinson penrose perthes peyronie pfannenstiel phalen pratt prinzmetal pugh
-    purkinje quervain rankin ranson raynaud reiter reye ringer rinne romberg roux rovsing sachs salter schatzki schirmer
-    schlatter schmorl schwann seldinger sjogren snellen spurling sternberg stevens stokes swan takayasu takotsubo tanner
-    thompson tinel tinetti tourette trendelenburg trousseau turner tzanck valsalva venturi veress virchow waldenstrom
-    weber wegener weiss wells wenckebach wernicke whipple willebrand willis wilms wilson wolff yankauer zenker zika
-    zollinger
+    lachman langerhans leiden lasegue leopold levine lewy lhermitte lisfranc lou luer lyme lynch mallampati mallory
+    marfan mcburney mcmurray meckel meniere merkel mobitz mohs monteggia morison moro morse murphy neer nile nissen
+    norovirus ortolani osborn osgood osler paget parkinson penrose perthes peyronie pfannenstiel phalen pratt prinzmetal
+    pugh purkinje quervain rankin ranson raynaud reiter reye ringer rinne romberg roux rovsing sachs salter schatzki
+    schirmer schlatter schmorl schwann seldinger sjogren snellen spurling sternberg stevens stokes swan takayasu
+    takotsubo tanner thompson tinel tinetti tourette trendelenburg trousseau turner tzanck valsalva venturi veress
+    virchow waldenstrom weber wegener weiss wells wenckebach wernicke whipple willebrand willis wilms wilson wolff
+    yankauer zenker zika zollinger
 """)
 ALSO_SURNAMES = listed("""
     allen baker barrett bell bishop braxton cobb duke ewing fowler gilbert graves harris hawkins hicks humphrey levine
@@ -120,11 +120,11 @@ CLINICAL = listed("""
     nkda noac noc npo nrb ns nsaid nsaids nsclc nsr nstemi nt nyha ob obgyn ocd ogt onc oob op ophtho ortho osa osh ot
     otc outpt inpt pacu pap pca pci pcos pcp pcr pd pe peds peep peg perrl perrla pet pft pfts phos phq picc picu pip
     piv plt pmh pmhx pna po pod postop post-op ppd ppi preop pre-op prbc prn psa psh psych ptsd ptt pulm pvc pvcs pvd
-    qam qd qhs qid qod qpm qrs qt qtc ra rbbb rbc rca rec recs rehab resp rheum rle rll rlq rml rom ros rr rrr rsv rue
-    rul ruq rv rvr rx sah sao sats sbo sbp sc scd scds sdh sglt shx sicu sirs sl sle slp snf snri sob spo sq ssi ssri
-    ssris std stemi sti subq svt sx sxs tachy tavr tb tbi tee tele tha tia tid tka tmj tnf tpa tpn trach trop trops tsh
-    tte ttp tx ua uc uop uri uro uspstf uti va vac vanc vanco vbg vent vit vre vs vss vt vte wbc wnl wob wt xr xray yo
-    yr yrs brady coli pylori aureus difficile staph strep klebsiella pseudomonas candida enterococcus enterobacter
+    qam qd qhs qid qod qpm qrs qt qtc ra rbbb rbc rca rec recs rehab resp rheum rle rll rlq rm rml rom ros rr rrr rsv
+    rue rul ruq rv rvr rx sah sao sats sbo sbp sc scd scds sdh sglt shx sicu sirs sl sle slp snf snri sob spo sq ssi
+    ssri ssris std stemi sti subq svt sx sxs tachy tavr tb tbi tee tele tha tia tid tka tmj tnf tpa tpn trach trop trops
+    tsh tte ttp tx ua uc uop uri uro uspstf uti va vac vanc vanco vbg vent vit vre vs vss vt vte wbc wnl wob wt xr xray
+    yo yr yrs brady coli pylori aureus difficile staph strep klebsiella pseudomonas candida enterococcus enterobacter
     proteus serratia legionella listeria salmonella shigella giardia aspergillus norco percocet augmentin keflex senna
     trelegy nepro ensure glucerna jevity tegaderm mepilex xeroform aquacel dexcom impella watchman medtronic omnipod
     libre tums lido neo levo dilt amio fent prop lasix breo ellipta caltrate ocuvite mucinex robitussin vicodin lortab
@@ -135,8 +135,9 @@ CLINICAL = listed("""
     appts
 """)
 CLINICAL_FORM = re.compile(
-    r"(?:hyper|hypo|anti|non|post|pre-|peri|intra|neuro|cardio|gastro|hepat|nephr|immun|thromb|osteo|broncho|chemo"
-    r"|pharma|radio|psycho|haem|hemo|contra|multi|poly|micro|endo|para[a-z]{3})[a-z-]{4,}"
+    r"(?:non|post|pre)-[a-z-]+|(?:hyper|hypo|anti|non|post|peri|intra|neuro|cardio|gastro|hepat|nephr|immun"
+    r"|thromb|osteo|broncho|chemo|pharma|radio|psycho|haem|hemo|contra|multi|poly|micro|endo|para[a-z]{3})[a-z-]{2,}"
+    r"(?:al|ic|ar|in|ia|sm|[^k]y|nt|ed|ing|um|id|or|er|se|ne|te|le|op)s?"  # or else Polyakov would be one
     r"|[a-z-]{2,}(?:itis|osis|[ae]mia|emic|pathy|pathies|tomy|plasty|scopy|graphy|ogram|ology|ologist|logic|algia|uria"
     r"|penia|pnea|plegia|rrhea|lysis|genic|cardia|cyte|ative|ness|ity|ities|ical|ally|ized|ised|ated|ating|ment|tion"
     r"|sion|ous|ular|able|ive|therapy|mab|nib|pril|olol|statin|sartan|azole|mycin|cillin|oxacin|flozin|tide|[nt]oma)s?"
@@ -149,7 +150,8 @@ FACILITIES = listed("""
 FACILITY_PHRASE = re.compile(
     r"(?:(?:medical|med|health|cancer|care|surgery|surgical|rehab|rehabilitation|dialysis|trauma|heart|treatment"
     r"|imaging)\.? (?:center|centre|ctr|cntr|group|institute|system|practice|associates|facility)"
-    r"|(?:nursing|care|rest|retirement) (?:home|facility)|(?:assisted|senior) living|(?:urgent|health) care"
+    r"|(?:nursing|care|rest|retirement|funeral|group) (?:home|facility)|(?:assisted|senior) living"
+    r"|(?:urgent|health) care|home (?:care|health)"
     r"|(?:high|middle|elementary|primary) school|family (?:practice|medicine))\b"
 )
 # These make a facility only of a proper name.

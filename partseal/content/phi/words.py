@@ -130,6 +130,8 @@ class Words:
             is_person = (word.owns and self[last + 1].follows and self[last + 1].low in KIN) or (
                 word.low in ALSO_SURNAMES and not word.owns and not _RESULT.match(self.lower, word.end)
             )
+            if word.traits.town and not word.owns and self[first - 1].low in ("in", "at", "from", "near"):
+                return False
             return all(known) and not is_person and not (last > first and self[first].traits.given and word.listed)
         if not self[first].traits.given or not (last > first or word.owns):
             return True

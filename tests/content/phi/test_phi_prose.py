@@ -82,11 +82,32 @@ def test_each_kind_is_found_exactly(note, kind):
 
 
 @pytest.mark.parametrize(
+    "note",
+    [
+        "record number ⟦four four seven one nine two⟧ born ⟦march twelfth nineteen forty eight⟧",
+        "reach me at ⟦ada dot king at example dot com⟧ or on Instagram ⟦@ada.k99⟧",
+        "Seen ⟦Febuary 11, 2022⟧, injured ⟦3-15⟧, DOS ⟦1.9.24⟧, back ⟦Tues 4/16⟧ or ⟦thursday the 14th⟧.",
+        "Pt ⟦R.J.⟧ taken to PACU. Grossed by ⟦KLM⟧.",
+        'Pt goes by "⟦Bunny⟧". ⟦Chase⟧ says the inhaler helps.',
+        "⟦94 yo⟧ from ⟦sunny acres⟧, dtr ⟦hope⟧ at bedside",
+        "⟦MR STRONG⟧ IS ⟦90⟧ AND WORKED AT ⟦MASSEY COAL⟧.",
+        "Ordering: ⟦Stone, Gregory⟧",
+        "A teacher with ⟦Fresno Unified⟧, hurt on ⟦Route 17⟧, of ⟦310 S Oak #4, Pratt, Kansas⟧.",
+        "UDI ⟦(01)00643169007222(21)BA5521⟧, photo ⟦IMG_2291.jpg⟧, badge ⟦2291⟧.",
+        "⟦Okafor⟧ ankle pain is better. Reviewed with ⟦Polyakov⟧.",
+    ],
+)
+def test_notes_as_people_write_them(note):
+    assert cleaned(marked(note)[0]) == re.sub("⟦.*?⟧", "[REDACTED]", note)
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "An 89-year-old with Parkinson's since 2019, Wells score 4, on Sinemet 25/100 and Lasix 40 mg.",
         "Pain 7/10, strength 4/5, 1/2 tab, BP 120/80, sats 92% on RA, platelets 245000, INR 2.0-3.0.",
         "Severe MR and MS. This may help. Type 2 may need insulin. ST elevation. Vitamin D. Hepatitis B.",
+        "Reduced 10-25 percent, on 2-3 L, 36 2/7 weeks, 1/8 tsp, PS 10/5, N.P.O. now, hx of crohns, Weber normal.",
         "Follow up in Heart Failure Clinic, or at an outside hospital in Texas.",
         "You are a helpful assistant. Answer in Markdown, with claude-sonnet-4-5-20250929 or gpt-4o-2024-08-06.",
         "Task 0a1b2c3d-1111-2222-3333-444455556666 uses http://loinc.org and call_abc123456.",
