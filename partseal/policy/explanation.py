@@ -4,6 +4,7 @@ The outcome and the rules come from the engine. This module only finds the words
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from os.path import basename
 from typing import Any, NamedTuple
 
 from partseal.content.pseudonyms import numbered
@@ -258,20 +259,20 @@ def _behind(rule: str, lines: Iterable[Line]) -> Iterator[Line]:
 def _quoted(policy: Policy, rule: str, label: Label, path: PartPath) -> Iterator[str]:
     """Yield the lines behind a rule, each as its place and what it says. A filter's words are only counted."""
     for line in _behind(rule, (*_lines(policy, label), *_inherited_lines(policy, label))):
-        yield f"{line.place} {line.declaration}, {line.key}: {line.value}"
+        yield f"{basename(line.place)} {line.declaration}, {line.key}: {line.value}"
     if rule == "transform.not-permitted" and (transformer := policy.transformers.get(path.recipient.name)):
         place = policy.source.place("transformers", path.recipient.name)
-        yield f"{place} {path.recipient.name}: {_spelt(transformer)}"
+        yield f"{basename(place)} {path.recipient.name}: {_spelt(transformer)}"
     for each in _at_fault(policy, rule, label, path):
         if each.name in policy.principals:
             held = ", ".join(sorted(each.attributes - {f"id:{each.name}", "clearance:public"}))
-            yield f"{policy.source.place('principals', each.name)} {each.name} has {held or 'no attributes'}"
+            yield f"{basename(policy.source.place('principals', each.name))} {each.name} has {held or 'no attributes'}"
 
 
 def _team_lines(policy: Policy, rule: str) -> Iterator[str]:
     for module in policy.team_modules.values():
-        numbered_lines = enumerate(module.text.split("\n"), 1)
-        yield from (f"{module.name}:{number} gives {rule}" for number, line in numbered_lines if f'"{rule}"' in line)
+        name, lines = basename(module.name), enumerate(module.text.split("\n"), 1)
+        yield from (f"{name}:{number} gives {rule}" for number, line in lines if f'"{rule}"' in line)
 
 
 def _at_fault(policy: Policy, rule: str, label: Label, path: PartPath) -> list[Principal]:
