@@ -3,12 +3,12 @@
 The node's folder says how far its log had got. Without a witness, nothing here can show that both were rolled back, or
 that the log was rewritten by somebody who holds its key.
 
-Given only a witness's key, it counts the cosignatures that the nodes keep. Given its URL too, it asks the witness, and
-fails if that cannot be reached or has not heard from a node that it knows for too long.
+Given only a witness's key, it counts the cosignatures that the nodes keep. Given its URL too, it asks the witness. If
+that cannot be reached, or has not heard from a node for too long, the log is neither confirmed nor taken as damaged.
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from partseal.audit.seen import Lost
 from partseal.audit.sources import Source, Unreached
 from partseal.audit.store import BLOCK, Store, StoreFailed
 from partseal.audit.tree import Tree
-from partseal.model.errors import Denied, InputError, Malformed, Refused
+from partseal.model.errors import BadUpstream, Denied, InputError, Malformed, Refused
 
 SILENCE = 600
 
@@ -40,6 +40,11 @@ class Problem(NamedTuple):
     kind: str
     text: str
     entry: int | None = None  # the first entry that cannot be trusted
+
+    @property
+    def is_damage(self) -> bool:
+        """False where the check could only not be finished, as when a witness or a node is down."""
+        return self.kind not in ("unreached", "silent")
 
 
 @dataclass
@@ -62,8 +67,23 @@ class Report:
     def ok(self) -> bool:
         return not self.problems
 
+    @property
+    def failed(self) -> bool:
+        return any(problem.is_damage for problem in self.problems)
+
     def as_json(self) -> dict[str, object]:
-        return {**vars(self), "ok": self.ok, "problems": [problem._asdict() for problem in self.problems]}
+        problems = [problem._asdict() for problem in self.problems]
+        return {**vars(self), "ok": self.ok, "failed": self.failed, "problems": problems}
+
+
+def doubts(reports: Iterable[Report]) -> dict[str, list[str]]:
+    """Return each thing that kept a check from being finished, with the nodes whose checks it kept."""
+    found: dict[str, list[str]] = {}
+    for report in reports:
+        for problem in report.problems:
+            if not problem.is_damage:
+                found.setdefault(problem.text, []).append(report.node)
+    return found
 
 
 def verify_log(
@@ -104,7 +124,9 @@ def verify_log(
         # Anybody can post an old checkpoint to a witness again, so the node's own date counts too.
         if 0 < witnesses.silence < (away := now - min(when, report.signed_at or when)):
             report.problems.append(Problem("silent", f"{url} has not heard from this node for {away:,.0f} seconds"))
-    report.problems.sort(key=lambda problem: (problem.entry is None, problem.kind == "rewritten", problem.entry))
+    report.problems.sort(
+        key=lambda problem: (not problem.is_damage, problem.entry is None, problem.kind == "rewritten", problem.entry)
+    )
     return report
 
 
@@ -158,6 +180,8 @@ def _ask_witnesses(source: Source, witnesses: Witnesses, report: Report) -> tupl
                     raise Denied("witness.unknown", "its cosignature is not by any of the witness keys given")
                 held.append(checkpoint)
                 heard[url] = max(times.values())
+        except BadUpstream as error:
+            report.problems.append(Problem("unreached", f"the witness at {url} could not be asked ({error.reason})"))
         except Refused as error:
             report.problems.append(Problem("witness", f"{url}: {error.reason}"))
     return held, heard

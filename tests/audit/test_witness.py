@@ -158,10 +158,11 @@ def test_a_witness_shows_a_silent_node_even_if_its_last_checkpoint_is_posted_aga
     assert kinds(source, witnesses, now=later) == ["silent"]
 
 
-def test_a_witness_that_is_down_stops_no_traffic_but_fails_verification(tmp_path, witnesses):
+def test_a_witness_that_is_down_stops_no_traffic_and_neither_confirms_nor_accuses(tmp_path, witnesses):
     source, down = source_at(tmp_path / "audit.db"), witnesses._replace(urls=[f"http://127.0.0.1:{free_port()}"])
     witnessed(source, down, [decision()])
-    assert (verify_log(source).signed, kinds(source, down)) == (1, ["witness"])
+    report = verify_log(source, down)
+    assert (report.signed, report.ok, report.failed, kinds(source, down)) == (1, False, False, ["unreached"])
 
 
 def test_an_answer_by_another_witness_than_the_expected_one_fails_verification(tmp_path, witnesses):
