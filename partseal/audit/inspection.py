@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from partseal.audit.encoding import tag_of
 from partseal.audit.merkle import HASH_SIZE, leaf_hash
 from partseal.audit.records import Record
-from partseal.audit.store import BLOCK, SEGMENT, Store
+from partseal.audit.store import BLOCK, SEGMENT, Store, StoreFailed
 from partseal.audit.terms import terms_of
 from partseal.audit.tree import Tree
 from partseal.model.errors import Denied
@@ -19,6 +19,24 @@ _UNSIGNED_SPAN = 600 * 10**6
 class Damage(Exception):
     def __init__(self, kind: str, text: str, entry: int | None = None) -> None:
         self.kind, self.text, self.entry = kind, text, entry
+
+
+def stored_entry(store: Store, number: int, digest_key: bytes | None) -> tuple[bytes | None, str | None]:
+    """Return an entry's bytes as they are now, if there are any, and in words what is wrong with them."""
+    sql = "SELECT CAST(hash AS {bytes}), CAST(tag AS {bytes}), CAST(body AS {bytes}) FROM entries WHERE number = ?"
+    try:
+        if not (rows := store.run(sql, number)):
+            return None, "The log does not hold this entry: it was removed, pruned, or never written."
+        at = (number - 1) % BLOCK * HASH_SIZE
+        in_tree = Tree(store).leaves((number - 1) // BLOCK)[at : at + HASH_SIZE]
+    except StoreFailed as error:
+        return None, f"This entry cannot be read: {error.reason}."
+    leaf, tag, body = (each or b"" for each in rows[0])
+    if leaf_hash(body) != leaf or in_tree not in (b"", leaf):
+        return body, "This is not the entry that was written here. Do not trust what it says."
+    if digest_key and not hmac.compare_digest(tag_of(digest_key, leaf), tag):
+        return body, "This node did not write this entry. Do not trust what it says."
+    return body, None
 
 
 class Inspection:

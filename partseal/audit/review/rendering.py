@@ -1,26 +1,28 @@
 """Fill the page's templates. Every value is escaped, and cannot hide behind control characters."""
 
 import time
-from collections.abc import Mapping
 from datetime import timedelta
+from itertools import chain
 from typing import Any
-from urllib.parse import urlencode
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from partseal.audit.coverage import Coverage
 from partseal.audit.export import visible
-from partseal.audit.records import EPOCH, name_of, types_of
+from partseal.audit.outcomes import FAILURES
+from partseal.audit.records import EPOCH, Record, name_of, types_of
+from partseal.audit.refusals import refusals_of, went_wrong
+from partseal.audit.verification import doubts
 
 
 def render(template: str, **values: Any) -> str:
     return _templates.get_template(template).render(values, now=time.time(), zone=time.strftime("%Z"))
 
 
-@pass_context
-def _link(page: Mapping[str, Any], path: str, present: Mapping[str, str] | None = None, **changes: object) -> str:
-    query = urlencode({name: value for name, value in {**(present or {}), **changes}.items() if value})
-    return f"{page['root']}{path}" + (f"?{query}" if query else "")
+def _is_damaged(coverage: Coverage, record: Record) -> bool:
+    gaps = (gap for gap in coverage.gaps if gap.node == record.fields["node"])
+    return any(gap.first and gap.last and gap.first <= record.number <= gap.last for gap in gaps)
 
 
 def _local(microseconds: float, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
@@ -44,5 +46,6 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(link=_link, name_of=name_of, types_of=types_of)
-_templates.filters.update(local=_local, size=_size, number="{:,}".format)
+_templates.globals.update(name_of=name_of, types_of=types_of, is_damaged=_is_damaged, doubts=doubts)
+_templates.globals.update(FAILURES=FAILURES, refusals_of=refusals_of, went_wrong=went_wrong)
+_templates.filters.update(local=_local, size=_size, number="{:,}".format, flat=chain.from_iterable)
