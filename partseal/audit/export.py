@@ -43,7 +43,7 @@ _FHIR_TYPES = {
     "authentication": (_DICOM, "110114", "User Authentication"),
     **dict.fromkeys(("log-read", "prune"), _AUDIT_LOG_USED),
     **dict.fromkeys(("emergency", "emergency-review", "key-issue", "revocation", "policy-change"), _SECURITY_ALERT),
-    **dict.fromkeys(("outage", "release", "session-clear"), _SECURITY_ALERT),
+    **dict.fromkeys(("outage", "release", "release-review", "session-clear"), _SECURITY_ALERT),
 }
 _READS = frozenset({"log-read", "open", "emergency"})
 

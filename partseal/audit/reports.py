@@ -4,11 +4,8 @@ from collections import Counter
 from datetime import timedelta
 from typing import NamedTuple
 
-from partseal.audit import outcomes
-from partseal.audit.entry import Entry
 from partseal.audit.query import Filter, Logs
 from partseal.audit.records import EPOCH, Record
-from partseal.model.errors import InputError
 
 _SECOND = 10**6
 _STEPS = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400, 7 * 86400, 28 * 86400)
@@ -45,26 +42,6 @@ def top_denials(logs: Logs, wanted: Filter) -> list[tuple[str, int]]:
     for record in () if wanted.decision == "allow" else logs.newest(wanted._replace(decision="deny")):
         counts.update(dict.fromkeys(record.rules, record.count))
     return counts.most_common()
-
-
-def emergencies(logs: Logs) -> list[tuple[Record, Record | None]]:
-    """Return every emergency access that was given its key, newest first, each with its review if it has one."""
-    allowed = outcomes.steps(logs, logs.newest(Filter(event="emergency", decision="allow")))
-    accesses = [step.record for step in allowed if step.status == "delivered"]
-    reviews: dict[str, Record | None] = {record.fields["id"]: None for record in accesses}
-    for review in logs.oldest(Filter(event="emergency-review", decision="allow")):
-        if (reviewed := str(review.detail.get("of"))) in reviews:
-            reviews[reviewed] = review
-    return [(record, reviews[record.fields["id"]]) for record in accesses]
-
-
-def review_of(logs: Logs, audit_id: str, reviewer: str, note: str) -> Entry:
-    """Return the entry that marks an emergency access as reviewed, or raise InputError."""
-    access = next(logs.newest(Filter.parse({"id": audit_id or "?", "event": "emergency"})), None)
-    if access is None:
-        raise InputError("no emergency access has this audit id; list them with `audit query --event emergency`")
-    detail = {"of": access.fields["id"], "note": note}
-    return Entry("emergency-review", "allow", access.fields.get("message_id"), origin=reviewer, detail=detail)
 
 
 def permits_without_receipt(logs: Logs, until: int) -> list[Record]:

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from partseal.audit import export as exports
-from partseal.audit import journey, lineage, outcomes, proofs, pruning, recovery, reports
+from partseal.audit import journey, lineage, outcomes, proofs, pruning, recovery, reviews
 from partseal.audit.export import json_line
 from partseal.audit.query import Filter, Logs
 from partseal.audit.records import Record
@@ -48,17 +48,18 @@ _POLL = 0.3
 @app.command()
 @grouped
 def verify(where: Where, witnessing: Witnessing, as_json: JsonOption = False) -> None:
-    """Check every log against its signatures and witnesses. Exit 1 if one was tampered with."""
+    """Check every log against its signatures and witnesses. Exit 1 if one was tampered with, 2 if unconfirmed."""
     sources, witnesses = where.sources(), witnessing.witnesses(where.keys)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("Verifying", total=sum(map(entries_in, sources)))
         checked = [verify_log(each, witnesses, advance=lambda count: progress.advance(bar, count)) for each in sources]
     shown = [report for report in checked if report.exists or report.problems]
-    failed = sum(not report.ok for report in shown)
+    failed, verified = sum(report.failed for report in shown), sum(report.ok for report in shown)
+    ok = verified == len(shown)
     absent = sorted({source.node for source in sources} - {report.node for report in shown})
     if as_json:
-        write([json_line({"ok": not failed, "logs": [report.as_json() for report in shown], "without_log": absent})])
+        write([json_line({"ok": ok, "logs": [report.as_json() for report in shown], "without_log": absent})])
     else:
         show_reports(shown)
         if absent:
@@ -68,8 +69,9 @@ def verify(where: Where, witnessing: Witnessing, as_json: JsonOption = False) ->
                 "No witness was asked, so a log that was signed anew, or rolled back with its folder, would not show.",
                 "dim",
             )
-        say(f"Logs that failed: {failed} of {len(shown)}." if failed else f"Logs verified: {len(shown)}.", "bold")
-    raise typer.Exit(1 if failed else 0)
+        clean = f"Logs verified: {verified}." if ok else "No damage was found, but the check is not complete."
+        say(f"Logs that failed: {failed} of {len(shown)}." if failed else clean, "bold")
+    raise typer.Exit(1 if failed else 0 if ok else 2)
 
 
 @app.command()
@@ -229,15 +231,15 @@ def list_keys(home: Home = None, as_json: JsonOption = False) -> None:
 @app.command()
 @grouped
 def review(
-    audit_id: Annotated[str, typer.Argument(help="The audit id of an emergency access.")],
+    audit_id: Annotated[str, typer.Argument(help="The audit id of an emergency access or a release.")],
     note: Annotated[str, typer.Option(help="What the review found. It is stored as it is: leave patients out.")],
     where: Where,
     as_json: JsonOption = False,
 ) -> None:
-    """Record that an emergency access has been reviewed."""
+    """Record that an emergency access or a release has been reviewed."""
     sources = where.sources()
-    with Logs(sources, tolerant=any(each.remote for each in sources)) as logs:
-        entry = reports.review_of(logs, audit_id, reviewer(), note)
+    with Logs(sources, tolerant=True) as logs:
+        entry = reviews.review_of(logs, audit_id, reviewer(), note)
     with reviewers_log(sources) as log:
         recorded = log.record_now(entry)
     write([json_line({"id": recorded})]) if as_json else say(f"The review is recorded as {recorded}.")

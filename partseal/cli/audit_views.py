@@ -15,7 +15,8 @@ from partseal.audit.journey import Journey
 from partseal.audit.lineage import Lineage, Link
 from partseal.audit.outcomes import FAILURES, Step
 from partseal.audit.records import Record, name_of
-from partseal.audit.verification import Report
+from partseal.audit.refusals import refusals_of
+from partseal.audit.verification import Report, doubts
 from partseal.keys.atomic import atomic_write
 from partseal.model.errors import InputError
 
@@ -87,12 +88,16 @@ def show_reports(reports: Sequence[Report]) -> None:
     table.add_column("result")
     for report in reports:
         counts = (report.entries, report.witnessed, report.signed, report.unsigned, report.pruned)
-        result = Text("ok", "green") if report.ok else Text("FAILED", "bold red")
+        result = Text("ok", "green") if report.ok else Text("not confirmed", "yellow")
+        result = Text("FAILED", "bold red") if report.failed else result
         table.add_row(_text(report.node), *(f"{count:,}" for count in counts), result)
     Console().print(table)
     for report in reports:
         for problem in report.problems:
-            say(f"{report.node}: {problem.text}", "red")
+            if problem.is_damage:
+                say(f"{report.node}: {problem.text}", "red")
+    for text, nodes in doubts(reports).items():
+        say(f"Not confirmed for {', '.join(nodes)}: {text}", "yellow")
 
 
 def show_journey(journey: Journey) -> None:
@@ -127,6 +132,12 @@ def show_journey(journey: Journey) -> None:
         rules = f" ({', '.join(step.rules)})" if step.rules else ""
         where = f"The {step.record.direction} {_route(step.record)} ends at {step.record.fields['node']}"
         say(f"{where}: {step.words}{rules}.", _STYLES.get(step.status, ""))
+    for step in journey.steps:
+        # A refusal after opening is a step of its own, so it is not told again for the step that it stopped.
+        for refusal in refusals_of(step._replace(refusal=None)):
+            say(f"Why, at {step.record.fields['node']}: {refusal}.")
+            for line in refusal.lines:
+                say(f"  {line}", "dim")
 
 
 def show_lineage(heading: str, lineage: Lineage) -> None:

@@ -10,7 +10,8 @@ from partseal.audit.disclosures import PatientReport
 from partseal.audit.entry import Entry
 from partseal.audit.journey import trace
 from partseal.audit.query import Filter, Logs
-from partseal.audit.reports import emergencies, over_time, permits_without_receipt, top_denials
+from partseal.audit.reports import over_time, permits_without_receipt, top_denials
+from partseal.audit.reviews import queue
 from partseal.audit.store import BLOCK
 from partseal.audit.times import parse_time
 from partseal.model.errors import InputError
@@ -256,6 +257,6 @@ def test_what_awaits_somebody_is_listed(hospital, sources):
     hospital.add("intake", Entry("authentication", "deny", rules=("token.invalid",), detail={"count": 900}))
     hospital.write()
     with Logs(sources) as logs:
-        assert [access.fields["id"] for access, review in emergencies(logs) if review is None] == [waiting]
+        assert [case.record.fields["id"] for case in queue(logs, "emergency") if not case.reviews] == [waiting]
         assert [permit.detail["permit"] for permit in permits_without_receipt(logs, query.END)] == [unanswered]
         assert top_denials(logs, Filter()) == [("token.invalid", 900), ("node.caches", 1)]

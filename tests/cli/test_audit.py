@@ -10,12 +10,14 @@ import httpx
 import pytest
 
 from partseal.audit.backends import open_store
+from partseal.audit.checkpoints import COSIGNATURE, Verifier
 from partseal.audit.cosigning import cosign
 from partseal.audit.query import entries_of
 from partseal.cli.audit_options import Where
 from partseal.keys.authority.founding import create_home
 from tests.support.audit import NODES, SECOND, Hospital, decision, fill, sql
 from tests.support.postgres import postgres_server
+from tests.support.programs import free_port
 
 MARKUP = "[red]x[/red]\x1b[2J"
 
@@ -196,6 +198,13 @@ def test_the_witness_command_shows_a_log_that_was_removed(audit, home, tmp_path)
         billing.location.unlink()
         ran = audit(*words)
     assert ran.code == 1 and "billing: the log is gone" in ran.out
+
+
+def test_a_witness_that_is_down_is_neither_a_pass_nor_tampering(audit):
+    key = Verifier("witness.example", COSIGNATURE, bytes(32))
+    ran = audit("verify", "--witness", f"http://127.0.0.1:{free_port()}", "--witness-key", str(key))
+    assert ran.code == 2 and "FAILED" not in ran.out and "No damage was found" in ran.out
+    assert ran.out.count("could not be asked") == 1
 
 
 def test_serve_makes_up_a_credential_and_asks_for_it(home):
