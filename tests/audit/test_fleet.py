@@ -28,6 +28,7 @@ from tests.support.audit import served
 from tests.support.network import TREATMENT, VERSION, Network, message, scan, task_of, text
 from tests.support.policies import HOSPITAL
 from tests.support.postgres import postgres_server
+from tests.support.review import reviewing, signed_in
 
 PATIENT = "MRN-4471"
 NODES = ["core-gateway", "radiologist"]
@@ -391,6 +392,18 @@ async def test_the_file_that_a_node_wrote_before_its_log_moved_is_searched_too(f
     await fleet.start("radiologist", audit=tmp_path / "moved.db")
     await fleet.send()
     assert await fleet.review(readers) == (["radiologist"] * 2, {})
+
+
+async def test_the_page_shows_the_fleet_and_each_node_records_the_person(fleet):
+    sent = await fleet.hospital()
+
+    def look():
+        with reviewing(fleet.where("core-gateway").sources()) as url, signed_in(url) as client:
+            return [client.get(path) for path in ("/", "/verification")]
+
+    activity, verification = await asyncio.to_thread(look)
+    assert sent in activity.text and "authority" in activity.text and verification.status_code == 200
+    assert "user:dana" in {each.get("on_behalf_of") for each in fleet.reads("radiologist")}
 
 
 async def test_a_proof_of_remote_entries_holds_offline(fleet):
