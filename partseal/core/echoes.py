@@ -121,7 +121,8 @@ class History:
 
     def latest_id(self, task: str | None) -> str | None:
         """Return the id of the message that the task last answered: this call's own, if it has one."""
-        return next((turn.message_id for turn in reversed(self.turns.get("") or self.turns.get(task or "", ()))), None)
+        turns = self.turns.get("") or self.turns.get(task or "")
+        return turns[-1].message_id if turns else None
 
     def about_the_patient(self, task: str | None) -> Turn | None:
         """Return the turn by which the log ties a read of this task to its patient."""

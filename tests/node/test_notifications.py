@@ -70,5 +70,5 @@ async def test_a_token_holders_notifications_go_by_its_newest_token_while_that_i
     for claims, status in (({}, 403), ({"clearance": "low"}, 204)):  # noqa: B007
         await client.post("/", json=rpc("GetTask", {"id": task["id"]}))
         assert await notify(ready) == status
-    monkeypatch.setattr("partseal.node.call.time", type("Later", (), {"time": lambda: time.time() + 601}))
+    monkeypatch.setattr("partseal.node.call.time", type("Later", (), vars(time) | {"time": lambda: time.time() + 601}))
     assert await notify(ready) == 403
