@@ -1,5 +1,6 @@
 """Refusals by real nodes, put into words from their logs alone."""
 
+import asyncio
 import itertools
 import json
 
@@ -116,3 +117,14 @@ async def test_those_who_are_blamed_are_those_whom_the_engine_denies():
             blamed += 1
     await engine.close()
     assert blamed > 20
+
+
+async def test_trace_says_why(net, partseal):
+    await net.edge("radiologist")
+    sent = message(bill())
+    await net.plain("intake", "radiologist").post("/", json=sent)
+    ran = await asyncio.to_thread(
+        partseal, "audit", "trace", sent["params"]["message"]["messageId"], "--home", net.home
+    )
+    assert "Why, at radiologist: part 0, financial-text, text: radiologist lacks role:billing" in ran.out
+    assert "financial-text, readers: org:mercy AND role:billing" in ran.out

@@ -85,7 +85,7 @@ def test_a_message_links_to_its_sources_and_to_what_was_made_from_it(page):
     page.get_by_role("region", name="It was made from").get_by_role("link", name="fetch").first.click()
     made = page.get_by_role("region", name="Made from it")
     expect(made.locator("a.id")).to_have_text(["prompt", "prompt", "leak", "summary", "flag"])
-    expect(made.locator("li li li .twig").last).to_contain_text("release triage")
+    expect(made.locator("li li .twig").last).to_contain_text("release triage")
 
 
 def test_a_bar_and_a_top_denial_narrow_the_page_to_their_own_count(page):
@@ -255,7 +255,7 @@ def test_every_review_stays_visible_and_a_forged_one_is_not_recorded(browser, so
         for token in ("", "x", form_token(script)):
             for action in ("review", "check"):
                 at = f"{page.url.removesuffix(path)}/{action}"
-                assert page.request.post(at, form=form | {"token": token}).status == 403
+                assert "did not come from this page" in page.request.post(at, form=form | {"token": token}).text()
         for bad in ({"note": " "}, {"note": "x" * 1025}, {"of": "0" * 22}):
             assert script.post("/review", data=form | {"token": form_token(script)} | bad).status_code == 400
         for count, note in enumerate(("Not justified", "Justified after all"), 1):
