@@ -33,7 +33,8 @@ def unpacked(kind: str, data: bytes) -> Iterator[dict[str, Any]]:
         found, version, fields = cbor2.load(stream, max_depth=8, allow_duplicate_keys=False)
         if found != f"partseal {kind}" or stream.read(1) or not 0 <= typed(version, int) < 1 << 16:
             raise ValueError
-        if not 1 <= version <= (newest := _NEWEST.get(kind, 1)):
+        newest = _NEWEST.get(kind, 1)
+        if not 1 <= version <= newest:
             known = "version 1" if newest == 1 else f"versions 1 to {newest}"
             raise InputError(f"this {kind} has format version {version}, and this release reads only {known}")
         yield typed(fields, dict)
