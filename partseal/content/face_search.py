@@ -17,6 +17,7 @@ from partseal.content.regions import check_count, check_cuttable, single_frame
 # The scores that earn a second look, that count as a face there, and that need none. A cat can score 0.7 at the first.
 _HINT, _SURE, _CERTAIN = 0.2, 0.7, 0.8
 _SMALLEST = 10  # YuNet is trained on no smaller face
+_LARGE = 96
 _OVERVIEW = 96  # a search at this size finds the faces that fill the picture
 _DETAIL, _MOST_ENLARGED = 480, 3
 _LARGEST = 2048  # time grows with the area, so a larger picture is scaled down to this
@@ -124,12 +125,14 @@ def _second_look(pixels: Image.Image, hint: _Face) -> _Face | None:
     if hint.score >= _CERTAIN:
         return hint
     scale = _FACE_IN_CLOSE_UP / max(hint.width, hint.height, 4)
+    # A large face is sharp and scores high, so it gets no benefit of the doubt, which a fold of cloth could take.
+    enough = _CERTAIN if min(hint.width, hint.height) >= _LARGE else _SURE
     rim = _CLOSE_UP // 4  # enough to fill the corners after any turn
     near = _close_up(pixels, hint, scale, _CLOSE_UP + 2 * rim)
     for angle in (hint.angle, hint.angle - 20, hint.angle + 20):
         turned = near.rotate(angle, Image.Resampling.BILINEAR).crop((rim, rim, rim + _CLOSE_UP, rim + _CLOSE_UP))
         for face in _faces(turned, (hint.x, hint.y), scale, angle):
-            if face.score >= _SURE and hint.lies_in(face.box(_MARGIN)):
+            if face.score >= enough and hint.lies_in(face.box(_MARGIN)):
                 return face
     return None
 
