@@ -30,8 +30,9 @@ async def run(folder, size):
     async def set_clock(days):
         """Wait until the node's own reckoning of its certificate has moved."""
         write_file(offset, b"+%dd\n" % days)
-        while abs(await days_left(edge) - (left - days)) > 0.5:
-            await asyncio.sleep(0.1)
+        async with asyncio.timeout(120):
+            while abs(await days_left(edge) - (left - days)) > 0.5:
+                await asyncio.sleep(0.1)
 
     async def has_task(tag):
         call = {"jsonrpc": "2.0", "id": 1, "method": "GetTask", "params": {"id": f"t-{tag}"}}
@@ -41,6 +42,8 @@ async def run(folder, size):
 
     write_file(offset, b"+0\n")
     async with edge_in(folder) as edge:
+        # Without the authority the node cannot renew its certificate. The scenario `expiry` has one that can.
+        (edge.stage.home / "authority").rename(folder / "authority")
         await start()
         left, early = await days_left(edge), [new_tag() for _ in range(20)]
         await asyncio.gather(*map(edge.send, early))

@@ -101,7 +101,9 @@ async def test_maps_are_read_from_one_snapshot_while_another_worker_writes(place
 async def test_only_an_awaited_update_syncs_and_reads_need_no_lock(place, monkeypatch):
     store, synced = await place.open(), []
     monkeypatch.setattr(syncer, "_sync", synced.append)
-    await asyncio.gather(store.update([(b"k", b"a", b"")], LONG), store.claim(b"m", LONG))
+    queued = store.update([(b"k", b"a", b"")], LONG)
+    await store.claim(b"m", LONG)
+    await queued
     store.update_soon([(b"k", b"b", b"")], LONG)
     await store.fields(b"k")
     with closing(sqlite3.connect(place.location, isolation_level=None)) as holder:
