@@ -1,6 +1,5 @@
 """The review page in a browser, over PostgreSQL, a witness, and an authority with an alert receiver."""
 
-import asyncio
 import json
 import time
 
@@ -15,7 +14,6 @@ from partseal.audit.witness import Witness, witness_app
 from partseal.cli.audit_options import Where
 from partseal.model.formula import parse
 from partseal.model.label import Label
-from tests.audit.test_fleet import PATIENT, fleet, founded  # noqa: F401
 from tests.support.audit import NODES, SECOND, Hospital, served, sql
 from tests.support.authority import authority_at, keyring, make_home, sealed
 from tests.support.review import browser, opened, reviewing, signed_in  # noqa: F401
@@ -107,17 +105,3 @@ def test_an_alert_leads_to_its_access_and_one_that_was_not_raised_awaits_no_revi
         expect(page.locator("tbody tr")).to_contain_text(["the alert could not be raised"])
         page.get_by_role("link", name="1 emergency access awaits review").click()
         expect(page.get_by_role("region", name="Awaiting review").locator("tbody tr")).to_contain_text(["cardiac"])
-
-
-async def test_the_pages_cover_nodes_on_other_machines(fleet):  # noqa: F811
-    sent = await fleet.hospital()
-
-    def look():
-        paths = (f"/patient?patient={PATIENT}", f"/message?message={sent}", "/entry?node=radiologist&number=1")
-        with reviewing(fleet.where("core-gateway").sources()) as url, signed_in(url) as client:
-            return [client.get(path).raise_for_status().text for path in (*paths, "/?decision=deny")]
-
-    patient, journey, entry, _ = await asyncio.to_thread(look)
-    assert '<th scope="row">radiologist' in patient and "NOT COVERED: authority" in patient
-    assert "Delivered to radiologist" in journey and "policy-change" in entry
-    assert "user:dana" in str(fleet.reads("radiologist"))

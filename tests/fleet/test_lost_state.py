@@ -31,7 +31,7 @@ def test_a_store_that_is_down_gives_503_and_one_that_comes_back_empty_is_noticed
 
         node.empty_store()
         eventually(lambda: all("state.lost" in site.readiness(each).text for each in node.places))
-        assert not any(map(site.ready, node.places))
+        eventually(lambda: not any(map(site.ready, node.places)))  # each worker notices by itself
         for client, stranger in zip(clients, strangers, strict=True):
             assert refusal(sealed.post(client)) == refusal(client.post("/", json=plain)) == LOST
             assert refusal(hello(client)) == LOST

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from partseal.content.rules import ContentRules
 from partseal.core.message import Message
 from partseal.core.stages import Labelled, LabelledItem
 from partseal.model.label import Label
@@ -27,5 +28,6 @@ PICTURE = Part("raw", b"small", "image/png")
 )
 def test_a_small_picture_goes_to_a_thread_only_if_its_pixels_may_be_read(changed, detect_faces, heavy):
     item = LabelledItem(0, Principal("intake"), label=Label(regions=(("face", None),)), size=5, part=PICTURE)
-    call = SimpleNamespace(snapshot=SimpleNamespace(detect_faces=detect_faces))
+    policy = SimpleNamespace(content=ContentRules({}))
+    call = SimpleNamespace(snapshot=SimpleNamespace(detect_faces=detect_faces, policy=policy))
     assert is_heavy(call, Labelled(Message(None), [item._replace(**changed)])) == heavy

@@ -11,11 +11,13 @@ SAMPLES = Path(__file__).parents[1] / "samples" / "v1"
 
 
 def node_with(key, sample):
-    async def read(asked):
+    async def read(asked, skip=0):
         return [(SAMPLES / sample).read_bytes()] if asked == key else []
 
     return SimpleNamespace(
-        store=SimpleNamespace(read=read), sealer=SimpleNamespace(keyring=SimpleNamespace(digest_key=bytes(32)))
+        name="billing",
+        store=SimpleNamespace(read=read),
+        sealer=SimpleNamespace(keyring=SimpleNamespace(digest_key=bytes(32))),
     )
 
 

@@ -1,6 +1,7 @@
 """`picture-metadata: strip`, on each way that a picture can take."""
 
 import base64
+import re
 
 import pytest
 
@@ -39,10 +40,16 @@ def test_a_picture_that_cannot_be_stripped_is_refused(core):
         Conversation(core).ask({"raw": b64(tagged("AVIF"))})
 
 
-def test_a_picture_in_streamed_text_does_not_pass(core):
+def test_a_picture_in_one_chunk_of_streamed_text_is_stripped(core):
+    events = Conversation(core).stream(BEGUN, *chunks("Here: ", b64(tagged()), " and more"), DONE)
+    assert b"".join(re.findall(rb'"text":"(.*?)"', events)).decode() == f"Here: {b64(strip(tagged()))} and more"
+
+
+@pytest.mark.parametrize("cut", [20, 400, 2900])
+def test_a_picture_that_is_cut_across_chunks_of_text_does_not_pass(core, cut):
     picture = b64(tagged())
-    events = Conversation(core).stream(BEGUN, *chunks("Here: ", picture, " and more"), DONE)
-    assert b"picture.metadata" in events and picture[:200].encode() not in events
+    events = Conversation(core).stream(BEGUN, *chunks("Here: ", picture[:cut], picture[cut:], " and more"), DONE)
+    assert b"picture.metadata" in events and picture[:20].encode() not in events
 
 
 async def test_a_model_gets_the_picture_without_its_metadata(net):

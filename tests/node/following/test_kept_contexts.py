@@ -106,7 +106,7 @@ async def test_what_derives_from_too_much_is_refused_and_never_cut(own_ward):
 
 async def test_a_tasks_record_names_its_work(store):
     await store.append([(b"task\0doctor\0t-1", (SAMPLES / "task.record").read_bytes())], 60)
-    tasks = Tasks(SimpleNamespace(store=store), "doctor", "desk")
+    tasks = Tasks(SimpleNamespace(name="doctor", store=store), "doctor", "desk")
     assert (await tasks.owner("t-1"), tasks.history.purpose("t-1")) == ("desk", "treatment")
     assert [turn.work for turn in tasks.history.turns["t-1"]] == [f"work {TRACE}"]
 
