@@ -46,6 +46,15 @@ def find_faces(image: bytes, marked: Sequence[Region] = (), model: Path | None =
     return found
 
 
+def has_none(image: bytes, model: Path | None = None) -> bool:
+    """Say whether this picture has lately been searched, with no face found. That answer is then kept for longer."""
+    key = (hashlib.sha256(image).digest(), model)
+    with _lock:
+        if known := _found.get(key) == ():
+            _found[key] = ()
+    return known
+
+
 def detector(model: Path | None = None) -> Detector:
     """`model` is YuNet's ONNX file, or its folder. Raise InputError if it is not there, or the extra is missing."""
     needed = ("cv2",) if model else ("yuface", "numpy") if find_spec("yuface") else ("cv2", "huggingface_hub")

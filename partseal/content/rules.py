@@ -36,6 +36,7 @@ __all__ = ["DETECTORS", "ContentRules", "FilterRule", "Filtered", "Scope", "Scru
 DETECTORS = tuple(BUILT_IN)
 MAX_TYPES = 32
 MAX_DEPTH = 200
+_SMALL_PICTURE = 65536
 _MAX_MEDIA_TYPE = 512
 _TEXT = "text/plain"
 _DEFAULT_TYPES = {"text": _TEXT, "data": "application/json", "url": "text/uri-list", "raw": "application/octet-stream"}
@@ -192,7 +193,9 @@ class ContentRules:
 
     def may_open(self, parts: Iterable[Part]) -> bool:
         """Say cheaply whether `facts` or `filter` could read a file in these, and so wait for the sandbox."""
-        return bool(self._everything or self._stripping) and any(map(_may_hold_file, parts))
+        return bool(self._everything or self._stripping) and any(
+            not self._is_unread_picture(part) and _may_hold_file(part) for part in parts
+        )
 
     def opens(self, types: Iterable[str]) -> bool:
         """Say whether a part of these types holds a file that this policy could read."""
@@ -255,6 +258,18 @@ class ContentRules:
             and (not metadata or _passes(self._screen, metadata))
             and (not media_type or _passes(self._screen, media_type.partition(";")[2]))
         )
+
+    def _is_unread_picture(self, part: Part) -> bool:
+        """Say whether this is a small picture that no declaration searches or strips, whatever else labels it."""
+        if part.kind != "raw" or self._stripping or len(part.content) > _SMALL_PICTURE:
+            return False
+        stated = canonical(part.media_type or "")
+        if not stated.startswith("image/") or not self._is_clean(part._replace(kind="text", content="")):
+            return False
+        sniffed, sound = examine(part.content, stated)
+        types = (stated, *self._all_types(part, stated, {*sniffed})) if sound else ()
+        scopes = (*self._scopes.values(), *self._detecting)
+        return sound and not any(falls_under(each, scope.media) for each in types for scope in scopes)
 
     def _scopes_of(self, names: tuple[str, ...]) -> list[Scope]:
         return [self._scopes[name] for name in names if name in self._scopes]

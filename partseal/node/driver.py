@@ -1,9 +1,10 @@
 """Drives the core's stages and answers their questions, for requests, replies, events and notifications alike."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from partseal.content import faces
 from partseal.core import clearing, deciding, recording
 from partseal.core.deciding import Destination
 from partseal.core.derivation import Derivation
@@ -59,7 +60,9 @@ async def label(
 
 async def decide(call: Call, labelled: Labelled, to: Destination) -> Decided:
     call.judged = partial(recording.undecided_records, labelled.items)
-    in_thread = to.kind != "store" and is_heavy(call, labelled)
+    in_thread = to.kind != "store" and (
+        is_heavy(call, labelled.message.size, labelled.items) or _may_search_faces(call, labelled.items)
+    )
     if call.snapshot.sealer.keyring.signing.held and _may_sign(call, labelled, to):
         in_thread = True
     decided = await run(call, deciding.decide(call.snapshot, call.leg, labelled, to), in_thread=in_thread)
@@ -84,22 +87,30 @@ async def release(
     if next_node is not None:
         return clearing.clear_for_node(recorded)
     try:
-        return await run(call, clearing.clear(recorded), in_thread=is_heavy(call, decided.labelled))
+        items = [each.item for each in decided.items]
+        size = decided.labelled.message.size
+        return await run(call, clearing.clear(recorded), in_thread=is_heavy(call, size, items))
     except BaseException:
         call.note_stopped(recorded)
         raise
 
 
-def is_heavy(call: Call, labelled: Labelled) -> bool:
+def is_heavy(call: Call, size: int, items: Sequence[LabelledItem]) -> bool:
     """Say whether the work would stall the small calls beside it. A small picture can have many pixels."""
-    size = labelled.message.size
-    for item in labelled.items:
-        if item.label.regions and (call.snapshot.detect_faces or _has_regions(item)):
+    for item in items:
+        if item.label.regions and _has_regions(item):
             return True
-        if item.part is None and item.facts.sniffed and call.snapshot.policy.content.opens(item.facts.sniffed):
+        if item.envelope and item.facts.sniffed and call.snapshot.policy.content.opens(item.facts.sniffed):
             return True  # Once it is opened, its file may be read.
         size += 0 if item.run and item.part else item.size
     return size >= LARGE or call.snapshot.policy.content.is_slow
+
+
+def _may_search_faces(call: Call, items: Sequence[LabelledItem]) -> bool:
+    pictures = (item.part for item in items if item.label.regions and item.part and item.part.kind == "raw")
+    return call.snapshot.detect_faces is not None and not all(
+        faces.has_none(each.content, call.node.config.face_model) for each in pictures
+    )
 
 
 def _may_sign(call: Call, labelled: Labelled, to: Destination) -> bool:
