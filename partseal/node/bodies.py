@@ -7,6 +7,7 @@ from contextlib import suppress
 from partseal.content import scanning
 from partseal.model.errors import Refused
 from partseal.node.exchange import LARGE, Answer, Chunks, Incoming, Read, heavy, read_whole
+from partseal.node.gate import busy
 from partseal.node.memory import Holding
 from partseal.node.weighing import COPIES, Scale
 from partseal.protocols.faults import Fault
@@ -24,7 +25,13 @@ async def read_body(
     """Once there is memory to judge it, return a body without its Content-Encoding, and its size with. Raises Fault."""
     headers, before = source.headers, holding.size
     await reserve(holding, headers, limits.body)
-    body = await read_whole(metered(holding, source.read, before), limits.body, timeout, late)
+    waited = holding.waited
+
+    def cause() -> Refused:
+        """A body of unstated length waits for memory piece by piece, and that time is not its sender's fault."""
+        return busy() if holding.waited - waited > timeout / 2 else late()
+
+    body = await read_whole(metered(holding, source.read, before), limits.body, timeout, cause)
     codings: list[Inflater] = []
     if body and "content-encoding" in headers:
         with suppress(Fault):  # the codec refuses an unknown one, in its own form

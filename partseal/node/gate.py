@@ -38,7 +38,7 @@ class Gate:
         if self.shares.take(owner, amount):
             return True
         if not room.take(owner):
-            raise _busy()
+            raise busy()
         waiter = _Waiter(amount, asyncio.get_running_loop().create_future())
         queues.setdefault(owner, deque()).append(waiter)
         self._admit()
@@ -54,7 +54,7 @@ class Gate:
             else:
                 self.leave_spare()
             if isinstance(error, TimeoutError):
-                raise _busy() from None
+                raise busy() from None
             raise
         finally:
             room.give(owner)
@@ -88,5 +88,5 @@ class Gate:
         return True
 
 
-def _busy() -> TooFast:
+def busy() -> TooFast:
     return TooFast("node.busy", "this caller has its share of the node, and too many of its calls are waiting")

@@ -5,6 +5,8 @@ Calls that each hold some and need more could wait for each other for ever, so t
 at a time may have. It is also what lets a body through that is larger than a principal's share.
 """
 
+import time
+
 from partseal.model.errors import TooLarge
 from partseal.node.gate import Gate
 from partseal.node.shares import Shares
@@ -24,12 +26,13 @@ class Memory:
 class Holding:
     """What one call has of the budget. A reply goes before new requests, since its end frees memory."""
 
-    __slots__ = ("_memory", "_taken", "_tier", "is_reply", "owner", "size")
+    __slots__ = ("_memory", "_taken", "_tier", "is_reply", "owner", "size", "waited")
 
     def __init__(self, memory: Memory) -> None:
         self._memory, self.owner, self.is_reply = memory, "", False
         self.size = self._taken = 0  # they differ while the call has the spare
         self._tier = "small"
+        self.waited = 0.0  # seconds, for memory
 
     async def resize(self, size: int) -> None:
         """Hold `size` bytes from now on. Raise TooFast after too long a wait."""
@@ -40,7 +43,11 @@ class Holding:
             self._taken = size
         elif self._tier != "spare":
             amount = size if self._tier == "small" else more
-            fits = await memory.large.enter(self.is_reply, self.owner, amount)
+            began = time.monotonic()
+            try:
+                fits = await memory.large.enter(self.is_reply, self.owner, amount)
+            finally:
+                self.waited += time.monotonic() - began
             if self._tier == "spare":
                 # Another task of this call got it meanwhile.
                 memory.large.leave(self.owner, amount)
