@@ -10,7 +10,8 @@ from pathlib import Path
 
 TARGETS = (
     *("wire", "frames", "envelope", "formula", "policy"),
-    *("openai", "anthropic", "gemini", "mcp", "http_api", "documents"),
+    *("openai", "anthropic", "gemini", "mcp", "http_api"),
+    *("documents", "pictures", "records"),
 )
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "tests" / "samples" / "v1"
