@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test quick lint bench fuzz speech frameworks agentdojo tools lock
+.PHONY: demo test quick lint bench fuzz speech frameworks protocols agentdojo tools lock
 
 demo: .venv/demo.installed
 	@$(BIN)/partseal demo
@@ -38,6 +38,9 @@ speech: .venv/dev.installed
 
 # Google's ADK, Strands, LangGraph and OpenAI's Agents SDK, for tests/integration/frameworks. partseal is not installed there.
 frameworks: .venv-frameworks/installed
+
+# The SDKs of ANP, Agora and ACP, for tests/integration/protocols.
+protocols: .venv-protocols/installed
 
 # AgentDojo, whose tasks and attacks one benchmark replays.
 agentdojo: .venv-agentdojo/installed
@@ -76,5 +79,5 @@ lock:
 	$(LOCK) pyproject.toml $(addprefix --extra ,documents envoy fleet opa otel pkcs11) -c requirements/dev.txt -o requirements/runtime.txt
 	$(LOCK) --group bench -c requirements/dev.txt -o requirements/bench.txt
 	$(LOCK) --group frameworks -o requirements/frameworks.txt
-	for name in litellm contextforge; do $(LOCK) --group $$name -o requirements/$$name.txt || exit 1; done
+	for name in protocols litellm contextforge; do $(LOCK) --group $$name -o requirements/$$name.txt || exit 1; done
 	echo agentdojo==0.1.35 | $(LOCK) - -o requirements/agentdojo.txt
