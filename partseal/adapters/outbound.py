@@ -12,6 +12,7 @@ from partseal.node import metrics
 from partseal.node.calls import handle, refusal_before_reading
 from partseal.node.exchange import Incoming, Outgoing
 from partseal.node.node import Node
+from partseal.node.watchers import watchers
 
 _HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _TOKEN = re.compile(r"[A-Za-z0-9._~-]{16,256}")
@@ -47,6 +48,8 @@ class Outbound:
         error = Unauthenticated("token.missing", "the API key must be the token in this node's agent.token")
         metrics.count_refusal(error.rule)
         self._node.audit.count_failure(error.rule)
+        for watcher in watchers:
+            watcher.refused(error, "", "")
         status, headers, body = refusal_before_reading(self._node, incoming, True, error)
         return Outgoing(status, {**headers, "www-authenticate": 'Bearer realm="partseal"'}, body)
 

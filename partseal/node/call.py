@@ -15,6 +15,7 @@ from partseal.node import metrics
 from partseal.node.exchange import Incoming
 from partseal.node.memory import Holding
 from partseal.node.node import Node
+from partseal.node.watchers import watchers
 from partseal.policy import turns
 
 log = structlog.get_logger("partseal")
@@ -138,6 +139,8 @@ class Call:
         # Somebody else's task must look like one that the agent never had.
         error.agent_ran |= self.leg.direction == "reply" and error.rule != "task.not-found"
         self.emit_span(error)
+        for watcher in watchers:
+            watcher.refused(error, self.leg.sender.name, self.leg.recipient.name)
         return error
 
     def emit_span(self, refusal: Refused | None = None) -> None:

@@ -19,6 +19,7 @@ from partseal.node import exchange, metrics
 from partseal.node.call import Call
 from partseal.node.contexts import Context
 from partseal.node.exchange import LARGE
+from partseal.node.watchers import watchers
 
 _T = TypeVar("_T")
 _KEYS_MAY_BE_NEWER = "part.unopenable"
@@ -151,6 +152,8 @@ async def run(call: Call, steps: Steps[_T], *, in_thread: bool = False, context:
             else:
                 assert type(question) is Commit
                 answer = await call.node.audit.record(question.entry)
+                for watcher in watchers:
+                    watcher.recorded(answer, question.entry)
                 continue
         except Refused as error:
             answer = error

@@ -83,9 +83,9 @@ def paced(read: Read) -> Read:
 
 def keys_of(config: Config) -> dict[str, Key]:
     return {
-        name: Key(each.key_file, f'key-file of "{name}"', each.key_header, each.dialect, config)
+        name: Key(place, f'key-{"env" if each.key_env else "file"} of "{name}"', each.key_header, each.dialect, config)
         for name, each in config.services.items()
-        if each.key_file
+        if (place := each.key_file or each.key_env)
     }
 
 

@@ -1,5 +1,6 @@
 """The credential that this node's agent or a service asks for. It goes there alone, and no reply or error has it."""
 
+import os
 import re
 from pathlib import Path
 from urllib.parse import quote
@@ -25,20 +26,23 @@ _log = structlog.get_logger("partseal")
 
 
 class Key:
-    """A key in a file, which is read for each call. Raises InputError if the file holds none."""
+    """A key in a file, which is read for each call, or in the variable of that name. InputError if it holds none."""
 
-    def __init__(self, file: Path, setting: str, header: str | None, dialect: str, config: Config) -> None:
-        self._file, self._setting, self._limits = file, setting, config.limits
+    def __init__(self, place: Path | str, setting: str, header: str | None, dialect: str, config: Config) -> None:
+        self._place, self._setting, self._limits = place, setting, config.limits
         self._header = header or _HEADERS.get(dialect, "authorization")
         self.read()
 
     def read(self) -> str:
+        place = self._place
         try:
-            text = self._file.read_text("utf-8-sig", errors="replace").strip()
+            text = (os.environ[place] if isinstance(place, str) else place.read_text("utf-8-sig", "replace")).strip()
+        except KeyError:
+            raise InputError(f"the variable that is the {self._setting} is not set") from None
         except OSError as error:
-            raise InputError(f"{self._file}: cannot read the {self._setting}: {error.strerror}") from None
+            raise InputError(f"{place}: cannot read the {self._setting}: {error.strerror}") from None
         if not _KEY.fullmatch(text):
-            raise InputError(f"{self._file}: the {self._setting} must hold the key alone, as one line of ASCII text")
+            raise InputError(f"{place}: the {self._setting} must hold the key alone, as one line of ASCII text")
         return re.sub(r"(?i)^bearer +", "", text)
 
     async def ask(self, agent: Agent, request: HttpRequest, caller: str, *, hide: bool) -> Answer:

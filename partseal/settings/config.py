@@ -83,6 +83,7 @@ class Service(_Section):
     cwd: File | None = None  # by default the folder of the settings file
     ca: File | None = None
     key_file: File | None = None
+    key_env: kinds.VariableName | None = None  # the variable that holds the key, in place of a file
     key_header: kinds.KeyHeader | None = None  # by default the one that its dialect uses
     routes: Listed[kinds.Route] = []
     alternatives: Listed[Name] = []  # the services to try, in order, for a call that this one may not read
@@ -95,11 +96,13 @@ class Service(_Section):
         if self.command and self.dialect != "mcp":
             raise ValueError('"command" starts an MCP server, so it needs "dialect: mcp"')
         has, lacks = ("url", "command") if self.url else ("command", "url")
-        for field in ("env", "cwd") if self.url else ("ca", "key_file"):
+        for field in ("env", "cwd") if self.url else ("ca", "key_file", "key_env"):
             if getattr(self, field):
                 raise ValueError(f'"{_spelling(field)}" is for a service with a "{lacks}", and this one has a "{has}"')
-        if self.key_header and not self.key_file:
-            raise ValueError('"key-header" needs "key-file"')
+        if self.key_file and self.key_env:
+            raise ValueError('a service has either "key-file" or "key-env", and not both')
+        if self.key_header and not (self.key_file or self.key_env):
+            raise ValueError('"key-header" needs "key-file" or "key-env"')
         if self.ca and str(self.url).startswith("http:"):
             raise ValueError('"ca" needs a URL that starts with https://')
         _check_routes("routes", self.dialect, self.routes)
