@@ -123,11 +123,11 @@ def _refusals(record: Record) -> Iterator[Refusal]:
 
 
 def _refusal(rule: str, part: str | None, cause: dict[str, Any]) -> Refusal:
-    text, lines = cause.get("text") or _meaning(rule), cause.get("lines", [])
+    text, lines = cause.get("text") or meaning(rule), cause.get("lines", [])
     return Refusal(rule, part, text, lines, rule in _OF_THE_POLICY and not (cause.get("text") or lines))
 
 
-def _meaning(rule: str) -> str:
+def meaning(rule: str) -> str:
     subject, _, fault = rule.partition(".")
     if rule in _MEANINGS:
         return _MEANINGS[rule]
