@@ -74,9 +74,9 @@ $(BIN)/python:
 # After a change of dependencies. Needs uv.
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --generate-hashes
 lock:
-	$(LOCK) pyproject.toml --group dev --group fuzz $(addprefix --extra ,checks deidentify demo documents envoy faces fleet opa otel pkcs11 video) -o requirements/dev.txt
+	$(LOCK) pyproject.toml --group dev --group fuzz $(addprefix --extra ,checks deidentify demo documents envoy faces fleet grpc opa otel pkcs11 video) -o requirements/dev.txt
 	$(LOCK) pyproject.toml --group build --extra demo -c requirements/dev.txt -o requirements/demo.txt
-	$(LOCK) pyproject.toml $(addprefix --extra ,documents envoy fleet opa otel pkcs11) -c requirements/dev.txt -o requirements/runtime.txt
+	$(LOCK) pyproject.toml $(addprefix --extra ,documents envoy fleet grpc opa otel pkcs11) -c requirements/dev.txt -o requirements/runtime.txt
 	$(LOCK) --group bench -c requirements/dev.txt -o requirements/bench.txt
 	$(LOCK) --group frameworks -o requirements/frameworks.txt
 	for name in protocols litellm contextforge; do $(LOCK) --group $$name -o requirements/$$name.txt || exit 1; done

@@ -237,7 +237,9 @@ class _ConfigFile(_Section):
     home: File | None = None
     name: Name | None = None
     listen: kinds.Address | None = None
-    upstream: kinds.HttpUrl | None = None
+    grpc_listen: kinds.Address | None = None
+    grpc_public_address: kinds.Address | None = None
+    upstream: kinds.AgentUrl | None = None
     upstream_key_file: File | None = None
     upstream_key_header: kinds.KeyHeader = "authorization"
     ext_proc: bool = False
@@ -316,6 +318,16 @@ class Config(_ConfigFile):
             raise ValueError('"identity.allow-bearer" needs at least one of "identity.issuers"')
         if self.upstream_key_header != "authorization" and not self.upstream_key_file:
             raise ValueError('"upstream-key-header" needs "upstream-key-file"')
+        if (self.grpc_listen or str(self.upstream).startswith("grpc")) and self.upstream_dialect in SERVICE_DIALECTS:
+            raise ValueError(f'gRPC is for A2A, and "upstream-dialect" is "{self.upstream_dialect}"')
+        if str(self.upstream).startswith("grpc") and self.upstream_dialect != "a2a":
+            raise ValueError(f'the "{self.upstream_dialect}" envelope needs an "upstream" that starts with http')
+        if self.grpc_public_address and not self.grpc_listen:
+            raise ValueError('"grpc-public-address" needs "grpc-listen"')
+        if self.grpc_listen and self.grpc_listen in (self.listen, self.admin_listen, self.outbound_listen):
+            raise ValueError('"grpc-listen" needs a port of its own')
+        if self.ext_proc and self.grpc_listen:
+            raise ValueError('with "ext-proc" this node cannot call the agent, so leave "grpc-listen" out')
         if self.ext_proc and self.upstream:
             raise ValueError('with "ext-proc" it is Envoy that calls the agent, so leave "upstream" out')
         if self.ext_proc and not any(proxy.format == "envoy" for proxy in self.identity.proxies.values()):
@@ -399,7 +411,7 @@ def _environment() -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _parse_variable(variable: str, text: str) -> object:
     text = text.strip()
-    if not text.startswith(("{", "[")) or variable.endswith("LISTEN"):
+    if not text.startswith(("{", "[")) or variable.endswith(("LISTEN", "ADDRESS")):
         return text
     try:
         return json.loads(text)

@@ -151,6 +151,12 @@ def _private_on_the_way(url: str) -> str:
     return url
 
 
+def _grpc_has_a_port_alone(url: str) -> str:
+    if url.startswith("grpc") and (urlsplit(url).path or urlsplit(url).port is None):
+        raise ValueError("a gRPC URL has a port and no path, such as grpc://127.0.0.1:50051")
+    return url
+
+
 def _word(value: object) -> str:
     if not isinstance(value, str | int | float | Path) or "\0" in str(value):
         raise ValueError("expected a text")
@@ -193,6 +199,7 @@ Command = Annotated[list[Word], BeforeValidator(_command)]
 # An MCP server at /mcp/ redirects /mcp, so the last slash stays.
 ServiceUrl = Annotated[str, _url("http", "https", trim=False), AfterValidator(_private_on_the_way)]
 HttpUrl = Annotated[str, _url("http", "https")]
+AgentUrl = Annotated[str, _url("http", "https", "grpc", "grpcs"), AfterValidator(_grpc_has_a_port_alone)]
 HttpsUrl = Annotated[str, _url("https")]
 IssuerUrl = Annotated[str, _url("https", trim=False)]  # a token's `iss` must equal it, last slash included
 KeySetLocation = Annotated[str, _url("https", or_path=True)]
