@@ -93,6 +93,20 @@ class TextRun:
             self._settled[names] = end
         return self._settled[names]
 
+    def pass_on(self, text: str, names: tuple[str, ...]) -> str | None:
+        """Append a chunk and release what is settled, if that brings no match near. Else change nothing."""
+        window = self._text()[max(0, self.released - _RELEASED_KEPT - self._base) :] + text
+        if self._screen.reads_prose or self._seams or self._overflowed or len(window) > MAX_HELD:
+            return None
+        if not (window.isascii() and self._screen.passes(window.encode())):
+            with budget.Limited():
+                if search(window, [*self._matchers(names), *self._detectors]):
+                    return None
+        self.feed(text)
+        self._hits = {names: deque(), None: deque()}
+        start, self.released = self.released, self.settled(names)
+        return self._text()[start - self._base : self.released - self._base]
+
     def detected(self, start: int, end: int) -> set[str]:
         """Return the detectors that find something between these places, or in what is unreleased before them."""
         start = min(start, self.released)
