@@ -1,5 +1,6 @@
 """Copies of parts inside other values. Frameworks keep whole messages in metadata, as objects or as JSON text."""
 
+from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -10,6 +11,7 @@ import pybase64
 
 from partseal.content import budget, charsets
 from partseal.content.views import spellings
+from partseal.content.wrapped import is_recording
 from partseal.model.label import Label
 from partseal.model.part import Json, Part
 
@@ -18,6 +20,8 @@ _SHORTEST = 8  # a shorter text counts only as a whole string
 _WINDOWS_OF_A_PART = 256
 _MOST_PARTS = 256
 _MOST_WINDOWS = 1 << 16
+_MOST_FRAMES = 64
+_SAMPLED = 3 * _WINDOW * _WINDOWS_OF_A_PART // 8  # bytes at the start of a file
 _MOST_LAYERS = 3  # of JSON in a string
 _TYPE_KEYS = ("mediaType", "media_type", "mimeType", "mime_type")
 _CONTENT_KEYS = frozenset({"text", "raw", "url", "data", "bytes", "uri", "file", "fileWithBytes", "fileWithUri"})
@@ -35,9 +39,15 @@ class Quotations:
         self._run: tuple[Hashable, str] = None, ""  # the latest run, and the end of its text
         self._windows: dict[str, set[Label]] = {}
         self._automaton: ahocorasick.Automaton | None = None
+        # Indexing each frame of live sound or video would cost more than all else that is done with it.
+        self._frames: deque[tuple[bytes, Label]] = deque(maxlen=_MOST_FRAMES)
 
     def add(self, part: Part, label: Label, run: Hashable = None) -> None:
         """Know this part from now on. A short chunk of a `run` is known together with those before it."""
+        is_frame = run is not None and part.kind == "raw" and is_recording(part.media_type or "")
+        if is_frame and len(part.content) >= 2 * _WINDOW:
+            self._frames.append((part.content[:_SAMPLED], label))
+            return
         self._parts.append((part, label))
         if run is not None and part.kind == "text" and len(part.content) < _WINDOW:
             joined = (self._run[1] if self._run[0] == run else "") + part.content
@@ -49,9 +59,9 @@ class Quotations:
 
     def labels_in(self, value: Json) -> list[Label]:
         self._index()
-        if not self._windows:
+        if not (self._windows or self._frames):
             return []
-        if self._automaton is None:
+        if self._automaton is None and self._windows:
             self._automaton = ahocorasick.Automaton()
             for window in self._windows:
                 self._automaton.add_word(window, window)
@@ -61,8 +71,14 @@ class Quotations:
         # A log line or a Python repr quotes a text with its line breaks and accents escaped.
         texts = [spelling.text for text in texts for spelling in spellings(text)]
         texts += (canonical_json(each).decode() for each in wholes)
-        found = {window for _, window in self._automaton.iter("\0".join(["", *texts, ""]).replace("\\", ""))}
-        return sorted({label for window in found for label in self._windows[window]}, key=repr)
+        whole = "\0".join(["", *texts, ""]).replace("\\", "")
+        found = {window for _, window in self._automaton.iter(whole)} if self._automaton is not None else ()
+        labels = {label for window in found for label in self._windows[window]}
+        if max(map(len, texts)) >= _WINDOW:
+            for data, label in self._frames:
+                if label not in labels and any(window in whole for window in _windows(Part("raw", data))):
+                    labels.add(label)
+        return sorted(labels, key=repr)
 
     def _index(self) -> None:
         parts, self._parts = self._parts, []
@@ -128,7 +144,7 @@ def _windows(part: Part) -> Iterator[str]:
         texts = [each for each in _values(part.content) if isinstance(each, str) and len(each) >= _SHORTEST]
         texts.insert(0, canonical_json(part.content).decode())
     elif part.kind == "raw":
-        start = part.content[: 3 * _WINDOW * _WINDOWS_OF_A_PART // 8]
+        start = part.content[:_SAMPLED]
         texts = [charsets.read(start, part.media_type).text or "", pybase64.b64encode_as_string(start[-768:])]
     else:
         texts = [part.content]

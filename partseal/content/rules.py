@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import orjson
 
-from partseal.content import budget, charsets, embedded, fields, picture_metadata, scanning
+from partseal.content import budget, charsets, embedded, fields, picture_metadata, samples, scanning
 from partseal.content.claims import read_categories, read_claim
 from partseal.content.detectors import BUILT_IN
 from partseal.content.documents.inspection import File, Inspection, Scope
@@ -225,6 +225,10 @@ class ContentRules:
             scrubbed = walk.value(value)
         return Scrubbed(scrubbed if walk.redactions else value, walk.blocked, _bounded(walk.types or set()))
 
+    def is_ordinary_text(self, text: str) -> bool:
+        """Say cheaply whether this content would add nothing to a text's facts, and hold nothing for any filter."""
+        return not self._formats and _passes(self._screen, text) and not (self._everything and _is_mail_text(text))
+
     def text_run(self) -> TextRun | None:
         """Return a search across chunks, or None if the policy looks for nothing."""
         return TextRun(self._filters, self._detectors, self._screen, self._redact) if self._everything else None
@@ -392,7 +396,10 @@ class _Walk:
             data = self.open(File(data, wrapped, MAIL if wrapped == (MAIL,) else ""))
         if sound and not (textual and self.types is None):
             return data
-        reading = charsets.read(data, media_type, stated_text=textual, typed=bool(types))
+        if is_recording(stated) and not types:
+            reading = samples.read(data, media_type, stated)
+        else:
+            reading = charsets.read(data, media_type, stated_text=textual, typed=bool(types))
         self.plain = reading.plain and not types
         if self.open and holds_text(stated) and not (types or reading.plain or reading.text == ""):
             self.open(File(data, (), stated))

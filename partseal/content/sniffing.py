@@ -121,6 +121,7 @@ _FORMATS = (
     _Format("application/vnd.microsoft.portable-executable", rb"MZ.{60}\0\0.{0,1024}?PE\0\0"),
 )
 _SIGNATURES = re.compile(b"|".join(b"(" + each.signature + b")" for each in _FORMATS), re.DOTALL)
+_JPEG_HEADER = re.compile(rb"JFIF\0|Exif\0\0|\xff\xda\0(?:\x08\x01|\x0a\x02|\x0c\x03|\x0e\x04)")
 _LATE_PDF = re.compile(rb"%PDF-\d\.\d[\r\n].{0,64}?\d+ \d+ obj", re.DOTALL)
 _PICTURE_BRANDS = {
     **dict.fromkeys((b"avif", b"avis"), "image/avif"),
@@ -147,7 +148,9 @@ def examine(data: bytes, stated: str = "") -> Sniffed:
     found: dict[str, object] = {}
     if match := _SIGNATURES.match(data):
         known = _FORMATS[(match.lastindex or 0) - 1]
-        found[_office(known.name, stated, data) or known.name] = known.sound(data)
+        # In audio/L16, a JPEG's three bytes are two quiet samples, and begin about one frame in a thousand.
+        if known.name != "image/jpeg" or not stated.startswith(("audio/", "video/")) or _JPEG_HEADER.search(data):
+            found[_office(known.name, stated, data) or known.name] = known.sound(data)
     if recording := _recording(data, stated):
         found.update((recording,))
     if ("image/jpeg" in found or "image/heic" in found) and (at := containers.motion_start(data)):

@@ -1,7 +1,7 @@
 """From `Message` to `Labelled`, for what a plain peer or an agent gives: one message, or each of a stream's."""
 
 from collections import deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from partseal.content.copies import Quotations
@@ -16,6 +16,8 @@ from partseal.core.snapshot import Leg, Snapshot
 from partseal.core.stages import Labelled, LabelledItem
 from partseal.core.steps import Steps
 from partseal.model.errors import Denied, Malformed, Refused, TooLarge
+from partseal.model.label import Label
+from partseal.model.part import Part
 
 MAX_RUNS = 1024
 MAX_WAITING = 1024
@@ -95,6 +97,15 @@ class Labeller:
         while self._waiting and all(map(_is_settled, self._waiting[0][1])):
             ready.append((yield from self._finish(snapshot, leg, *self._waiting.popleft(), history)))
         return ready
+
+    def open_run(self, key: Hashable, ending: Iterable[Hashable]) -> Run | None:
+        """Return the run, if a chunk that ends the runs in `ending` would neither wait nor end anything."""
+        return None if self._waiting or not self._open.keys().isdisjoint(ending) else self._open.get(key)
+
+    def note_chunk(self, part: Part, label: Label, run: Hashable) -> None:
+        """Take a chunk that a `Continuation` has cleared, since a later aside may quote it."""
+        assert self._quotes is not None
+        self._quotes.add(part, label, run)
 
     def _draft(self, snapshot: Snapshot, leg: Leg, message: Message, position: int, history: History) -> Steps[_Draft]:
         item = message.items[position]

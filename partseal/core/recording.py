@@ -87,12 +87,13 @@ def undecided_records(items: Sequence[LabelledItem]) -> tuple[PartRecord, ...]:
 
 
 @dataclass(slots=True)
-class _Tally:
+class Tally:
     first: PartRecord
     digest: hashlib.blake2b
     chunks: int = 0
     redactions: int = 0
     size: int = 0
+    closed: bool = False  # it is in an entry, and counts no more
 
 
 class Ledger:
@@ -101,7 +102,7 @@ class Ledger:
     def __init__(self) -> None:
         self.audit_id = ""
         self._last: Decided | None = None
-        self._tallies: dict[object, _Tally] = {}
+        self._tallies: dict[object, Tally] = {}
         self._events = self._entries = 0
 
     @property
@@ -132,16 +133,28 @@ class Ledger:
         self._events += 1
         for each in filter(_is_listed, decided.items):
             if (tally := self._tallies.get(key := _key(each))) is None:
-                tally = self._tallies[key] = _Tally(_record(each), hashlib.blake2b(digest_size=16))
+                tally = self._tallies[key] = Tally(_record(each), hashlib.blake2b(digest_size=16))
             item = each.item
             tally.chunks, tally.redactions = tally.chunks + 1, tally.redactions + item.redactions
             tally.size += item.size if item.part is None else len(item.part.as_bytes())
             tally.digest.update(item.envelope.id if item.envelope else bytes.fromhex(each.digest or ""))
 
+    def tally_of(self, each: DecidedItem) -> Tally:
+        """Return the tally of a part that was just added, for `count`."""
+        return self._tallies[_key(each)]
+
+    def count(self, tally: Tally, size: int, digest: bytes) -> None:
+        """Add an event that is one more chunk under the same decision."""
+        self._events += 1
+        tally.chunks, tally.size = tally.chunks + 1, tally.size + size
+        tally.digest.update(digest)
+
     def close(self) -> Entry | None:
         """Return the entry that counts what passed since the last such, unless every event has an entry of its own."""
         last, tallies, events, entries = self._last, self._tallies.values(), self._events, self._entries
         self._tallies, self._events, self._entries = {}, 0, 0
+        for tally in tallies:
+            tally.closed = True
         if last is None or events == entries:
             return None
         # The entries that began the runs say who read them, and this one must not count as a second read.
