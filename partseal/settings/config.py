@@ -201,6 +201,7 @@ class Limits(_Section):
     """Sizes are bytes and times are seconds. Counts are for each worker, but `rate` is for the whole node."""
 
     max_body: Size = 64 * 2**20
+    max_frame: Size = 8 * 2**20  # of one WebSocket message
     max_headers: Size = 64 * 2**10
     max_depth: Count = 64
     max_parts: Count = 1024
@@ -274,6 +275,7 @@ class _ConfigFile(_Section):
     rest_paths: Listed[kinds.UrlPath] | None = None
     pass_routes: Listed[kinds.Route] = []
     pass_headers: Listed[kinds.HeaderName] = []
+    websocket_origins: Listed[kinds.Origin] = []  # the web pages that may open a WebSocket
     webhook_hosts: Listed[str] = []
     webhook_ca: File | None = None
     card_keys: File | None = None

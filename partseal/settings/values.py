@@ -21,6 +21,7 @@ _UNITS = {
     **dict.fromkeys(("d", "day", "days"), 86400),
 }
 _TEN_YEARS = 3650 * 86400
+_USUAL_PORTS = (("http", ":80"), ("https", ":443"))
 _BYTES = TypeAdapter(ByteSize)
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):([0-9]{1,5})")
 
@@ -175,6 +176,14 @@ def _variable_name(value: str) -> str:
     return value
 
 
+def _origin(value: str) -> str:
+    """Return a page's origin as a browser spells it."""
+    found = re.fullmatch(r"([a-z][a-z0-9+.-]*)://([a-z0-9._-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?/?", value.strip().lower())
+    if not found:
+        raise ValueError("expected a scheme and a host in ASCII, with no path or *, such as https://app.example")
+    return f"{found[1]}://{found[2]}" + ("" if found.group(1, 3) in _USUAL_PORTS else found[3] or "")
+
+
 def _url_path(value: str) -> str:
     if not re.fullmatch(r"(/[^\s?#]*)?", value):
         raise ValueError('expected a path that starts with "/"')
@@ -189,6 +198,7 @@ KeyHeader = Annotated[HeaderName, AfterValidator(_key_header)]
 Listed = Annotated[list[_T], BeforeValidator(_listed)]
 Name = Annotated[str, BeforeValidator(_name)]
 ByName = Annotated[dict[Name, _T], BeforeValidator(_distinct_names)]
+Origin = Annotated[str, AfterValidator(_origin)]
 Route = Annotated[str, AfterValidator(_route)]
 Seconds = Annotated[float, BeforeValidator(_seconds)]
 Size = Annotated[int, BeforeValidator(_size)]
