@@ -27,6 +27,7 @@ app = typer.Typer(no_args_is_help=True, help="Write, check, test and roll out a 
 
 
 class Starter(StrEnum):
+    AGENT = "agent"
     HEALTH_CARE = "health-care"
     FINANCE = "finance"
     PUBLIC_VIDEO = "public-video"

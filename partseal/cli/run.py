@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import logging
 import os
 import socket
 from typing import TYPE_CHECKING, Annotated, BinaryIO
@@ -21,24 +22,43 @@ def run(
     home: NodeHomeOption = None,
     name: NodeOption = None,
 ) -> None:
-    """Run an agent behind its edge, without the providers' keys. Exit as the agent does."""
+    """Run an agent behind its edge, without the providers' keys. Exit as the agent does.
+
+    With no options, it keeps a starter policy and the log in ./.partseal, and finds the providers in the environment.
+    """
+    from partseal.adapters.launch.console import Console
     from partseal.adapters.launch.environment import agent_environment
-    from partseal.adapters.launch.process import AgentProcess
+    from partseal.adapters.launch.home import own_home, prepare
+    from partseal.adapters.launch.process import AgentProcess, check_program
     from partseal.adapters.outbound import agent_token
     from partseal.keys.home import Folder
+    from partseal.node.watchers import watchers
     from partseal.settings.config import load_config
 
-    settings = load_config(config, home=home, name=name)
+    check_program(command[0])
+    place = own_home(config, home, name)
+    settings, is_new = prepare(place, name) if place else (load_config(config, home=home, name=name), False)
     if settings.outbound_listen is None:
         with socket.create_server(("127.0.0.1", 0)) as free:
             settings = settings.model_copy(update={"outbound_listen": f"127.0.0.1:{free.getsockname()[1]}"})
     folder = Folder.find(settings.home, settings.name)
-    environment = agent_environment(settings, agent_token(folder), os.environ)
-    with (
-        (folder.path / "agent.token").open("rb") as lock,
-        AgentProcess(command, environment, lambda: _begin_session(settings, lock)) as agent,
-    ):
-        serve_node(settings, agent)
+    environment = agent_environment(settings, agent_token(folder), os.environ, every_sdk=place is not None)
+    in_use = {*environment, *(each.key_env for each in settings.services.values())}
+    hidden = sorted(variable for variable, value in os.environ.items() if value and variable not in in_use)
+    console = Console(settings)
+    # The terminal is the agent's, so the node's routine lines stay out of it.
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
+
+    def before() -> None:
+        _begin_session(settings, lock)
+        console.introduce(hidden, is_new=is_new)
+
+    with (folder.path / "agent.token").open("rb") as lock, AgentProcess(command, environment, before) as agent:
+        watchers.append(console)
+        try:
+            serve_node(settings, agent)
+        finally:
+            watchers.remove(console)
     raise typer.Exit(agent.status)
 
 

@@ -22,10 +22,10 @@ def list_(
     config: ConfigOption = None, home: NodeHomeOption = None, name: NodeOption = None, as_json: JsonOption = False
 ) -> None:
     """Show what was read in the agent's own session, its unfinished work and, if it remembers, its memory."""
+    from partseal.adapters.launch.home import find_settings
     from partseal.node.sessions import list_sessions
-    from partseal.settings.config import load_config
 
-    sessions = asyncio.run(list_sessions(load_config(config, home=home, name=name)))
+    sessions = asyncio.run(list_sessions(find_settings(config, home, name)))
     _show(sessions, as_json, "In", "The agent's own session has read nothing protected, and no work is unfinished.")
 
 
@@ -42,11 +42,11 @@ def clear(
     as_json: JsonOption = False,
 ) -> None:
     """Stop labels from following what was read. Do it only once the agent itself has forgotten. It is recorded."""
+    from partseal.adapters.launch.home import find_settings
     from partseal.node.sessions import KINDS, clear_sessions
-    from partseal.settings.config import load_config
 
     kinds = [kind for kind, wanted in zip(KINDS, (own, unfinished, memory), strict=True) if wanted] or KINDS[:1]
-    sessions = asyncio.run(clear_sessions(load_config(config, home=home, name=name), kinds, "operator"))
+    sessions = asyncio.run(clear_sessions(find_settings(config, home, name), kinds, "operator"))
     _show(sessions, as_json, "Cleared", "There was nothing to clear in " + " or ".join(map(_TITLES.__getitem__, kinds)))
 
 

@@ -157,8 +157,9 @@ def test_the_environment_points_each_sdk_at_its_first_service_and_holds_no_provi
     assert {name: value for name, value in environment.items() if not re.search("TRACING|SPANS|OTEL", name)} == kept | {
         **dict.fromkeys(("OPENAI_API_KEY", "GOOGLE_API_KEY", "GEMINI_API_KEY", "PARTSEAL_AGENT_TOKEN"), "T"),
         **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE", "PARTSEAL_URL_Z"), f"{edge}/to/z"),
-        **dict.fromkeys(("GOOGLE_GEMINI_BASE_URL", "PARTSEAL_URL_G"), f"{edge}/to/g"),
+        **dict.fromkeys(("GOOGLE_GEMINI_BASE_URL", "GEMINI_BASE_URL", "PARTSEAL_URL_G"), f"{edge}/to/g"),
         **dict.fromkeys(("no_proxy", "NO_PROXY"), "x,127.0.0.1"),
+        "GEMINI_API_BASE": f"{edge}/to/g/v1beta",
         "PARTSEAL_URL_A": f"{edge}/to/a",
         "PARTSEAL_URL_MY_EHR": f"{edge}/to/my-ehr",
         "PARTSEAL_URL_PEER": f"{edge}/to/peer",

@@ -4,27 +4,21 @@ import re
 from collections.abc import Mapping
 from urllib.parse import quote
 
+from partseal.adapters.launch.providers import PROVIDERS
 from partseal.custody.urls import PIN_VARIABLE, TOKEN_VARIABLE
 from partseal.model.errors import InputError
 from partseal.node.services import keys_of
 from partseal.settings.config import Config
 from partseal.settings.values import split_address
 
-# For each dialect: the variables for the base URL, and those for the key. The `_API_BASE` ones are for LiteLLM and
-# LangChain. Google's SDK warns if it finds both of its key variables, but other clients each read only one.
-_SDKS = {
-    "openai": (("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY",)),
-    "anthropic": (("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"), ("ANTHROPIC_API_KEY",)),
-    "gemini": (("GOOGLE_GEMINI_BASE_URL",), ("GOOGLE_API_KEY", "GEMINI_API_KEY")),
-}
-_PROVIDERS = (
+_VENDORS = (
     "AI21|ANTHROPIC|AZURE|AZURE_AI|CEREBRAS|CLAUDE|CO|COHERE|DASHSCOPE|DEEPINFRA|DEEPSEEK|FIREWORKS|GEMINI|GOOGLE_GENAI|"
     "GOOGLE_GENERATIVE_AI|GROQ|HUGGINGFACE|HUGGINGFACEHUB|LITELLM|LLAMA|MISTRAL|MOONSHOT|NVIDIA|OLLAMA|OPENAI|"
     "OPENROUTER|PALM|PERPLEXITY|PERPLEXITYAI|REPLICATE|SAMBANOVA|TOGETHER|TOGETHERAI|VOYAGE|WRITER|XAI"
 )
 _CREDENTIAL = re.compile(
     rf"(\w*_)?(OPENAI|ANTHROPIC|GEMINI)_(\w+_)?(KEY|TOKEN|SECRET|HEADERS)(_\w+)?"
-    rf"|({_PROVIDERS})_(\w+_)?(API_KEY|API_TOKEN|AUTH_TOKEN|OAUTH_TOKEN)"
+    rf"|({_VENDORS})_(\w+_)?(API_KEY|API_TOKEN|AUTH_TOKEN|OAUTH_TOKEN)"
     r"|GOOGLE_API_KEY|GOOGLE_GENAI_ACCESS_TOKEN|AWS_BEARER_TOKEN_BEDROCK|HF_TOKEN",
     re.IGNORECASE,
 )
@@ -43,14 +37,21 @@ _OPT_IN = "OTEL_SEMCONV_STABILITY_OPT_IN"
 _NO_EXPORTERS = {f"OTEL_{signal}_EXPORTER": "none" for signal in ("TRACES", "METRICS", "LOGS")}
 
 
-def agent_environment(config: Config, token: str, inherited: Mapping[str, str]) -> dict[str, str]:
-    """Return the agent's whole environment. The first service of each dialect gets that SDK's variables."""
+def agent_environment(
+    config: Config, token: str, inherited: Mapping[str, str], *, every_sdk: bool = False
+) -> dict[str, str]:
+    """Return the agent's whole environment. The first service of each dialect gets that SDK's variables.
+
+    With `every_sdk`, one that has no service is pointed at the edge too, which refuses it. Otherwise an agent that
+    finds a key elsewhere, as in a .env file, would call that provider unguarded.
+    """
+    variables = (PIN_VARIABLE, TOKEN_VARIABLE, *(each.key_env for each in config.services.values()))
     keys = [key.read() for key in keys_of(config).values()]
     environment = {
         name: value
         for name, value in inherited.items()
         if (name in _NO_CREDENTIAL or not _CREDENTIAL.fullmatch(name))
-        and name not in (PIN_VARIABLE, TOKEN_VARIABLE)
+        and name not in variables
         and not any(key in value for key in keys if len(key) >= _DISTINCTIVE)
     }
     edge = f"http://{config.outbound_listen}"
@@ -62,11 +63,19 @@ def agent_environment(config: Config, token: str, inherited: Mapping[str, str]) 
         if named.setdefault(variable, name) != name:
             raise InputError(f'"{named[variable]}" and "{name}" would share the variable {variable}: rename one')
         environment[variable] = url
-    for name, service in reversed(config.services.items()):
-        for_url, for_key = _SDKS.get(service.dialect, ((), ()))
-        environment |= dict.fromkeys(for_url, urls[name]) | dict.fromkeys(for_key, token)
-        for variable in _TO_VERTEX if service.dialect == "gemini" else ():
-            environment.pop(variable, None)
+    for dialect, provider in PROVIDERS.items():
+        service = next((name for name, each in config.services.items() if each.dialect == dialect), None)
+        if service or every_sdk:
+            url = urls[service] if service else f"{edge}/to/{dialect}"
+            environment |= {variable: url + path for variable, path in provider.url_variables.items()}
+        if service:
+            # Google's SDK warns if it finds both of its key variables, but other clients each read only one.
+            had = [each for each in (*provider.key_variables, *provider.bearer_variables) if inherited.get(each)]
+            environment |= dict.fromkeys(
+                had if config.services[service].key_env in had else provider.key_variables, token
+            )
+            for variable in _TO_VERTEX if dialect == "gemini" else ():
+                environment.pop(variable, None)
     environment = _NO_EXPORTERS | environment | _NO_PROMPTS_IN_TRACES
     # Strands leaves content out of its spans if it finds this list of exceptions, and takes the first such list.
     environment[_OPT_IN] = ",".join(filter(None, ["gen_ai_unredacted_attributes=", environment.get(_OPT_IN)]))

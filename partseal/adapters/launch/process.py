@@ -18,12 +18,15 @@ _GRACE = 2  # seconds between SIGTERM and SIGKILL, for what is left of the group
 _WATCHDOG = f'read line; kill -s TERM -- "-$0" && sleep {_GRACE} && kill -s KILL -- "-$0"'
 
 
+def check_program(program: str) -> None:
+    if not program or shutil.which(program) is None:
+        raise InputError(f"{program}: this program was not found, or cannot be run")
+
+
 class AgentProcess:
     """`before` runs just before the agent starts. `status` is its exit status, as a shell would give it."""
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], before: Callable[[], object]) -> None:
-        if not command[0] or shutil.which(command[0]) is None:
-            raise InputError(f"{command[0]}: this program was not found, or cannot be run")
         self._command, self._environment, self._before = command, environment, before
         self._agent: subprocess.Popen[bytes] | None = None
         self._watchdog: subprocess.Popen[bytes] | None = None
