@@ -8,13 +8,13 @@ import re
 import ssl
 from collections.abc import Callable, Mapping
 from functools import partial
+from types import NoneType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from authlib.oauth2.claims import JWTClaims
-from authlib.oauth2.rfc9068.claims import JWTAccessTokenClaims
 from cachetools import LRUCache
-from joserfc.errors import ExpiredTokenError
+from joserfc.errors import ExpiredTokenError, InvalidClaimError
 from joserfc.jwk import Key
+from joserfc.jwt import ClaimsOption, JWTClaimsRegistry
 
 from partseal.identity import tls
 from partseal.identity.issuers import IssuerKeys, discovery_url
@@ -44,6 +44,8 @@ _KEYCLOAK_OTHER = ("ID", "Refresh", "Offline", "Logout")
 # What a principal's name cannot hold, and a percent sign that could be taken for the escape of one.
 _ESCAPED = re.compile(r"[/\\]|^\.|%(?=2[5ef]|5c)")
 _TYPES = ("jwt", "at+jwt", "application/jwt", "application/at+jwt")
+_RFC9068_TYPES = ("at+jwt", "application/at+jwt")
+_RFC9068_CLAIMS: dict[str, type | tuple[type, ...]] = {"scope": (str, NoneType), "auth_time": (int, float), "amr": list}
 
 
 class _Token(NamedTuple):
@@ -172,13 +174,14 @@ class Tokens:
         profile: str = issuer.profile
         if profile == "rfc9068" and signed.claims.get("typ") in _KEYCLOAK_ACCESS:
             profile = "keycloak"
-        options = {name: {"essential": True} for name in _ESSENTIAL[profile]}
-        options["aud"] = {"essential": True, "value": issuer.audience}  # type: ignore[dict-item]
-        kind = JWTAccessTokenClaims if profile == "rfc9068" else JWTClaims
+        options = {name: ClaimsOption(essential=True) for name in _ESSENTIAL[profile]}
+        options["aud"] = ClaimsOption(essential=True, value=issuer.audience)
         if str(signed.header.get("typ", "jwt")).lower() not in _TYPES or signed.claims.get("typ") in _KEYCLOAK_OTHER:
             raise _invalid("it is not an access token")
         try:
-            kind(signed.claims, signed.header, options).validate(int(now), int(self._skew))
+            if profile == "rfc9068":
+                _check_rfc9068(signed)
+            JWTClaimsRegistry(int(now), int(self._skew), **options).validate(signed.claims)
             if not math.isfinite(signed.claims["exp"]):
                 raise ValueError
         except ExpiredTokenError:
@@ -186,6 +189,14 @@ class Tokens:
         except (*UNREADABLE, OverflowError) as error:
             claim = getattr(error, "claim", None)
             raise _invalid(f'its "{claim}" is missing or wrong' if claim else "a claim is wrong") from None
+
+
+def _check_rfc9068(signed: Signed) -> None:
+    if str(signed.header.get("typ")).lower() not in _RFC9068_TYPES:
+        raise InvalidClaimError("typ")
+    for name, kind in _RFC9068_CLAIMS.items():
+        if name in signed.claims and not isinstance(signed.claims[name], kind):
+            raise InvalidClaimError(name)
 
 
 def _reaching(issuer: Issuer, config: Config, folder: Folder) -> Callable[[], ssl.SSLContext]:
