@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from partseal.audit.records import EPOCH
-from partseal.model.errors import InputError
+from partseal.model.errors import InputError, from_extra
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _EXAMPLES = "try 2026-12-01, 2026-12-01 14:30, yesterday, 3 hours ago or last 24 hours"
@@ -34,6 +34,10 @@ def _span(text: str, local: datetime, now: datetime) -> tuple[datetime, datetime
         return _whole("day", local - timedelta(days=word == "yesterday"))
     if short := re.fullmatch(r"(\d+) ?([smhdw])(?: ago)?", word):
         return (now - timedelta(seconds=int(short[1]) * _UNITS[short[2]]),) * 2
+    if counted := re.fullmatch(r"(\d+) ?(second|minute|hour|day|week)s? ago", word):
+        # A day ago is the same time by the clock, even across a change to or from summer time.
+        base = local if counted[2] in ("day", "week") else now
+        return (base - timedelta(seconds=int(counted[1]) * _UNITS[counted[2][0]]),) * 2
     # "last week" is the calendar's, while "past week" and "last 7 days" end now.
     if recent := re.fullmatch(r"(?:in )?(?:the )?(?:(?:last|past) (\d+) ?|past |last (?=hour|minute))([a-z]+)", word):
         start = _span(f"{recent[1] or 1} {recent[2]} ago", local, now)
@@ -57,7 +61,8 @@ def _span(text: str, local: datetime, now: datetime) -> tuple[datetime, datetime
 
 
 def _in_words(text: str, local: datetime, now: datetime) -> tuple[datetime, datetime] | None:
-    from dateparser.date import DateDataParser
+    with from_extra(f"{text!r} is not a plain time ({_EXAMPLES}); reading it", "review"):
+        from dateparser.date import DateDataParser
 
     # Hours are subtracted in UTC, so that a change to or from summer time does not shift the result.
     elapsed = re.search(r"(hour|hr|min|sec)\w* ago$|^now$", text.lower())

@@ -14,7 +14,7 @@ from partseal.audit.sources import reviewers_log
 from partseal.cli.audit_options import Home, KeysFile, Where, Witnessing, grouped, reviewer
 from partseal.cli.listening import bind
 from partseal.cli.options import JsonOption
-from partseal.model.errors import InputError
+from partseal.model.errors import InputError, from_extra
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -35,8 +35,9 @@ def serve(
     as_json: JsonOption = False,
 ) -> None:
     """Serve the review page. Without --sign-in it asks for PARTSEAL_REVIEW_CREDENTIAL, or else one shown here."""
-    from partseal.audit.review.app import review_app
-    from partseal.audit.review.gate import Gate
+    with from_extra("the review page", "review"):
+        from partseal.audit.review.app import review_app
+        from partseal.audit.review.gate import Gate
 
     sources, witnesses = where.sources(), witnessing.witnesses(where.keys)
     way, facts, tls = _by_provider(sign_in, where.home) if sign_in else _by_credential()
@@ -58,7 +59,8 @@ def _by_credential() -> tuple["SignIn", dict[str, str], None]:
 
 
 def _by_provider(file: Path, home: Path | None) -> tuple["SignIn", dict[str, str], "SSLContext"]:
-    from partseal.adapters.review.sign_in import ProviderSignIn
+    with from_extra("--sign-in", "review"):
+        from partseal.adapters.review.sign_in import ProviderSignIn
     from partseal.settings.sign_in import load_sign_in
 
     if home is None:
@@ -78,7 +80,8 @@ def witness(
     as_json: JsonOption = False,
 ) -> None:
     """Cosign the logs' checkpoints, and only consistent ones. Run it where the nodes' operators cannot reach."""
-    from partseal.audit.witness import Witness, witness_app
+    with from_extra("a witness", "review"):
+        from partseal.audit.witness import Witness, witness_app
 
     cosigner = Witness(state, Where(home, keys=keys).log_keys, name)
     listener, url = _listen(listen)

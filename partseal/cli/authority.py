@@ -15,7 +15,7 @@ import typer
 from partseal.cli.authority_status import status, waiting_lines
 from partseal.cli.join import invite
 from partseal.cli.options import HomeOption, JsonOption, NameOption
-from partseal.model.errors import InputError
+from partseal.model.errors import InputError, from_extra
 from partseal.model.formula import fold
 
 if TYPE_CHECKING:
@@ -227,7 +227,8 @@ def serve(
     config: Annotated[Path | None, typer.Option(help="A node's config file, for identity, limits and so on.")] = None,
 ) -> None:
     """Serve rosters, keys, certificates, access tokens and emergency access, over TLS 1.3."""
-    from partseal.adapters.authority.service import run
+    with from_extra("the authority's service", "authority"):
+        from partseal.adapters.authority.service import run
 
     run(home, listen, config)
 

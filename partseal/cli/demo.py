@@ -16,8 +16,9 @@ import typer
 from rich.console import Console
 
 from partseal.cli.options import JsonOption
+from partseal.cli.sdk import require_sdk
 from partseal.demo.checks import Check, show
-from partseal.model.errors import InputError, MissingExtra
+from partseal.model.errors import InputError, from_extra
 
 
 class Scenario(StrEnum):
@@ -68,10 +69,12 @@ def demo(
 
 
 def _play(scenario: Scenario, folder: Path, console: Console, **options: Path) -> list[Check]:
-    try:
+    require_sdk("the demo", "demo")
+    with from_extra("the demo", "demo"):
+        # Its agents and nodes import these in processes of their own.
+        for module in ("fastapi", "networkx"):
+            import_module(module)
         story = import_module(f"partseal.demo.{scenario.name.lower()}")
-    except ModuleNotFoundError as error:
-        raise MissingExtra(f"{error.name} is missing, and the demo", "demo") from None
     try:
         checks: list[Check] = story.run(folder, console, **options)
     except InputError:

@@ -7,6 +7,7 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +15,7 @@ import typer
 from rich.console import Console
 
 from partseal.cli.options import JsonOption
-from partseal.model.errors import InputError
+from partseal.model.errors import InputError, from_extra
 from partseal.model.formula import fold
 from partseal.probe import credentials as files
 from partseal.probe import reports, suite
@@ -113,6 +114,9 @@ def probe(
     for path in filter(None, (junit, html)):
         if path.is_dir() or not path.parent.is_dir():
             raise InputError(f"{path}: a report needs the name of a file, in a folder that exists")
+    if html:
+        with from_extra("--html", "review"):
+            import_module("jinja2")
 
     credentials = Credentials(
         _identity("", name, cert, key, token, dpop_key),

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from partseal.cli.listening import bind
-from partseal.model.errors import InputError, MissingExtra
+from partseal.cli.sdk import require_sdk
+from partseal.model.errors import InputError, from_extra
 
 
 def transformer(
@@ -70,10 +71,9 @@ def transformer(
     elif uid_key:
         raise InputError("--uid-key is only for deidentify")
     with bind(listen, loopback_because="The agent checks no caller, so only its gateway may reach it") as listener:
-        try:
+        require_sdk("a transformer", "transformer")
+        with from_extra("a transformer", "transformer"):
             from partseal.transformers.agent import serve
-        except ImportError:
-            raise MissingExtra("a transformer", "agents") from None
         # Each input passes through this process too.
         forbid_core_dumps()
         limits = JobLimits(seconds, memory << 20, jobs, tuple(map(str, reads or ())))

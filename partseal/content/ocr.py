@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image, ImageOps
 
-from partseal.model.errors import MissingExtra
+from partseal.model.errors import from_extra
 
 _TILE = 1600  # memory grows with the area that is searched at once
 _OVERLAP = 400  # so that a word which one tile cuts is whole in the next
@@ -45,12 +45,10 @@ def read(picture: Image.Image) -> list[Line]:
 def load() -> Any:
     """Load the models, which `read` otherwise does at its first call. Raise MissingExtra."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    try:
+    with from_extra("reading text in pictures", "ocr"):
         import cv2
         import onnxruntime
         from rapidocr import RapidOCR
-    except ImportError:
-        raise MissingExtra("reading text in pictures", "ocr") from None
     onnxruntime.disable_telemetry_events()
     cv2.setNumThreads(0)
     engine = RapidOCR(

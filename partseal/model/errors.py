@@ -1,5 +1,7 @@
 """Every error that partseal raises on purpose. None of them holds content, a key or a token."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import ClassVar, NamedTuple
 
 
@@ -31,6 +33,15 @@ class MissingExtra(InputError):
     def __str__(self) -> str:
         what, extra = self.args
         return f"{what} needs the `{extra}` extra: in a clone, run pip install '.[{extra}]'"
+
+
+@contextmanager
+def from_extra(what: str, extra: str) -> Iterator[None]:
+    """Raise MissingExtra if an import in this block fails."""
+    try:
+        yield
+    except ImportError:
+        raise MissingExtra(what, extra) from None
 
 
 class Refused(PartsealError):

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from partseal.model.errors import InputError, MissingExtra, Unavailable
+from partseal.model.errors import InputError, Unavailable, from_extra
 from partseal.policy.compiler import INDEX
 from partseal.policy.document import shown
 from partseal.policy.team_rego import moved
@@ -24,10 +24,8 @@ UPLOAD_TIMEOUT = 30.0
 
 class OpaServer:
     def __init__(self, files: Mapping[str, str], url: str) -> None:
-        try:
+        with from_extra("`engine: opa`", "opa"):
             from opa_client.opa_async import AsyncOpaClient
-        except ImportError:
-            raise MissingExtra("`engine: opa`", "opa") from None
         host, port, secure = _address(url)
         token = os.environ.get("OPA_TOKEN")
         self._client = AsyncOpaClient(host, port, ssl=secure, token=token, retries=0, timeout=UPLOAD_TIMEOUT)

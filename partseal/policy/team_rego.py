@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from partseal.model.errors import from_extra
 from partseal.policy.document import decode, shown
 from partseal.policy.source import Problem, Problems
 from partseal.policy.team_types import NOT_NULL, check
@@ -172,7 +173,8 @@ def _barred(tokens: list[re.Match[str]]) -> Iterator[tuple[int, str, None]]:
 
 
 def _rules(text: str, refusal: Callable[[tuple[int, str, None]], Problems]) -> list[Any]:
-    from lark import UnexpectedInput
+    with from_extra("a policy with Rego of its own", "custom-rego"):
+        from lark import UnexpectedInput
 
     try:
         return _parse(text)

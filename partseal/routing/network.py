@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, TypeVar, get_args
 
 from pydantic import BeforeValidator, Field
 
+from partseal.model.errors import from_extra
 from partseal.policy.document import shown
 from partseal.policy.grammar import Section, Size, Word, word
 from partseal.policy.language import Policy
@@ -53,6 +55,8 @@ class Network:
 
 def load_network(path: Path, policy: Policy) -> Network:
     """Read a network file, or raise one InputError that names the line, column and cause of each problem."""
+    with from_extra("a network file", "routing"):
+        import_module("networkx")
     source = read_yaml(path)
     file = source.validate(_NetworkFile)
     problems = [*_strangers(source, file, policy)]

@@ -8,8 +8,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
-import networkx
-
 from partseal.routing.judge import Judge, PartToPlan, Walk, Way
 from partseal.routing.network import Link
 
@@ -42,6 +40,8 @@ def order(walk: Walk) -> tuple[float, int]:
 def _walks(
     judge: Judge, way: Way, barred: Collection[str], transformers: Collection[str], choose: _Choice
 ) -> Iterator[Walk]:
+    import networkx  # `load_network` has seen to it that the extra is installed
+
     trip, neighbours = judge.trip, judge.network.neighbours
     layers = (judge.parts, way.arriving) if way.jobs else (judge.parts,)
     source, target = (0, trip.start), (len(layers) - 1, trip.recipient)

@@ -139,6 +139,7 @@ def in_berlin(monkeypatch):
         ("1 Dec 2026 2:30 pm", "2026-12-01T13:30", None),
         ("yesterday 9am", "2026-10-24T07:00", None),
         ("12 hours ago", "2026-10-24T22:30", None),
+        ("1 Day ago", "2026-10-24T09:30", None),
         ("90m", "2026-10-25T09:00", None),
         ("6 years ago", "2020-10-25T10:30", None),
         ("now", "2026-10-25T10:30", None),

@@ -74,7 +74,7 @@ def test_a_closed_pipe_is_silent_and_no_negative_answer(tmp_path, arguments):
     ("absent", "arguments", "extra"),
     [
         ("partseal.demo.hospital", ["demo"], "demo"),
-        ("partseal.transformers.agent", ["transformer", "resize", "--listen", "127.0.0.1:0"], "agents"),
+        ("partseal.transformers.agent", ["transformer", "resize", "--listen", "127.0.0.1:0"], "transformer"),
         (
             "opa_client.opa_async",
             ["policy", "test", POLICY, POLICY.with_suffix(".cases.yaml"), "--opa", "http://127.0.0.1:1"],
@@ -94,3 +94,10 @@ def test_ctrl_c_while_the_program_loads_gives_no_traceback(tmp_path):
     code = f"{handled}; import runpy; runpy.run_module('partseal', run_name='__main__')"
     ran = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert (ran.returncode, ran.stderr) == (130, "")
+
+
+@pytest.mark.parametrize("arguments", [["demo"], ["transformer", "resize", "--listen", "127.0.0.1:0"]], ids=str)
+def test_an_older_sdk_is_named(partseal, monkeypatch, arguments):
+    monkeypatch.setattr("partseal.cli.sdk.version", lambda _: "0.3.26")
+    ran = partseal(*arguments)
+    assert ran.code == 2 and "needs a2a-sdk 1.x, and this environment has 0.3.26" in ran.err

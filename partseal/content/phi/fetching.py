@@ -12,7 +12,7 @@ from typing import Any
 import orjson
 
 from partseal.content.phi import model
-from partseal.model.errors import InputError, MissingExtra
+from partseal.model.errors import InputError, from_extra
 
 TAGGER = "dslim/bert-base-NER-uncased", "301540b48433e31000058882c971ddd7bc726547"
 # Only its vocabulary is used: a word that it has in lower case is an everyday one.
@@ -27,13 +27,11 @@ _LEAST_ELSEWHERE = 300_000
 
 
 def fetch(into: Path) -> None:
-    try:
+    with from_extra("the phi detector", "phi"):
         from huggingface_hub import hf_hub_download
 
         words = _lists()
         import_module("onnxruntime.quantization")
-    except ImportError:
-        raise MissingExtra("the phi detector", "phi") from None
 
     def download(source: tuple[str, str], name: str) -> Path:
         try:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from partseal.model.errors import InputError, MissingExtra
+from partseal.model.errors import InputError, from_extra
 
 VARIABLE = "PARTSEAL_PHI_MODEL"
 FORMAT = 1
@@ -30,11 +30,9 @@ class Lexicon(NamedTuple):
 
 class Model:
     def __init__(self, path: Path) -> None:
-        try:
+        with from_extra("the phi detector", "phi"):
             import onnxruntime
             from tokenizers import BertWordPieceTokenizer
-        except ImportError:
-            raise MissingExtra("the phi detector", "phi") from None
         options = onnxruntime.SessionOptions()
         # The work stays on the caller's thread, where its budget counts it.
         options.intra_op_num_threads = options.inter_op_num_threads = 1

@@ -99,16 +99,22 @@ def holds(seen, secret):
 
 
 @contextmanager
-def hosting(module):
+def running(script, *arguments, port):
     if not PYTHON.exists():
         missing("the agent frameworks (run `make frameworks`)")
-    port = free_port()
     # With none of the user's variables, no framework finds a key, a proxy or a telemetry endpoint.
     variables = {"PATH": os.defpath, "OTEL_SDK_DISABLED": "true", "PYTHONWARNINGS": "ignore"}
-    command = [PYTHON, "-m", "tests.integration.frameworks.host", module, port]
+    command = [PYTHON, "-m", f"tests.integration.frameworks.{script}", *arguments]
     with serving(command, port, cwd=ROOT, env=variables) as process:
-        yield Framework(f"http://127.0.0.1:{port}")
+        yield
         process.kill()  # its servers would otherwise stop one after another
+
+
+@contextmanager
+def hosting(module):
+    port = free_port()
+    with running("host", module, port, port=port):
+        yield Framework(f"http://127.0.0.1:{port}")
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,8 @@
-"""Runs one framework's agents for the tests, in the frameworks' own environment, which has no partseal.
+"""Runs one framework's agents for the tests, in the frameworks' own environment.
 
 `python -m tests.integration.frameworks.host MODULE PORT`. MODULE has `serve` and `ask`. A part is `{"text": ...}` or
-`{"raw": BASE64, "mediaType": ...}`. A peer is a URL, and the folder with the certificate to show there.
+`{"raw": BASE64, "mediaType": ...}`. A peer is a URL, and the folder with the certificate to show there;
+or a `partseal://` URL, and the settings of the transport.
 """
 
 import asyncio
@@ -15,13 +16,17 @@ import httpx
 import uvicorn
 from fastapi import FastAPI
 
+import partseal
+
 framework = importlib.import_module(f"{__package__}.{sys.argv[1]}")
 control = FastAPI()
 prompts, servers = {}, []
 
 
-def reach(url, folder):
-    """This client is all that a framework needs to call through its gateway."""
+def reach(url, folder=None, **transport):
+    """This client is all that a framework needs to call through its gateway, or to be its own edge."""
+    if transport:
+        return url, httpx.AsyncClient(transport=partseal.PartsealTransport(**transport))
     context = ssl.create_default_context(cafile=Path(folder, "ca.pem"))
     context.load_cert_chain(Path(folder, "cert.pem"), Path(folder, "key.pem"))
     return url, httpx.AsyncClient(verify=context, timeout=120, trust_env=False)

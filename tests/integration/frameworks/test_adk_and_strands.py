@@ -8,9 +8,10 @@ import uuid
 import pytest
 from PIL import Image
 
-from tests.integration.frameworks.conftest import holds
+from tests.integration.frameworks.conftest import holds, running
 from tests.support.media import encoded
 from tests.support.network import SCAN, edit_policy, events_of, raw, scan, text
+from tests.support.programs import free_port
 
 PICTURE = encoded(Image.frombytes("L", (64, 64), random.Random(0).randbytes(64 * 64)))
 QUESTION, ANSWER = "Is the left wrist broken?", "The scaphoid is fractured."
@@ -199,3 +200,13 @@ async def test_a_long_strands_answer_crosses_a_routing_node_live_and_when_fetche
     task = (await hospital.rpc("radiologist", "tasks/get", {"id": answer["events"][0]["id"]})).json()["result"]
     assert len(task["history"]) > len(tokens) and spoken(task) == "".join(tokens)
     assert hospital.overheard("finding") == []
+
+
+@pytest.mark.parametrize("module", ["adk_agents", "strands_agents"])
+async def test_the_middleware_and_the_transport_work_inside_the_frameworks(net, strands, module):
+    port, home = free_port(), str(net.home)
+    peers = {"radiologist": f"https://127.0.0.1:{port}"}
+    peer = {"url": "partseal://radiologist", "home": home, "name": "intake", "peers": peers}
+    with running("guarded", module, home, port, f"{ANSWER} SSN 536-90-4399.", port=port):
+        answer = await strands.call("POST", "/ask", {"peer": peer, "parts": [text(QUESTION)]})
+    assert said(answer) == f"{ANSWER} SSN [REDACTED]."
