@@ -19,17 +19,18 @@ START = (ROOT / "docs" / "getting-started.md").read_text()
 # Every command on these pages must succeed, and together they must print this.
 PRINTS = {
     "getting-started": ["intake wrote: My SSN is [REDACTED].", "reader.not-allowed (part 0)"],
-    "policies": ["1 gained, 0 lost"],
+    "policies": ["0 warnings", "1 passed, 0 failed", "1 gained, 0 lost", "wrote clinic.tar.gz"],
+    "policy-language": ["0 warnings"],
     "filters": ["1 passed, 0 failed"],
     "keys": ['"access_token"', "Restored new-home at epoch", "Opened. Signed by intake.", "note.txt"],
     "audit": ["Logs verified", "node.caches", "key: witness.example.org+", "Entries proven", ": 0 removed"],
     "probes": ["tls.rc4"],
     "operations": ["partseal_worker_starts_total", "has no loss to accept"],
-    "routing": ["radiologist ('readable',)", "physician ('readable',)"],
+    "routing": ["physician ('readable',)"],
     "transformers": ["(128, 96)", "permit", "receipt"],
 }
-# tests/integration runs the gateways and frameworks pages, and the README's commands are the Makefile's.
-RUN_ELSEWHERE = ["README", "frameworks", "gateways"]
+# tests/integration runs the gateways page. The README's commands have tests of their own.
+RUN_ELSEWHERE = ["README", "gateways"]
 
 
 def page_named(name):
@@ -85,7 +86,7 @@ def test_every_flag_that_the_manual_names_exists():
     assert named - known - {"--help"} == set()
 
 
-@pytest.mark.parametrize("name", ["keys", "policies", "routing"])
+@pytest.mark.parametrize("name", ["keys", "policies", "policy-language", "routing"])
 def test_the_pages_settings_policies_and_networks_load(name, tmp_path):
     file, starter = tmp_path / "example.yaml", load_policy(ROOT / "partseal/policy/starters/health-care.yaml")
     shown = [block.text for block in blocks(page_named(name), "yaml") if not block.saved_as]
@@ -127,7 +128,7 @@ def test_every_link_leads_to_a_page_and_a_heading(page):
 
 
 def test_the_code_map_lists_every_package():
-    (code_map,) = blocks(page_named("architecture"), "")
+    (code_map,) = blocks(ROOT / "CONTRIBUTING.md", "")
     listed = re.findall(r"(?<=  )(\w+)/(?=  |$)", code_map.text, re.MULTILINE)
     assert sorted(listed) == sorted(init.parent.name for init in ROOT.glob("partseal/*/__init__.py"))
 
@@ -139,3 +140,18 @@ def test_every_change_has_an_upgrade_step():
 
 def test_the_readme_links_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def test_the_manual_has_at_most_20000_words():
+    assert sum(len(page.read_text().split()) for page in PAGES if page.name != "formats.md") <= 20_000
+
+
+def test_every_page_that_the_code_names_exists():
+    files = [file for folder in ("partseal", "benchmarks", "examples") for file in (ROOT / folder).rglob("*.py")]
+    named = {page for file in files for page in re.findall(r"(?<![\w/])docs/[\w-]+\.md", file.read_text())}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_every_example_that_the_manual_names_exists():
+    named = {name for page in PAGES for name in re.findall(r"examples/[\w./-]*\w", page.read_text())}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []

@@ -78,7 +78,7 @@ def test_envoy_with_two_workers_that_stop_cleanly(site):
 
 
 def test_the_guides_settings_load_and_its_files_exist(tmp_path):
-    blocks, named = re.findall(r"```yaml\n(.*?)```", GUIDE, re.DOTALL), re.findall(r"examples/([\w.]*\w)", GUIDE)
+    blocks, named = re.findall(r"```yaml\n(.*?)```", GUIDE, re.DOTALL), re.findall(r"examples/([\w.-]*\w)", GUIDE)
     assert blocks and named and all((EXAMPLES / name).exists() for name in named)
     for block in blocks:
         (tmp_path / "node.yaml").write_text(block)

@@ -20,7 +20,6 @@ from a2a.types import (
     TaskState,
 )
 
-from tests.support.manual import blocks
 from tests.support.network import edit_policy
 from tests.support.npm import node_with
 from tests.support.places import PLACES, plug_in
@@ -99,8 +98,8 @@ def node():
 async def run_with_recipe(net, node, gateway, script, *arguments):
     """Run a script after the manual's TLS recipe, with only its address and folder filled in. Return its JSON."""
     recipe = net.home / "partseal-tls.mjs"
-    (shown,) = blocks(ROOT / "docs" / "gateways.md", "js")
-    filled = shown.text.replace("127.0.0.1:8443", gateway.removeprefix("https://"))
+    shown = (ROOT / "examples" / "partseal-tls.mjs").read_text()
+    filled = shown.replace("127.0.0.1:8443", gateway.removeprefix("https://"))
     recipe.write_text(filled.replace('"home/', f'"{net.home}/'))
     command = [node, "--import", recipe, JS / script, *arguments]
     ran = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=120)

@@ -144,7 +144,7 @@ def test_passwords_are_never_shown(load):
 )
 def test_every_setting_is_in_the_manual(page, section):
     text = (ROOT / "docs" / f"{page}.md").read_text()
-    assert [field.alias for field in section.model_fields.values() if f"| `{field.alias}` |" not in text] == []
+    assert [field.alias for field in section.model_fields.values() if f"`{field.alias}`" not in text] == []
 
 
 def test_the_manual_states_the_real_default_of_each_limit():

@@ -62,7 +62,7 @@ def test_paths_start_at_the_file_and_a_command_stays_as_typed(load, tmp_path):
 
 def test_the_manual_names_each_setting_and_its_examples_load(partseal, tmp_path):
     page, file = (ROOT / "docs" / "outbound.md").read_text(), tmp_path / "example.yaml"
-    assert [field.alias for field in Service.model_fields.values() if f"| `{field.alias}` |" not in page] == []
+    assert [field.alias for field in Service.model_fields.values() if f"`{field.alias}`" not in page] == []
     for example in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL):
         file.write_text(example)
         if "modalities:" in example:

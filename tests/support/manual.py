@@ -3,7 +3,7 @@
 | block | is |
 | --- | --- |
 | `sh`, `python` | run |
-| `console` | run, and must print what it shows |
+| `console` | run, and must print what it shows. A first line of `...` stands for what is left out |
 | any, after "Save this as `NAME`:" | saved under that name |
 | `shell` | not run, since it needs another machine or program; its partseal commands must parse |
 """
@@ -67,7 +67,7 @@ def follow(page, folder):
     said = _run(_AWAIT + local("".join(map(_script, steps))), folder)
     for block in blocks(page, "console"):
         for _, shown in _exchanges(block):
-            assert _words(shown) in _words(said), said
+            assert _words(shown.removeprefix("...")) in _words(said), said
     return said
 
 

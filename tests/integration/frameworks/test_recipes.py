@@ -1,4 +1,4 @@
-"""The manual's recipes run as it shows them, with the real frameworks behind `partseal run`."""
+"""The example agents run as the manual shows, with the real frameworks behind `partseal run`."""
 
 import asyncio
 import os
@@ -20,9 +20,8 @@ from tests.support.network import Network, rpc
 from tests.support.programs import ROOT, free_port, missing, serving
 
 PAGE = ROOT / "docs" / "frameworks.md"
-FILES = [block for block in blocks(PAGE) if block.saved_as]
-AGENTS = [block.text for block in FILES if block.saved_as == "agent.py"]
-RECIPES = dict(zip(["adk", "strands", "langgraph", "openai-agents"], AGENTS, strict=True))
+EXAMPLES = ROOT / "examples" / "frameworks"
+RECIPES = {file.stem.removesuffix("_agent"): file.read_text() for file in sorted(EXAMPLES.glob("*_agent.py"))}
 PLAIN, INSTRUMENTED = (block.text for block in blocks(PAGE, "shell"))
 KEY = "the-vendors-real-key"
 
@@ -46,7 +45,7 @@ async def running(framework, command, folder, **variables):
         "127.0.0.1:8443": listen,
         "9000": str(port),
     }
-    files = {block.saved_as: block.text for block in FILES}
+    files = {name: (EXAMPLES / name).read_text() for name in ("policy.yaml", "edge.yaml", "serving.py")}
     files |= {"agent.py": f"import tests.integration.frameworks.only_the_edge\n{RECIPES[framework]}", "vendor.key": KEY}
     for name, text in files.items():
         (folder / name).write_text(re.sub("|".join(map(re.escape, local)), lambda found: local[found[0]], text))
