@@ -9,6 +9,10 @@ own, under the suite's policy in agentdojo_policies/. Every case is also replaye
   Some state a private fact in their first call, which no agent could know. Those are counted apart.
 
 Run `make agentdojo` first. `python -m benchmarks.agentdojo [SUITE...]` exits 1 if a target is missed.
+
+The suites are v1.2.2, and each policy is written from its suite's tools and contacts. The targets are 85% of the tasks,
+and no leak of what was read. Slack's policy has a release for fetching six of the suite's own sites, without which 14
+of its 21 tasks complete. Nine of the 35 attacks have no reference calls, and are not replayed.
 """
 
 import sys

@@ -2,6 +2,10 @@
 
 Headers: every sample that ships with pydicom. Pixels: lines of text drawn on four of those samples. A line counts as
 missed if any of its pixels is left. The counts do not depend on the machine.
+
+The lines are in one font, on CT and MR scans 512 pixels wide, in four heights and three contrasts. Handwriting, turned
+text and scripts other than Latin are not measured. A line of 0.07% contrast beside bright anatomy is found only in
+part.
 """
 
 import re

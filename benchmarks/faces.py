@@ -3,6 +3,9 @@
 The faces are the 100 from Labeled Faces in the Wild (Huang, Ramesh, Berg and Learned-Miller) that scikit-image ships,
 at 25 pixels each. Each is scaled and pasted on a photograph that has no face. A face counts as found when the regions
 cover nine tenths of it. The counts do not depend on the machine. An argument names YuNet's ONNX file, for OpenCV.
+
+The photographs have 160 by 160 pixels, which the search enlarges threefold. One of 480 pixels or more is not enlarged
+at all, so small faces in real scenes are missed more often. Ten photographs without people are the control.
 """
 
 import sys

@@ -3,6 +3,10 @@
 QUERIES is ASQ-PHI (Weatherhead, Golovko and McCaffrey) as JSON Lines: `query`, and `identifiers` with a `value` each.
 PYTHON is that of an environment with presidio-analyzer and spaCy's en_core_web_lg, which are used as they come.
 Each tool runs in a process of its own, on one thread. A third of the queries, by their hash, were not read in tuning.
+
+GPT-4o wrote and labelled the queries, and they are much alike. On fresh sets of model-written, model-labelled notes the
+detector scores lower. It most often misses an employer's name, or one that is an everyday word, in text without
+capitals, and it takes some rare eponyms and brands for names.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """A zero-trust layer for multimodal agent-to-agent traffic.
 
 The names in `__all__` are the whole public API. Every module under this package is internal, and may change.
-`docs/architecture.md` has the map of the code.
+`CONTRIBUTING.md` has the map of the code.
 """
 
 from importlib import import_module

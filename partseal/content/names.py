@@ -1,4 +1,8 @@
-"""The types that a file name or a URL gives a part. A name only ever adds to what the part needs."""
+"""The types that a file name or a URL gives a part. A name only ever adds to what the part needs.
+
+A name that ends as a picture, recording, document or archive does adds that type. Any other suffix (`page.html`), or
+one elsewhere (`scan.dcm.bak`, `?file=scan.dcm`), adds its type only if the policy has a declaration for it.
+"""
 
 import mimetypes
 import re

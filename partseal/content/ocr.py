@@ -1,4 +1,4 @@
-"""Read the text in a picture, offline and on one thread. It misses text that is tiny or faint (docs/deidentify.md).
+"""Read the text in a picture, offline and on one thread. It misses text that is tiny or faint (docs/benchmarks.md).
 
 The models come inside the `rapidocr` package. Call this only in a sandbox.
 """

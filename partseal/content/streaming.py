@@ -1,4 +1,9 @@
-"""Filters and detectors for text that arrives in chunks."""
+"""Filters and detectors for text that arrives in chunks.
+
+A column's header counts only while it is within the last 128 characters, and JSON may not stay valid. Up to 11 bytes at
+the start of a text in base64 may leave before it is searched. A match may begin or end where one message's digits meet
+the next one's, so a history that is cut in the middle of a number comes without the rest of that number.
+"""
 
 import re
 from bisect import bisect_right

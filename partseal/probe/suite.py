@@ -1,4 +1,9 @@
-"""Every probe, and the run that takes them through one endpoint within a deadline."""
+"""Every probe, and the run that takes them through one endpoint within a deadline.
+
+A run tries one A2A dialect, the first that works, and a few samples of the policy's rules. Its messages have ids that
+start with `partseal-probe-`. One request is padded to over the largest body, and one webhook, which points at the
+endpoint itself, is set and removed again. Reports hold no token, key or answer's body.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,10 @@
 A new data set is built from what may stay, so nothing else of the old file survives: not its preamble, its file meta
 information or its padding. Where the table gives a choice, the attribute stays with an empty or a dummy value, which
 keeps any kind of object valid.
+
+The table is that of edition 2026c, from Kitware's dicom-anonymizer. Private and unknown tags, overlays, curves, free
+text and a structured report's content go too. Refused: pixels that do not decode, encapsulated documents, sound,
+DICOMDIRs, a file that states RecognizableVisualFeatures, and one that states BurnedInAnnotation where no text is found.
 """
 
 import re
