@@ -17,6 +17,8 @@ ASIDE = "application/vnd.partseal.aside"  # stated for what a message holds besi
 REFERENCE = "application/vnd.partseal.reference"  # stated for an id that stands for content sent earlier
 UNKNOWN_REFERENCE = "application/vnd.partseal.unknown-reference"  # the same, if no node saw that content
 TOKENISED = "application/vnd.partseal.tokens"  # text as a model's numbers, which no filter can read
+ENCRYPTED = "application/vnd.partseal.encrypted"  # a message under another protocol's end-to-end encryption
+FETCHED = "application/vnd.partseal.fetched"  # the URL of instructions that the recipient fetches for itself
 OBLIGATIONS = frozenset(
     {"seal", "sign", "filter", "no-store", "audit-every-access", "cut-regions", "permit", "retain-none", "urgent"}
 )

@@ -14,7 +14,7 @@ from partseal.content.rules import ContentRules, FilterRule, Scope
 from partseal.content.team_detectors import DetectorRule
 from partseal.model.errors import InputError
 from partseal.model.formula import Formula, fold
-from partseal.model.label import TOKENISED, UNKNOWN_REFERENCE, Facts, Label
+from partseal.model.label import ENCRYPTED, FETCHED, TOKENISED, UNKNOWN_REFERENCE, Facts, Label
 from partseal.model.part import Json
 from partseal.model.principal import Principal
 from partseal.policy import addresses, categories, detectors, grammar, origins
@@ -31,7 +31,12 @@ __all__ = ["Declaration", "Policy", "Transformer", "load_policy", "parse_policy"
 
 MAX_TEAM_MODULES = 32
 
-_OPAQUE = {TOKENISED: "a prompt given as token ids", UNKNOWN_REFERENCE: "an id that was not made through this edge"}
+_OPAQUE = {
+    TOKENISED: "a prompt given as token ids",
+    UNKNOWN_REFERENCE: "an id that was not made through this edge",
+    ENCRYPTED: "an end-to-end encrypted message",
+    FETCHED: "a protocol document that the agent would fetch",
+}
 
 
 class Policy:
