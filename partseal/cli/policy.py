@@ -15,6 +15,7 @@ from partseal.cli.policy_apply import apply
 from partseal.cli.policy_explain import explain
 from partseal.cli.policy_output import OpaOption, PolicyArgument, counted, report, running, say
 from partseal.cli.policy_review import diff, matrix
+from partseal.cli.policy_suggest import suggest
 from partseal.model.errors import InputError
 from partseal.policy import releases
 from partseal.policy.advice import warnings
@@ -142,6 +143,7 @@ app.command()(explain)
 app.command()(matrix)
 app.command()(diff)
 app.command()(apply)
+app.command()(suggest)
 
 
 @app.command()
