@@ -24,6 +24,8 @@ class ServiceCodec(ABC):
     name: str
     operations: Container[str]  # they label metrics, so they are the codec's own words
     reply_headers: tuple[str, ...] = ()  # the beginnings of the names of those that go back
+    begin_sessions: Container[str] = ()  # the operations in which a caller may choose a new session's id
+    upstream = ""  # the server's own URL, which its node sets
 
     def __init__(self, limits: Limits, routes: tuple[str, ...] = ()) -> None:
         self.limits, self.routes = limits, routes

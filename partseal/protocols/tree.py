@@ -5,6 +5,7 @@ A codec names each place that it knows. Whatever it does not name becomes an asi
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import orjson
@@ -29,6 +30,8 @@ MAX_ID = 256
 _ITEMS_FOR_A_PART = 16
 _SMALL = 10_000_000  # a number with more digits can be an identifier
 _DATA_URL = re.compile(r"data:([^,]{0,256}?);base64,", re.IGNORECASE)
+_MAY_BE_JSON = re.compile(r"\s*[\[{]")
+_LONG_NUMBER = re.compile(r"[:,\[]\s*-?[0-9.]{21}")
 _DROPPED = object()
 
 
@@ -124,6 +127,11 @@ class Tree:
         write, withhold = lambda part: put(_dumps(part.content)), lambda text: put(_dumps({"notice": text}))
         return self.place(node, key, Part("data", value), write, withhold, **item)
 
+    def text_or_json(self, node: Node, key: Key, **item: Any) -> None:
+        """A string that may spell a JSON object or list. It is judged as text, and stays valid when it is filtered."""
+        put, part = _setter(node, key), text_part(node[key], "text/plain", self.limits)
+        self.place(node, key, part, lambda part: put(text_of(part)), put, **item)
+
     def file(
         self,
         node: Node,
@@ -162,13 +170,16 @@ class Tree:
             node[key] = usual
         return self.place(node, key, Part("raw", content, stated, filename), write, withhold, **item)
 
-    def reference(self, node: Node, key: Key, withhold: Withhold | None = None) -> None:
-        """The id of content that was sent earlier, such as a file or a response. It has that content's labels."""
+    def reference(self, node: Node, key: Key, withhold: Withhold | None = None, *, may_be_new: bool = False) -> None:
+        """The id of content that was sent earlier, such as a file or a response. It has that content's labels.
+
+        One that `may_be_new` is chosen by the caller, and stands for nothing the first time.
+        """
         if type(value := node[key]) is not str or len(value) > 2 * MAX_ID:
             raise Fault(f"expected an id of at most {2 * MAX_ID} characters", key)
         self._ids[value] = None
         part = Part("text", "", UNKNOWN_REFERENCE)
-        self.place(node, key, part, lambda _: None, withhold, refers=value, tool=None)
+        self.place(node, key, part, lambda _: None, withhold, refers=value, tool=None, known=() if may_be_new else None)
 
     def drop(self, node: Node, key: Key) -> None:
         """Take a member out while the document is filled. A list's other members keep their places until that ends."""
@@ -330,6 +341,19 @@ class Tree:
                 self.drop(node, key)
 
         self._add(Item(Part("data", {key: value} if in_object else value), "aside", tool=self._tool), write, withhold)
+
+
+def text_part(text: str, media_type: str, limits: Limits) -> Part:
+    """Return a text as a part: as data if it spells an object or a list that can be written again without loss."""
+    if _MAY_BE_JSON.match(text) and not _LONG_NUMBER.search(text):
+        with suppress(Fault):
+            return Part("data", plain_value(parse_json(text.encode(), limits), limits), media_type)
+    return Part("text", text, media_type)
+
+
+def text_of(part: Part) -> str:
+    """Undo `text_part`."""
+    return _dumps(part.content) if part.kind == "data" else str(part.content)
 
 
 def _order(place: _Place) -> bool:

@@ -1,0 +1,1 @@
+"""The Agent Communication Protocol: runs, sessions and manifests over REST."""

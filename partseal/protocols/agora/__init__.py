@@ -1,0 +1,1 @@
+"""Agora: queries and conversations, in natural language or under a protocol document."""
