@@ -34,7 +34,7 @@ async def deliver(call: Call, request: Request, agent: Agent) -> Outgoing:
     await binding.check_request(call, message, opened=packet is None)
     call.leg = await tasks.check_owner(message, call.leg)
     work = Work(call, tasks)
-    await work.open(message, begins=message.id is not None or binding.codec.name != "a2a")
+    await work.open(message, begins=message.id is not None or (binding.codec.name != "a2a" and not message.task))
 
     to = destination(call, request, courses)
     if message.tool or to.onward:

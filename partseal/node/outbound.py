@@ -54,7 +54,9 @@ class ServiceBinding(Binding):
         return tuple(label for item in request.items if item.refers for label in item.known or ())
 
     async def check_request(self, call: Call, request: Message, *, opened: bool) -> None:
-        """Only a server begins a session, so a caller cannot claim one that is not on record, as it can a context."""
+        """Where only a server begins a session, a caller cannot claim one that is not on record."""
+        if request.operation in self.codec.begin_sessions:
+            return
         tasks = Tasks(call.node, call.leg.recipient.name, call.leg.sender.name)
         if request.session and not await tasks.owns_session(request.session):
             raise NotFound("task.not-found")
@@ -91,7 +93,7 @@ class ServiceBinding(Binding):
         records = [
             orjson.loads(each) for each in await call.node.store.read(_key(call.leg.recipient.name, item.refers))
         ]
-        if not records and not self.passes_headers:
+        if not records and (item.known is not None or not self.passes_headers):
             return item
         if not records or records[0][:2] != [_VERSION, call.leg.sender.name]:
             raise NotFound(

@@ -38,6 +38,8 @@ class Services:
         self._codecs = {name: _codec(each.dialect, limits, each.routes) for name, each in config.services.items()}
         if config.upstream_dialect in SERVICE_DIALECTS:
             self._codecs[config.name] = _codec(config.upstream_dialect, limits, config.upstream_routes)
+        for name, codec in self._codecs.items():
+            codec.upstream = str((config.services[name].url if name in config.services else config.upstream) or "")
         self._started = {name: _stdio(name, each, limits) for name, each in config.services.items() if each.command}
         self._asks: dict[str, Agent] = {name: server.ask for name, server in self._started.items()}
         keys = keys_of(config)

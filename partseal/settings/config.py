@@ -29,7 +29,7 @@ from partseal.settings.values import ByName, Count, File, Listed, Name, Seconds,
 _M = TypeVar("_M", bound=BaseModel)
 
 Algorithm = Literal["ES256", "ES384", "ES512", "PS256", "PS384", "PS512", "RS256", "RS384", "RS512", "Ed25519", "EdDSA"]
-ServiceDialect = Literal["openai", "anthropic", "gemini", "mcp", "http"]
+ServiceDialect = Literal["openai", "anthropic", "gemini", "mcp", "http", "anp", "agora", "acp"]
 ALGORITHMS: tuple[Algorithm, ...] = get_args(Algorithm)
 SERVICE_DIALECTS: tuple[ServiceDialect, ...] = get_args(ServiceDialect)
 
@@ -112,8 +112,8 @@ class Service(_Section):
 def _check_routes(setting: str, dialect: str, routes: list[str]) -> None:
     if dialect == "http" and not routes:
         raise ValueError(f'the dialect "http" needs "{setting}", such as ["POST /send", "GET /items/*"]')
-    if routes and dialect not in ("http", "mcp"):
-        raise ValueError(f'"{setting}" is only for the dialects "http" and "mcp"')
+    if routes and dialect not in ("http", "mcp", "anp"):
+        raise ValueError(f'"{setting}" is only for the dialects "http", "mcp" and "anp"')
     for route in routes:
         if not _ROUTE.fullmatch(route):
             raise ValueError(f'in "{setting}", a path has no query, and * or {{name}} stands for one whole segment')
