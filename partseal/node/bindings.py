@@ -34,6 +34,10 @@ class Binding:
     async def write_request(self, call: Call, cleared: Cleared, agent: Agent, tasks: Tasks) -> HttpRequest:
         return await heavy(size_of(cleared), self.codec.write_request, cleared)
 
+    def reach(self, call: Call, agent: Agent, name: str) -> Agent:
+        """Return the agent `name` as one that takes what `write_request` writes."""
+        return agent
+
     async def before_events(self, call: Call, request: Message, stream: EventStream) -> None:
         """Tell the stream what it must know from the state store, before it reads the events that have just come."""
 

@@ -42,6 +42,9 @@ class Incoming(NamedTuple):
     certificate: bytes | None = None
     admitted: Callable[[str], object] | None = None  # tells the listener whose connection this is
     has_left: Callable[[], bool] = bool  # whether the caller has hung up. Only partseal's own listener can tell
+    left: asyncio.Event | None = (
+        None  # of a gRPC call: set once the caller has cancelled it, or its deadline has passed
+    )
 
 
 class Outgoing(NamedTuple):

@@ -1,0 +1,1 @@
+"""A2A over gRPC, on `grpc-listen`. Needs the `grpc` extra."""
