@@ -10,7 +10,7 @@ from partseal.adapters.outbound import Outbound
 from partseal.adapters.server.lifespan import HOSTING, Hosting
 from partseal.adapters.server.listener import Listener
 from partseal.keys.keyfiles import locked, write_file
-from partseal.model.errors import InputError
+from partseal.model.errors import InputError, MissingExtra
 from partseal.node.a2a.notifications import Notifications
 from partseal.node.calls import handle
 from partseal.node.exchange import Agent, Incoming, Outgoing
@@ -26,6 +26,8 @@ async def start_edge(config: Config, agent: Agent | None, scope: Scope) -> Node:
     node, hosting = await Node.start(config), scope.get(HOSTING)
     shared = max(config.workers, hosting.workers if hosting else 1) > 1
     try:
+        if config.grpc_listen:
+            await _listen_for_grpc(node, agent, _bind("grpc-listen", config.grpc_listen, shared), hosting)
         if agent is not None and config.webhook_hosts:
             address = config.push_listen
             bound = _bind("push-listen", address, shared) if address else _bind_as_before(node, shared)
@@ -79,6 +81,15 @@ async def _listen(
         listener.tick()
 
     node.every_second(close_idle_connections)
+
+
+async def _listen_for_grpc(node: Node, agent: Agent | None, bound: socket.socket, hosting: Hosting | None) -> None:
+    node.resources.enter_context(bound)
+    try:
+        from partseal.adapters.grpc.listener import A2AListener
+    except ImportError:
+        raise MissingExtra("grpc-listen", "grpc") from None
+    await A2AListener(node, agent).serve(bound, hosting)
 
 
 def _bind(setting: str, address: str, shared: bool) -> socket.socket:

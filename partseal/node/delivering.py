@@ -56,6 +56,7 @@ async def deliver(call: Call, request: Request, agent: Agent) -> Outgoing:
         await never_arrived()
         raise
     writing = _write(call, request, cleared, agent, work)
+    agent = binding.reach(call, agent, call.leg.recipient.name)
     try:
         reached = await ask_agent(
             call, agent, writing, cleared.audit_id, urgent=decided.urgent, never_arrived=never_arrived

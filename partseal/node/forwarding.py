@@ -13,7 +13,7 @@ from partseal.core.stages import Cleared, Decided, Job, Sent
 from partseal.crypto.manifest import Hop, Manifest
 from partseal.crypto.packet import Packet, extend_packet, start_packet
 from partseal.model.errors import BadUpstream, Denied, NotFound, Refused, TooLarge, Unavailable
-from partseal.node import driver
+from partseal.node import deadlines, driver
 from partseal.node.call import Call
 from partseal.node.delivering import deliver
 from partseal.node.exchange import (
@@ -206,6 +206,7 @@ class _Sender:
         try:
             async with asyncio.timeout(node.config.limits.agent_timeout):
                 headers = node.passed_headers(call.incoming.headers)
+                headers |= deadlines.passed_on(call.incoming.headers, call.started)
                 reached = await node.links[name].post(packet, headers, self._request.bodies)
         except TimeoutError:
             raise agent_too_slow() from None

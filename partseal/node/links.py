@@ -9,7 +9,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import aiohttp
@@ -21,7 +21,7 @@ from partseal.crypto.packet import Packet
 from partseal.crypto.roster import Roster
 from partseal.identity import tls
 from partseal.keys.home import Folder
-from partseal.model.errors import BadUpstream, InputError, Unauthenticated
+from partseal.model.errors import BadUpstream, InputError, MissingExtra, Unauthenticated
 from partseal.model.part import EXTENSION
 from partseal.node.exchange import CALLER_HEADER, FRAMES, LARGE, Answer, Broken, Unreachable, plain_headers
 from partseal.node.inflow import Bodies
@@ -29,6 +29,9 @@ from partseal.node.upstream_key import UpstreamKey
 from partseal.protocols.messages import Headers, HttpRequest
 from partseal.settings.config import Config, Peer
 from partseal.settings.egress import https_proxy, proxy_for
+
+if TYPE_CHECKING:
+    from partseal.node.grpc_agent import GrpcAgent
 
 CONNECT_TIMEOUT = 5.0
 _AVOID_SECONDS = 3.0  # how long other paths are preferred to a node that was just found down
@@ -52,6 +55,10 @@ class Links(Mapping[str, "Link"]):
         self._agent_tls: ssl.SSLContext | None = None
         self._webhook_tls: ssl.SSLContext | None = None
         self.service_tls: dict[str, ssl.SSLContext] = {}
+        self._grpc_agents: dict[str, GrpcAgent] = {}
+        self._grpc_url = config.upstream if str(config.upstream).startswith("grpc") else None
+        if self._grpc_url:
+            self._grpc_agent(self._grpc_url)
         self.renew()
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
@@ -81,6 +88,8 @@ class Links(Mapping[str, "Link"]):
         if self.config.upstream and self.config.upstream.startswith("https:"):
             self._agent_tls = tls.client_context(self.config, self.folder)
             self._agent_tls.load_default_certs()
+        for agent in self._grpc_agents.values():
+            agent.renew()
         self.service_tls = {
             name: _to_service(name, service.ca, self)
             for name, service in self.config.services.items()
@@ -102,7 +111,26 @@ class Links(Mapping[str, "Link"]):
 
     async def upstream(self, request: HttpRequest, caller: str) -> Answer:
         """The gateway's agent."""
+        if self._grpc_url:
+            return await self.upstream_by_grpc(self._grpc_url, request, caller)
         return await self.upstream_key.ask(self._upstream, request, caller)
+
+    async def upstream_by_grpc(self, url: str, request: HttpRequest, caller: str) -> Answer:
+        request.headers[CALLER_HEADER] = _header_text(caller)
+        try:
+            agent = self._grpc_agent(url)
+        except InputError as error:
+            raise Unreachable(str(error) if isinstance(error, MissingExtra) else "no TLS towards the agent") from None
+        return await self.upstream_key.ask(agent.ask, request, caller)
+
+    def _grpc_agent(self, url: str) -> GrpcAgent:
+        if url not in self._grpc_agents:
+            try:
+                from partseal.node.grpc_agent import GrpcAgent
+            except ImportError:
+                raise MissingExtra("an agent that speaks gRPC", "grpc") from None
+            self._grpc_agents[url] = GrpcAgent(url, self.config, self.folder)
+        return self._grpc_agents[url]
 
     async def _upstream(self, request: HttpRequest, caller: str) -> Answer:
         request.headers[CALLER_HEADER] = _header_text(caller)
@@ -148,6 +176,8 @@ class Links(Mapping[str, "Link"]):
 
     async def close(self) -> None:
         await self._session.close()
+        for agent in self._grpc_agents.values():
+            await agent.close()
 
 
 class Link:

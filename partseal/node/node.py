@@ -35,6 +35,7 @@ from partseal.policy.bundle import LivePolicy
 from partseal.policy.in_force import WAITING
 from partseal.protocols.a2a.codec import A2A
 from partseal.protocols.a2a.decoding import Routes
+from partseal.protocols.a2a.translation import with_own_paths
 from partseal.protocols.messages import Headers, Limits
 from partseal.settings.config import Config
 from partseal.settings.egress import proxy_for
@@ -71,10 +72,11 @@ class Node:
         self.sealer = Sealer(self.keys.keyring)
         limits, usual = config.limits, Routes()
         self.limits = Limits(limits.max_body, limits.max_depth, limits.max_parts)
-        self.routes = Routes(
+        listed = Routes(
             usual.jsonrpc if config.jsonrpc_paths is None else tuple(config.jsonrpc_paths),
             usual.rest if config.rest_paths is None else tuple(config.rest_paths),
         )
+        self.routes = with_own_paths(listed)
         self.a2a = A2A(self.limits, self.routes)
         self.gate = Gate(limits.max_calls, limits.caller_timeout)
         self.memory = Memory(limits.memory, limits.caller_timeout)

@@ -59,9 +59,9 @@ def serve(
     configure_logging()
     _share_freed_memory()
     _allow_open_files(3 * config.limits.max_connections)
-    if config.outbound_listen:
+    for shared in filter(None, (config.outbound_listen, config.grpc_listen)):
         # Workers share this port, and would share it unnoticed with another node that has it.
-        bind(config.outbound_listen).close()
+        bind(shared).close()
     with ExitStack() as opened:
         sockets = [opened.enter_context(bind(each)) for each in (config.listen, config.admin_listen) if each]
 
@@ -118,6 +118,10 @@ class _Worker:
             ticking = asyncio.create_task(self._keep_ticking(traffic))
             await self._stopping.wait()
             deadline, cut_off = time.monotonic() + self._config.limits.drain_timeout, 0
+            for listener in hosting.listeners:
+                if listener.context:  # it takes callers, as the first does
+                    listener.stop_accepting()
+                    listener.end_connections()
             # The agent's own listeners go last, since it may need a model to finish a call that it has taken.
             for listener in (traffic, *hosting.listeners):
                 cut_off += await listener.drain(deadline - time.monotonic())

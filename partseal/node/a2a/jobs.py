@@ -146,6 +146,7 @@ async def _run(call: Call, request: Request, decided: Decided, recipient: str) -
         await claim_permit(call, item.permit, request.packet)
         cleared = await driver.release(call, decided)
         writing = _write(call, request, cleared, agent, work)
+        agent = request.binding.reach(call, agent, call.node.name)
         reached = await ask_agent(call, agent, writing, cleared.audit_id, urgent=decided.urgent)
         try:
             whole = await read_answer(call, reached)

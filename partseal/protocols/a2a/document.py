@@ -115,6 +115,10 @@ class Request(Document):
         self._message: Node = params.get("message") or {}
 
     @property
+    def path(self) -> str:
+        return self._path
+
+    @property
     def rpc_id(self) -> str | int | None:
         return self._body.get("id") if self.grammar.jsonrpc and self._body else None
 
