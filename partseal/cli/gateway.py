@@ -28,7 +28,7 @@ def gateway(
     name: NodeOption = None,
     upstream: Annotated[
         str | None,
-        typer.Option(metavar="URL", help="The agent that this node is the edge of. A routing node has none."),
+        typer.Option(metavar="URL", help="The agent that this node is the edge of, at http(s):// or grpc(s)://."),
     ] = None,
     upstream_key_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A key that the agent wants, sent to it as a bearer token.")
@@ -37,6 +37,9 @@ def gateway(
         bool, typer.Option("--ext-proc", help="Be Envoy's external processor, in the place of --upstream.")
     ] = False,
     listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where to take calls, with TLS 1.3.")] = None,
+    grpc_listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where to take A2A calls over gRPC, with TLS 1.3.")
+    ] = None,
     outbound_listen: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Where the agent calls its services and peers.")
     ] = None,
@@ -63,6 +66,7 @@ def gateway(
         upstream_key_file=upstream_key_file,
         ext_proc=ext_proc or None,
         listen=listen,
+        grpc_listen=grpc_listen,
         outbound_listen=outbound_listen,
         admin_listen=admin_listen,
         workers=workers,

@@ -2,30 +2,40 @@
 
 import asyncio
 import hashlib
-from urllib.parse import urlsplit
+from contextlib import suppress
+from urllib.parse import quote, urlsplit
 
 import orjson
+from cachetools import TTLCache
 from joserfc.errors import JoseError
 
 from partseal.crypto.keyring import Keyring
-from partseal.model.errors import BadUpstream, InputError
+from partseal.model.errors import BadUpstream, InputError, Refused
 from partseal.model.part import Json
-from partseal.node.exchange import Agent
-from partseal.protocols.a2a.cards import CardSigner, KeySet, rewrite_card
+from partseal.node.exchange import Agent, Unreachable, agent_too_slow, read_whole
+from partseal.protocols.a2a.cards import CardSigner, Interface, KeySet, interfaces_of, rewrite_card
 from partseal.protocols.a2a.decoding import Routes
 from partseal.protocols.a2a.document import Dialect, Request
 from partseal.protocols.a2a.files_03 import Base64, base64_of
-from partseal.protocols.messages import HttpRequest
+from partseal.protocols.a2a.translation import ANY_INTERFACE, GRPC, JSONRPC, REST
+from partseal.protocols.faults import Fault
+from partseal.protocols.messages import HttpRequest, Limits, plain_body
+from partseal.protocols.values import parse_json
 from partseal.settings.config import Config
+from partseal.settings.values import split_address
 
 _CARD_PATH = "/.well-known/agent-card.json"
 _CARD_SECONDS = 5
+_CARD_LIMITS = Limits(body=4 << 20)
+_KEPT_CARDS, _KEPT_SECONDS = 1024, 30
 
 
 class Cards:
     def __init__(self, config: Config, keyring: Keyring, routes: Routes, schemes: Json) -> None:
         self._config, self._routes, self._schemes = config, routes, schemes
         self._trusted = _read_keys(config)
+        self._interfaces: TTLCache[tuple[str, bool], list[Interface]] = TTLCache(_KEPT_CARDS, _KEPT_SECONDS)
+        self.agent_speaks_grpc = str(config.upstream).startswith("grpc")
         self.use_key(keyring)
 
     def use_key(self, keyring: Keyring) -> None:
@@ -46,8 +56,80 @@ class Cards:
             signer=self.signer,
             trusted=self._trusted if own else None,
             push=bool(self._config.webhook_hosts) or not own,
-            agent_root=urlsplit(self._config.upstream or "").path if own else "",
+            agent_root=self._root(agent),
+            speaks=self._speaks(agent),
+            grpc=self._grpc_listener(base_url, agent),
         )
+
+    def translates_for(self, agent: str) -> bool:
+        """Behind Envoy this node cannot ask for the card, and an envelope has one binding."""
+        config = self._config
+        return agent != config.name or (not config.ext_proc and config.upstream_dialect == "a2a")
+
+    async def interfaces(self, agent: Agent, name: str, base_url: str, *, search: bool) -> list[Interface]:
+        """Return where the card of the agent `name` says that it serves A2A 1.0, or nothing if it has no card.
+
+        With `search`, a card that is not at the root is looked for under each listed path.
+        """
+        if self.agent_speaks_grpc and name == self._config.name:
+            return [Interface(GRPC, "")]
+        if (known := self._interfaces.get((name, search))) is not None:
+            return known
+        routes, found = self._routes, []
+        listed = (each.rstrip("/") for each in (*routes.jsonrpc, *routes.rest) if not each.startswith(ANY_INTERFACE))
+        for prefix in dict.fromkeys(("", *listed)) if search else ("",):
+            if (card := await self._fetch(agent, prefix + _CARD_PATH)) is not None:
+                with suppress(Fault):
+                    found = interfaces_of(card, base_url=base_url, routes=routes, agent_root=self._root(name))
+                break
+        found = [each for each in found if each.binding in self._speaks(name)]
+        if found:
+            self._interfaces[name, search] = found
+        return found
+
+    def over_http(self, url: str) -> str:
+        """Return the URL on this node's HTTPS listener for one that names its gRPC listener."""
+        config, named = self._config, urlsplit(url)
+        if config.public_url or not config.listen:
+            return (config.public_url or f"https://{named.netloc}") + named.path
+        return f"https://{_beside(config.listen, named.hostname)}{named.path}"
+
+    async def _fetch(self, agent: Agent, path: str) -> Json:
+        try:
+            async with asyncio.timeout(_CARD_SECONDS):
+                answer = await agent(HttpRequest("GET", path, {"accept": "application/json"}, b""), self._config.name)
+            try:
+                body = await read_whole(answer.read, _CARD_LIMITS.body, _CARD_SECONDS, agent_too_slow)
+            finally:
+                answer.close()
+            if answer.status == 200:
+                return parse_json(plain_body(body, answer.headers, _CARD_LIMITS), _CARD_LIMITS)
+        except Unreachable:
+            raise
+        except TimeoutError:
+            raise Unreachable("the agent's card, which says what it speaks, did not come in time") from None
+        except (Refused, Fault):
+            pass
+        return None
+
+    def _root(self, agent: str) -> str:
+        return urlsplit(self._config.upstream or "").path if agent == self._config.name else ""
+
+    def _speaks(self, agent: str) -> tuple[str, ...]:
+        """Return the bindings in which this node can call `agent`."""
+        if not self.translates_for(agent):
+            return ()
+        if agent != self._config.name or not self._config.upstream:
+            return JSONRPC, REST
+        return (GRPC,) if self.agent_speaks_grpc else (JSONRPC, REST, GRPC)
+
+    def _grpc_listener(self, base_url: str, agent: str) -> Interface | None:
+        """Only a caller of this node's HTTPS listener is told of it, and not another node or the node's own agent."""
+        config = self._config
+        if not (config.grpc_listen and base_url.startswith(config.public_url or "https:")):
+            return None
+        address = config.grpc_public_address or _beside(config.grpc_listen, urlsplit(base_url).hostname)
+        return Interface(GRPC, address, "" if agent == config.name else f"to/{quote(agent, safe='')}")
 
     async def agent_base64(self, request: Request, agent: Agent, name: str) -> Base64 | None:
         """Return how the agent `name` reads and writes files in 0.3 REST, where this call needs it known."""
@@ -67,6 +149,12 @@ class Cards:
             return None
         answer.close()
         return base64_of(answer.headers)
+
+
+def _beside(listen: str, reached_at: str | None) -> str:
+    """Return HOST:PORT for the listener at `listen`, on the host at which a caller has reached this node."""
+    host, port = reached_at or "localhost", split_address(listen)[1]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _read_keys(config: Config) -> KeySet | None:

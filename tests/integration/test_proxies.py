@@ -123,8 +123,8 @@ async def test_revoking_the_caller_or_the_proxy_holds_on_an_open_connection(net,
 async def test_the_card_has_the_prefix_once_whether_or_not_nginx_takes_it_off(net, changes):
     _, url = await start(net, "nginx", changes=changes)
     intake = net.plain("intake")
-    (interface,) = (await intake.get(url + "/.well-known/agent-card.json")).json()["supportedInterfaces"]
-    assert interface["url"] == url + "/"
+    interface, added = (await intake.get(url + "/.well-known/agent-card.json")).json()["supportedInterfaces"]
+    assert (interface["url"], added["url"]) == (url + "/", url + "/partseal/rest")
     assert answer_of(await intake.post(interface["url"], json=message(text("hello")))) == [text("noted")]
 
 

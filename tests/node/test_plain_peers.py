@@ -362,7 +362,8 @@ async def test_the_card_names_the_gateway_once_under_its_prefix(net):
     await net.edge("physician", public_url="https://front.example/agents/physician")
     for path in ("", "/agents/physician"):
         card = (await net.plain("intake", "physician").get(f"{path}/.well-known/agent-card.json")).json()
-        assert [each["url"] for each in card["supportedInterfaces"]] == ["https://front.example/agents/physician/"]
+        base = "https://front.example/agents/physician/"
+        assert [each["url"] for each in card["supportedInterfaces"]] == [base, base + "partseal/rest"]
 
 
 @pytest.mark.parametrize("where", ["data", "metadata"])

@@ -193,7 +193,8 @@ async def test_a_card_leads_back_through_the_node_that_it_came_by(net):
     await net.edge("radiologist")
     await net.gateway("core-gateway", "radiologist")
     card = (await net.plain("intake", "core-gateway").get("/to/radiologist/.well-known/agent-card.json")).json()
-    assert [each["url"] for each in card["supportedInterfaces"]] == [f"{net.url('core-gateway')}/to/radiologist/"]
+    base = f"{net.url('core-gateway')}/to/radiologist/"
+    assert [each["url"] for each in card["supportedInterfaces"]] == [base, base + "partseal/rest"]
 
 
 async def test_a_task_is_its_senders_and_not_the_routing_nodes(net):

@@ -17,6 +17,8 @@ from partseal.protocols.a2a.dialect import Dialect
 from partseal.protocols.a2a.document import Request
 from partseal.protocols.a2a.shapes import Scan, check, identifier
 from partseal.protocols.a2a.slots import Node
+from partseal.protocols.a2a.statuses import CODES, DOMAIN, ERROR_INFO
+from partseal.protocols.a2a.translation import GRPC, GRPC_TYPE, PATHS
 from partseal.protocols.faults import AMBIGUOUS, Fault
 from partseal.protocols.messages import HttpReply, HttpRequest, Limits
 from partseal.protocols.values import parse_json
@@ -77,7 +79,7 @@ def refusal(error: Refused, request: Request | HttpRequest | None) -> HttpReply:
         headers["cache-control"] = "no-store"
     if status in (429, 503):
         headers["retry-after"] = "1"
-    body = orjson.dumps(_body(error, dialect, call_id, disguised))
+    body = orjson.dumps(_body(error, dialect, call_id, disguised, _by_grpc(request)))
     if error.agent_ran and dialect is Dialect.JSONRPC_03:
         # Python's 0.3 client drops the body of any other status, and its caller would run the agent again.
         if isinstance(request, Request) and request.streams:
@@ -89,7 +91,7 @@ def refusal(error: Refused, request: Request | HttpRequest | None) -> HttpReply:
 def refusal_event(error: Refused, request: Request) -> bytes:
     """Return the event that ends a stream which has already begun."""
     name = b"" if request.dialect is Dialect.JSONRPC_03 else b"event: error\n"
-    body = _body(error, *_dialect_of(request), disguised=error.rule == "task.not-found")
+    body = _body(error, *_dialect_of(request), error.rule == "task.not-found", _by_grpc(request))
     return b"%sdata: %s\n\n" % (name, orjson.dumps(body))
 
 
@@ -113,7 +115,7 @@ def read_refusal(reply: HttpReply) -> Refused | None:
     return None
 
 
-def _body(error: Refused, dialect: Dialect, call_id: Json, disguised: bool) -> Node:
+def _body(error: Refused, dialect: Dialect, call_id: Json, disguised: bool, by_grpc: bool) -> Node:
     kind = _kind_of(error, dialect)
     message, details = "Task not found", {}
     if not disguised:
@@ -126,12 +128,14 @@ def _body(error: Refused, dialect: Dialect, call_id: Json, disguised: bool) -> N
         # Google's ErrorInfo holds strings only.
         details = {name: str(fact) for name, fact in facts.items() if fact is not None}
     info = {
-        "@type": "type.googleapis.com/google.rpc.ErrorInfo",
+        "@type": ERROR_INFO,
         "reason": kind.reason,
-        "domain": "a2a-protocol.org",
+        "domain": DOMAIN,
         "metadata": details,
     }
     flat = {"code": kind.code, "message": message, "data": details or None}
+    if by_grpc:
+        flat["status"] = _grpc_status(error, kind)
     if dialect is Dialect.JSONRPC:
         return {"error": flat | {"data": [info]}, "id": call_id, "jsonrpc": "2.0"}
     if dialect is Dialect.JSONRPC_03:
@@ -146,6 +150,23 @@ def _body(error: Refused, dialect: Dialect, call_id: Json, disguised: bool) -> N
 def _status_of(error: Refused, dialect: Dialect) -> int:
     # The REST binding prescribes this status for PushNotificationNotSupportedError.
     return 400 if dialect is Dialect.REST and error.rule == "webhook.not-allowed" else error.status
+
+
+def _grpc_status(error: Refused, kind: _Kind) -> str:
+    if error.rule == "upstream.timeout":
+        return "DEADLINE_EXCEEDED"
+    # Clients retry UNAVAILABLE, which would not help with these.
+    if error.rule in ("reply.too-large", "upstream.unauthorized", "reply.holds-key"):
+        return "RESOURCE_EXHAUSTED" if error.rule == "reply.too-large" else "INTERNAL"
+    if error.rule in ("webhook.not-allowed", "operation.unsupported", "reply.malformed", "version.unsupported"):
+        return CODES[kind.code][1]
+    return _STATUSES[error.status][1] if error.status in _STATUSES else "UNKNOWN"
+
+
+def _by_grpc(request: Request | HttpRequest | None) -> bool:
+    if isinstance(request, Request):
+        return request.path == PATHS[GRPC]
+    return request is not None and request.headers.get("content-type") == GRPC_TYPE
 
 
 def _kind_of(error: Refused, dialect: Dialect) -> _Kind:
@@ -164,6 +185,8 @@ def _dialect_of(request: Request | HttpRequest | None) -> tuple[Dialect, Json]:
         return Dialect.JSONRPC, None
     if isinstance(request, Request):
         return (Dialect.REST, None) if request.envelope else (request.dialect, request.rpc_id)
+    if _by_grpc(request):
+        return Dialect.JSONRPC, None
     new = request.headers.get("a2a-version", "").startswith("1")
     if found := _REST_PATH.search(request.target[:2048].partition("?")[0]):
         return Dialect.REST_03 if found[1] and not new else Dialect.REST, None
