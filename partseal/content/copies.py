@@ -1,7 +1,7 @@
 """Copies of parts inside other values. Frameworks keep whole messages in metadata, as objects or as JSON text."""
 
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -22,6 +22,7 @@ _MOST_PARTS = 256
 _MOST_WINDOWS = 1 << 16
 _MOST_FRAMES = 64
 _SAMPLED = 3 * _WINDOW * _WINDOWS_OF_A_PART // 8  # bytes at the start of a file
+_WORTH_AN_AUTOMATON = 8192  # characters that a search for each window by itself would go through
 _MOST_LAYERS = 3  # of JSON in a string
 _TYPE_KEYS = ("mediaType", "media_type", "mimeType", "mime_type")
 _CONTENT_KEYS = frozenset({"text", "raw", "url", "data", "bytes", "uri", "file", "fileWithBytes", "fileWithUri"})
@@ -34,7 +35,8 @@ class Quotations:
     Of a part over 8 KiB only samples are known, and of a long stream only its latest parts.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, streaming: bool = True) -> None:
+        self._streaming = streaming
         self._parts: list[tuple[Part, Label]] = []  # not yet indexed
         self._run: tuple[Hashable, str] = None, ""  # the latest run, and the end of its text
         self._windows: dict[str, set[Label]] = {}
@@ -53,6 +55,8 @@ class Quotations:
             joined = (self._run[1] if self._run[0] == run else "") + part.content
             self._parts.append((Part("text", joined), label))
             self._run = run, joined if len(joined) < _WINDOW else ""
+        if not self._streaming:
+            return
         if part.kind != "text" or len(part.content) > _WINDOW * _WINDOWS_OF_A_PART or len(self._parts) > _MOST_PARTS:
             # So that a stream's parts are not kept.
             self._index()
@@ -61,24 +65,28 @@ class Quotations:
         self._index()
         if not (self._windows or self._frames):
             return []
-        if self._automaton is None and self._windows:
-            self._automaton = ahocorasick.Automaton()
-            for window in self._windows:
-                self._automaton.add_word(window, window)
-            self._automaton.make_automaton()
         texts = [each for each in _values(value) if isinstance(each, str)]
         wholes = [value, *filter(None, map(_parsed, texts))]
         # A log line or a Python repr quotes a text with its line breaks and accents escaped.
         texts = [spelling.text for text in texts for spelling in spellings(text)]
         texts += (canonical_json(each).decode() for each in wholes)
         whole = "\0".join(["", *texts, ""]).replace("\\", "")
-        found = {window for _, window in self._automaton.iter(whole)} if self._automaton is not None else ()
-        labels = {label for window in found for label in self._windows[window]}
+        labels = {label for window in self._windows_in(whole) for label in self._windows[window]}
         if max(map(len, texts)) >= _WINDOW:
             for data, label in self._frames:
                 if label not in labels and any(window in whole for window in _windows(Part("raw", data))):
                     labels.add(label)
         return sorted(labels, key=repr)
+
+    def _windows_in(self, text: str) -> Iterable[str]:
+        if len(self._windows) * (len(text) + _WINDOW) < _WORTH_AN_AUTOMATON:
+            return filter(text.__contains__, self._windows)
+        if self._automaton is None:
+            self._automaton = ahocorasick.Automaton()
+            for window in self._windows:
+                self._automaton.add_word(window, window)
+            self._automaton.make_automaton()
+        return {window for _, window in self._automaton.iter(text)}
 
     def _index(self) -> None:
         parts, self._parts = self._parts, []
@@ -87,8 +95,9 @@ class Quotations:
                 if window not in self._windows:
                     self._automaton = None
                 self._windows.setdefault(window, set()).add(label)
-            for oldest in [*islice(self._windows, max(0, len(self._windows) - _MOST_WINDOWS))]:
-                del self._windows[oldest]
+            if (excess := len(self._windows) - _MOST_WINDOWS) > 0:
+                for oldest in [*islice(self._windows, excess)]:
+                    del self._windows[oldest]
 
 
 def described_parts(value: Json) -> Iterator[Part]:
@@ -112,9 +121,9 @@ def canonical_json(value: Json) -> bytes:
 def _widened(value: Json) -> Json:
     kind = type(value)
     if kind is dict:
-        return {key: _widened(each) for key, each in value.items()}
+        return {key: each if type(each) is str else _widened(each) for key, each in value.items()}
     if kind is list:
-        return [_widened(each) for each in value]
+        return [each if type(each) is str else _widened(each) for each in value]
     return float(value) if kind is int else value
 
 

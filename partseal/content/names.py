@@ -47,6 +47,7 @@ _MORE = {
     "video/x-flv": "flv",
 }
 _URL = re.compile(r"(?:[a-z][a-z0-9+.-]*:)?(?://[^/?#]*)?(?P<path>[^?#]*)(?:\?(?P<query>[^#]*))?", re.IGNORECASE)
+_PLAIN_NAME = re.compile(r"[\w -]*\.([A-Za-z0-9]{1,11})", re.ASCII)  # it has one suffix, and nothing to undo
 _LAST_SUFFIX = re.compile(r"\.([a-z0-9]{1,11})[\s./\\]*\Z")
 # Of two letters, it is more likely a country's domain.
 _ANY_SUFFIX = re.compile(r"\.([a-z0-9]{3,11})(?![a-z0-9])")
@@ -60,7 +61,8 @@ def named_types(filename: str | None, url: str | None, known: Collection[str], d
     the part does not fall under already. So a link to `page.html` never makes a part undeclared by itself.
     """
     types = set()
-    for suffix, last in _suffixes(filename, url):
+    plain = _PLAIN_NAME.fullmatch(filename) if filename and not url else None
+    for suffix, last in [(plain[1].lower(), True)] if plain else _suffixes(filename, url):
         named = _table().get(suffix, OCTET_STREAM)
         if named == OCTET_STREAM or named in known or _other_family(named) in known:
             continue

@@ -189,11 +189,13 @@ def falls_under(media_type: str, patterns: Iterable[str]) -> bool:
     return any(pattern in bases or media_matches(pattern, media_type) for pattern in patterns)
 
 
+@lru_cache(maxsize=512)
 def is_textual(media_type: str) -> bool:
     """Whether a canonical type says that its content is text. `image/svg+xml` says that it is an image."""
     return _TEXTUAL.fullmatch(media_type) is not None
 
 
+@lru_cache(maxsize=512)
 def is_file_format(media_type: str) -> bool:
     """Whether a canonical type is that of a picture, recording, document, archive or program."""
     known = media_type in (DICOM, "application/x-tar", *(each.name for each in _FORMATS))

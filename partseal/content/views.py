@@ -78,10 +78,11 @@ def spellings(text: str) -> list[View]:
     """Return the text as it is and, if that differs, without percent, backslash, HTML, terminal and e-mail escapes."""
     original = view = View(text)
     for _ in range(_MAX_ESCAPINGS):
-        if any(mark in view.text for mark in "%\\&\x1b="):
-            view, before = view.sub(_ESCAPE, _unescape), view
-            if view is before:
-                break
+        text, before = view.text, view
+        if "%" in text or "\\" in text or "&" in text or "=" in text or "\x1b" in text:
+            view = view.sub(_ESCAPE, _unescape)
+        if view is before:
+            break
     return [original] if view is original else [original, view]
 
 
@@ -105,6 +106,8 @@ def foldings(view: View) -> Iterator[View]:
 
 def fold(text: str) -> str:
     """Return the text without letter case, width, invisible characters or kinds of digit, dash and space."""
+    if len(text) <= scanning.PIECE and text.isascii() and text.isprintable():
+        return text.lower()
     return next(foldings(View(text))).text
 
 

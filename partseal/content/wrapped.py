@@ -1,6 +1,7 @@
 """Which files wrap their text in a format, so that a flat search would miss it."""
 
 import re
+from functools import lru_cache
 
 from partseal.content.sniffing import Sniffed, canonical, is_file_format
 
@@ -15,6 +16,7 @@ _OF_MIME = re.compile(
 MAIL_START = 65536
 
 
+@lru_cache(maxsize=512)
 def holds_text(media_type: str) -> bool:
     """Whether a canonical type is that of a document, archive or picture, even one that partseal has no reader for."""
     return (

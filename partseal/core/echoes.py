@@ -82,11 +82,11 @@ class History:
         """Return the item of this call's request that this one is exactly."""
         part = item.part
         for sent in self.sent:
-            # A transformer's output is not what the sender gave, so it cannot go back as a reference to that.
-            made_on_the_way = sent.item.envelope is not None and sent.item.envelope.statement.receipt is not None
-            if sent.delivered == part and sent.item.role == item.role and not made_on_the_way:
-                assert sent.delivered is not None
-                if _json_of(part) == _json_of(sent.delivered):
+            if (delivered := sent.delivered) == part and sent.item.role == item.role:
+                assert delivered is not None
+                # A transformer's output is not what the sender gave, so it cannot go back as a reference to that.
+                made_on_the_way = sent.item.envelope is not None and sent.item.envelope.statement.receipt is not None
+                if not made_on_the_way and _is_same_json(part, delivered):
                     return sent
         return None
 
@@ -137,10 +137,12 @@ def _as_turns(turns: Sequence[Turn]) -> Turns:
     return turns if isinstance(turns, Turns) else reduce(Turns.add, turns, Turns())
 
 
-def _json_of(part: Part) -> bytes:
-    """In Python, true equals 1. In JSON it does not."""
-    data = part.content if part.kind == "data" else None
-    return b"" if data is None and not part.metadata else canonical_json([data, part.metadata])
+def _is_same_json(one: Part, other: Part) -> bool:
+    """For parts that are equal in Python, where true equals 1. In JSON it does not."""
+    if one.kind != "data" and not one.metadata:
+        return True
+    ones, others = ([each.content if each.kind == "data" else None, each.metadata] for each in (one, other))
+    return orjson.dumps(ones) == orjson.dumps(others) or canonical_json(ones) == canonical_json(others)
 
 
 def _wrapping(snapshot: Snapshot, part: Part) -> tuple[str, ...]:

@@ -227,7 +227,7 @@ class Labeller:
                 item = item._replace(part=given.part, given=given.part, blocked=True)
             items.append(item)
         if self._quotes is None:
-            self._quotes = Quotations()
+            self._quotes = Quotations(streaming=self._streaming)
             for sent in history.sent:
                 if sent.delivered and sent.item.role == "content" and sent.item.origin.name != leg.recipient.name:
                     self._quotes.add(sent.delivered, sent.item.label)

@@ -19,6 +19,7 @@ from partseal.node import exchange, metrics
 from partseal.node.call import Call
 from partseal.node.contexts import Context
 from partseal.node.exchange import LARGE
+from partseal.policy.engine import Engine
 from partseal.node.watchers import watchers
 
 _T = TypeVar("_T")
@@ -135,9 +136,9 @@ async def run(call: Call, steps: Steps[_T], *, in_thread: bool = False, context:
     answer: Any = None
     while True:
         if in_thread:
-            question, result = await exchange.in_thread(partial(_advance, steps, answer, answers))
+            question, result = await exchange.in_thread(partial(_advance, steps, answer, call.engine, answers))
         else:
-            question, result = _advance(steps, answer, None)
+            question, result = _advance(steps, answer, call.engine, answers)
         if question is None:
             done: _T = result
             return done
@@ -158,16 +159,24 @@ async def run(call: Call, steps: Steps[_T], *, in_thread: bool = False, context:
         except Refused as error:
             answer = error
         else:
-            if in_thread:
-                answers[question] = answer
+            answers[question] = answer
 
 
-def _advance(steps: Steps[_T], answer: Any, known: dict[Question, Any] | None) -> tuple[Question | None, Any]:
-    """Return the next question that is not `known`, or else the result. A thread cannot raise StopIteration."""
+def _advance(
+    steps: Steps[_T], answer: Any, engine: Engine, answers: dict[Question, Any]
+) -> tuple[Question | None, Any]:
+    """Return the next question that has to be waited for, or else the result. A thread cannot raise StopIteration."""
     try:
         question = steps.throw(answer) if isinstance(answer, Refused) else steps.send(answer)
-        while known and type(question) in (LabelFor, DecisionOn) and question in known:
-            question = steps.send(known[question])
+        while True:
+            if type(question) is DecisionOn:
+                answer = engine.known_decision(*question) or answers.get(question)
+            elif type(question) is LabelFor:
+                answer = engine.known_label(question.facts) or answers.get(question)
+            else:
+                answer = None
+            if answer is None:
+                return question, None
+            question = steps.send(answer)
     except StopIteration as stop:
         return None, stop.value
-    return question, None

@@ -119,7 +119,7 @@ class Engine:
         return self._labels.get(facts)
 
     def known_decision(
-        self, label: Label, path: PartPath, size: int = 0, blocked: bool = False, *, took: tuple[str, ...] = ()
+        self, label: Label, path: PartPath, size: int = 0, blocked: bool = False, took: tuple[str, ...] = ()
     ) -> Decision | None:
         """Return what `decide` would, if that is remembered."""
         return self._decisions.get(_question(label, path, size, blocked, took))

@@ -68,11 +68,14 @@ def cut(
     outer = document.params if isinstance(document, Request) else {}
     items: list[Item] = []
     held_by: dict[int, list[int]] = {}
-    for slot, chunk in zip(slots, chunks_of(document, slots, streaming), strict=True):
-        held_by.setdefault(id(slot.holder), []).append(len(items))
-        task = slot.task_id
-        marks = _marks(slot.holder, slot.owner, outer, stated.get(task, {}), stated.get((task, slot.holder_id), {}))
-        in_place = slot.place == "history" and slot.holder.get("role") in ("user", "ROLE_USER")
+    holder = None
+    for slot, chunk in zip(slots, chunks_of(slots, streaming), strict=True):
+        if slot.holder is not holder:
+            holder, task = slot.holder, slot.task_id
+            noted = (stated.get(task, {}), stated.get((task, slot.holder_id), {})) if stated else ()
+            marks, positions = _marks(holder, slot.owner, outer, *noted), held_by.setdefault(id(holder), [])
+            in_place = slot.place == "history" and holder.get("role") in ("user", "ROLE_USER")
+        positions.append(len(items))
         items.append(Item(slot.part, "content", chunk, task, marks, in_place=in_place))
 
     counts, tasks = [], {id(owner): task_of(owner)[0] for owner in document.scan.owners}
@@ -122,7 +125,7 @@ def fill(skeleton: Skeleton, cleared: Sequence[Sequence[Part]]) -> None:
     if len(cleared) != first + sum(skeleton.counts) + len(document.scan.webhooks):
         raise _misfit()
     for slot, parts in zip(skeleton.slots, cleared, strict=False):
-        slot.put(*parts)
+        slot.parts = tuple(parts)
     for repeat, source in skeleton.repeats:
         document.slots[repeat].put(*document.slots[source].parts)
     asides = (parts[0] for parts in cleared[first:])

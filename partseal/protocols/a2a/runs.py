@@ -1,7 +1,7 @@
 """Which parts of A2A documents belong together: an artifact's chunks, and one author's consecutive texts in a task."""
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import takewhile
 
 from partseal.content.sniffing import sniff
@@ -37,11 +37,19 @@ def in_order(
     return [slots[place] for place in places], repeats
 
 
-def chunks_of(document: Document, slots: Sequence[Slot], streaming: bool) -> Iterator[Chunk | None]:
-    """Yield each slot's place in its run. An artifact's chunks in a stream still need their `tail`."""
-    if len(slots) == 1 and not streaming:
-        yield None
-        return
+def chunks_of(slots: Sequence[Slot], streaming: bool) -> Iterable[Chunk | None]:
+    """Return each slot's place in its run. An artifact's chunks in a stream still need their `tail`."""
+    if streaming or any(map(_may_join, slots, slots[1:])):
+        return _chunks(slots, streaming)
+    return [None] * len(slots)
+
+
+def _may_join(before: Slot, slot: Slot) -> bool:
+    """A run ends where the kind of part changes, and between an artifact and a message."""
+    return before.part.kind == slot.part.kind and (before.place == "artifact") == (slot.place == "artifact")
+
+
+def _chunks(slots: Sequence[Slot], streaming: bool) -> Iterator[Chunk]:
     before: Slot | None = None
     first: Part | None = None
     for slot in slots:

@@ -187,14 +187,14 @@ def parts(read: PartReader, place: Place) -> Rule:
         count, first = values if counted else len(values), len(scan.slots)
         if not 0 <= count <= scan.room - first:
             raise PastLimit(f"the limit is {scan.room} parts", rule="parts.too-many")
-        holder, around = Holder(node, key, place, scan.owner), (node, place, scan.owner)
+        holder = Holder(node, key, place, scan.owner)
         slots = holder.slots
         if counted:
-            slots += [Slot(_PLACEHOLDER, None, around) for _ in range(count)]
+            slots += [Slot(_PLACEHOLDER, None, node, place, scan.owner) for _ in range(count)]
         else:
             try:
                 for value in values:
-                    slots.append(Slot(read(scan, value), value, around))
+                    slots.append(Slot(read(scan, value), value, node, place, scan.owner))
             except Fault as fault:
                 fault.part = first + len(slots)
                 raise fault.within(len(slots)) from None

@@ -32,14 +32,16 @@ class Holder:
 class Slot:
     """One part's place in a document. `part` is what came, and `parts` is what will leave."""
 
-    __slots__ = ("_around", "part", "parts", "written")
+    __slots__ = ("holder", "owner", "part", "parts", "place", "written")
 
-    def __init__(self, part: Part, written: Node | None, around: tuple[Node, Place, Node]) -> None:
+    def __init__(self, part: Part, written: Node | None, holder: Node, place: Place, owner: Node) -> None:
         self.part = part
         self.parts: tuple[Part, ...] = (part,)
         self.written = written
-        # Not the Holder: without a cycle, a large body is freed as soon as its document is.
-        self._around = around
+        # The message or artifact, and not the Holder: without a cycle, a large body is freed with its document.
+        self.holder = holder
+        self.place: Place = place
+        self.owner = owner  # the task or update around that, if any
 
     def put(self, *parts: Part) -> None:
         """Replace the part with none, one or several."""
@@ -50,40 +52,25 @@ class Slot:
         self.part, self.parts, self.written = part, (part,), None
 
     @property
-    def holder(self) -> Node:
-        """The message or artifact that it stands in."""
-        return self._around[0]
-
-    @property
-    def owner(self) -> Node:
-        """The task or update around that, if any."""
-        return self._around[2]
-
-    @property
-    def place(self) -> Place:
-        return self._around[1]
-
-    @property
     def holder_id(self) -> str | None:
         """The id of the message or artifact."""
-        node = self._around[0]
-        return node.get("messageId") or node.get("artifactId")
+        return self.holder.get("messageId") or self.holder.get("artifactId")
 
     @property
     def task_id(self) -> str | None:
-        return task_of(self._around[2] or self._around[0])[0]
+        return task_of(self.owner or self.holder)[0]
 
     @property
     def context_id(self) -> str | None:
-        return task_of(self._around[2] or self._around[0])[1]
+        return task_of(self.owner or self.holder)[1]
 
     @property
     def append(self) -> bool:
-        return bool(self._around[2].get("append"))
+        return bool(self.owner.get("append"))
 
     @property
     def last_chunk(self) -> bool:
-        return bool(self._around[2].get("lastChunk"))
+        return bool(self.owner.get("lastChunk"))
 
 
 def task_of(node: Node) -> tuple[str | None, str | None]:
