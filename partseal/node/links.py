@@ -25,6 +25,7 @@ from partseal.model.errors import BadUpstream, InputError, MissingExtra, Unauthe
 from partseal.model.part import EXTENSION
 from partseal.node.exchange import CALLER_HEADER, FRAMES, LARGE, Answer, Broken, Unreachable, plain_headers
 from partseal.node.inflow import Bodies
+from partseal.node.plain_http import Pool, broke, unreachable
 from partseal.node.upstream_key import UpstreamKey
 from partseal.protocols.messages import Headers, HttpRequest
 from partseal.settings.config import Config, Peer
@@ -60,6 +61,7 @@ class Links(Mapping[str, "Link"]):
         if self._grpc_url:
             self._grpc_agent(self._grpc_url)
         self.renew()
+        self._plain = Pool(CONNECT_TIMEOUT, _KEEP_ALIVE)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
             timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
@@ -151,6 +153,8 @@ class Links(Mapping[str, "Link"]):
     async def send(
         self, method: str, url: URL, headers: Headers, body: Any, context: ssl.SSLContext | None, **options: Any
     ) -> Answer:
+        if url.scheme == "http" and type(body) is bytes and not any(options.values()):
+            return await self._plain.send(method, url, headers, body)
         if type(body) is bytes and len(body) > LARGE:
             headers["content-length"], body = str(len(body)), _in_slices([body])
         try:
@@ -162,19 +166,20 @@ class Links(Mapping[str, "Link"]):
         except aiohttp.ClientHttpProxyError as error:
             raise Unreachable(f"the proxy in HTTPS_PROXY answered {error.status}") from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
-            raise Unreachable("the agent or next node took no connection") from None
+            raise unreachable() from None
         except (aiohttp.ClientError, OSError):
-            raise _broke() from None
+            raise broke() from None
 
         async def read() -> bytes:
             try:
                 return await response.content.readany()
             except (aiohttp.ClientError, OSError):
-                raise _broke() from None
+                raise broke() from None
 
         return Answer(response.status, plain_headers(response.raw_headers), read, response.release)
 
     async def close(self) -> None:
+        self._plain.close()
         await self._session.close()
         for agent in self._grpc_agents.values():
             await agent.close()
@@ -294,7 +299,3 @@ def _url(base: str, target: str) -> URL:
 @lru_cache(maxsize=4096)
 def _header_text(name: str) -> str:
     return quote(name, safe="@:")
-
-
-def _broke() -> BadUpstream:
-    return BadUpstream("upstream.failed", "the connection to the agent or next node broke")
