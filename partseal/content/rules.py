@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import orjson
@@ -99,6 +99,8 @@ class ContentRules:
         self._added: tuple[str, ...] = ()
         self._scopes = {name: (scopes or {}).get(name, Scope(name=name)) for name in filters}
         self._detecting = tuple(detecting) if self._detects else ()
+        searched = [pattern for scope in (*self._scopes.values(), *self._detecting) for pattern in scope.media]
+        self._is_searched = lru_cache(256)(partial(falls_under, patterns=searched))
         self._vocabulary = frozenset(vocabulary)
         self._declared = frozenset(declared)
         self.is_slow = self._screen.reads_prose  # even a short text must not be searched on the event loop
@@ -193,9 +195,17 @@ class ContentRules:
 
     def may_open(self, parts: Iterable[Part]) -> bool:
         """Say cheaply whether `facts` or `filter` could read a file in these, and so wait for the sandbox."""
-        return bool(self._everything or self._stripping) and any(
-            not self._is_unread_picture(part) and _may_hold_file(part) for part in parts
-        )
+        if not (self._everything or self._stripping):
+            return False
+        texts: list[Json] = []
+        for part in parts:
+            if part.kind != "raw":
+                texts += part[1:]
+            elif not self._is_unread_picture(part):
+                if _may_be_file(part.content, part.media_type):
+                    return True
+                texts += part[2:]
+        return _may_hold_file(texts)
 
     def opens(self, types: Iterable[str]) -> bool:
         """Say whether a part of these types holds a file that this policy could read."""
@@ -258,22 +268,26 @@ class ContentRules:
             kind != "raw"
             and not (kind == "text" and self._everything and _is_mail_text(content))
             and _passes(self._screen, content)
-            and (not filename or _passes(self._screen, filename))
+            and (not (filename or metadata or media_type) or self._is_clean_around(part))
+        )
+
+    def _is_clean_around(self, part: Part) -> bool:
+        _, _, media_type, filename, metadata = part
+        return (
+            (not filename or _passes(self._screen, filename))
             and (not metadata or _passes(self._screen, metadata))
-            and (not media_type or _passes(self._screen, media_type.partition(";")[2]))
+            and (not media_type or ";" not in media_type or _passes(self._screen, media_type.partition(";")[2]))
         )
 
     def _is_unread_picture(self, part: Part) -> bool:
         """Say whether this is a small picture that no declaration searches or strips, whatever else labels it."""
-        if part.kind != "raw" or self._stripping or len(part.content) > _SMALL_PICTURE:
+        if self._stripping or len(part.content) > _SMALL_PICTURE:
             return False
         stated = canonical(part.media_type or "")
-        if not stated.startswith("image/") or not self._is_clean(part._replace(kind="text", content="")):
+        if not stated.startswith("image/") or not self._is_clean_around(part):
             return False
         sniffed, sound = examine(part.content, stated)
-        types = (stated, *self._all_types(part, stated, {*sniffed})) if sound else ()
-        scopes = (*self._scopes.values(), *self._detecting)
-        return sound and not any(falls_under(each, scope.media) for each in types for scope in scopes)
+        return sound and not any(map(self._is_searched, {stated, *self._all_types(part, stated, {*sniffed})}))
 
     def _scopes_of(self, names: tuple[str, ...]) -> list[Scope]:
         return [self._scopes[name] for name in names if name in self._scopes]
@@ -494,16 +508,14 @@ def _is_mail_text(text: str) -> bool:
     return _MAIL_START.match(text) is not None and is_mail(text[:MAIL_START].encode(errors="replace"))
 
 
-def _may_hold_file(part: Part) -> bool:
-    kind, content, media_type, filename, metadata = part
-    if kind == "raw":
-        start = content[:MAIL_START]
-        is_file = to_read(examine(content)) or is_mail(start, media_type or "")
-        if is_file or embedded.may_hold_file(content.replace(b"\0", b"")):
-            return True
-        content = None
+def _may_be_file(data: bytes, media_type: str | None) -> bool:
+    is_file = to_read(examine(data)) or is_mail(data[:MAIL_START], media_type or "")
+    return bool(is_file) or embedded.may_hold_file(data.replace(b"\0", b""))
+
+
+def _may_hold_file(value: Json) -> bool:
     try:
-        text = orjson.dumps((content, media_type, filename, metadata))
+        text = orjson.dumps(value)
     except TypeError:
         return True
     return embedded.may_hold_file(text) or (_MAY_BE_FILE.search(text) is not None if b"\\" in text else False)

@@ -44,22 +44,12 @@ def decide(snapshot: Snapshot, leg: Leg, labelled: Labelled, to: Destination) ->
     if to.onward:
         objections += yield from check_disclosure(snapshot, leg, labelled.message.tool, to.onward)
     denials = [] if snapshot.shadow else [*objections]
-    items = []
+    items, passes_on = [], to.onward or to.fetches
     for item in labelled.items:
         course = to.courses.get(item.position, _STRAIGHT)
-        path, decision, denial = yield from _ask(snapshot, leg, item, course)
-        fetched = to.fetches and item.label.taints and item.part is not None and item.part.kind == "url"
-        for onward in (*to.onward, *[PUBLIC] * bool(fetched)) if denial is None and item.notice is None else ():
-            _, further, denial = yield from _ask(snapshot, leg._replace(recipient=onward), item, course)
-            if denial is None and further.outcome != "readable":
-                denial = Denied("reader.not-allowed", part=item.position)
-            if denial is not None:
-                denial.reason, path = (
-                    f"{leg.recipient.name} would pass it on to {onward.name}",
-                    path._replace(recipient=onward),
-                )
-                decision = further._replace(outcome="denied", rules=denial.rules)
-                break
+        path, decision, denial = answer = yield from _ask(snapshot, leg, item, course)
+        if passes_on and denial is None and item.notice is None:
+            path, decision, denial = (yield from _ask_onward(snapshot, leg, item, course, to)) or answer
         if item.label.regions and denial is None and to.kind != "store":
             denial = face_objection(snapshot, item, decision)
             decision = decision._replace(outcome="denied", rules=denial.rules) if denial else decision
@@ -107,6 +97,8 @@ def _ask(
     if not OBLIGATIONS.issuperset(decision.obligations):
         raise Unavailable("engine.unavailable", "the decision has an obligation that this node cannot fulfil")
     denial = item.objection
+    if decision.outcome == "readable" and not (denial or course.objection or item.label.regions):
+        return path, decision, None
     if denial is None and decision.outcome == "denied" and (course.objection is None or item.blocked):
         reason = snapshot.policy.denial_reason(item.label, item.facts, decision.rules)
         if not reason and not item.purpose and "purpose.not-allowed" in decision.rules:
@@ -120,6 +112,20 @@ def _ask(
     return path, decision, denial
 
 
+def _ask_onward(
+    snapshot: Snapshot, leg: Leg, item: LabelledItem, course: Course, to: Destination
+) -> Steps[tuple[PartPath, Decision, Denied] | None]:
+    """Return the first denial for somebody to whom the recipient would pass the item on."""
+    fetched = to.fetches and item.label.taints and item.part is not None and item.part.kind == "url"
+    for onward in (*to.onward, PUBLIC) if fetched else to.onward:
+        path, decision, denial = yield from _ask(snapshot, leg._replace(recipient=onward), item, course)
+        if denial is not None or decision.outcome != "readable":
+            denial = denial or Denied("reader.not-allowed", part=item.position)
+            denial.reason = f"{leg.recipient.name} would pass it on to {onward.name}"
+            return path, decision._replace(outcome="denied", rules=denial.rules), denial
+    return None
+
+
 def _may_read_whole(aside: LabelledItem, decision: Decision) -> bool:
     """An aside has no sealed form for a relay to hold, and no region can be cut from a picture inside it."""
     hidden = {kind for kind, _ in aside.label.regions}.difference(decision.regions)
@@ -131,17 +137,20 @@ def _prepared(decided: Decided, to: Destination) -> Decided:
     snapshot, leg, labelled = decided.snapshot, decided.leg, decided.labelled
     items, issued = [], []
     for each in decided.items:
+        if each.fate != "sealed":
+            items.append(each)
+            continue
         job = to.courses.get(each.item.position, _STRAIGHT).job
         try:
-            if each.fate == "sealed" and "permit" in each.decision.obligations and job is not None:
+            if job is not None and "permit" in each.decision.obligations:
                 item = enclose(snapshot, leg, each, to.audience)
                 if item.permit is None:
                     issued.append(permit := permit_for(snapshot, leg, item, job))
                     item = item._replace(permit=permit)
                 each = each._replace(item=item, fate="job" if to.kind == "plain" else "sealed")
-            elif each.fate == "sealed" and to.kind == "plain":
+            elif to.kind == "plain":
                 each = _for_plain_recipient(decided, each, to)
-            elif each.fate == "sealed" and each.item.role == "content":
+            elif each.item.role == "content":
                 each = each._replace(item=enclose(snapshot, leg, each, to.audience))
         except Refused as error:
             error.part = each.item.position

@@ -153,7 +153,8 @@ class Labeller:
         if may_echo and earlier is None and (sent := history.sent_as(item)) is not None:
             return history.echo(position, sent, leg.recipient)
         digest = digest_of(snapshot, item.part) if history.turns and may_echo else ""
-        echoed, purpose, release = history.labels_of(digest), leg.purpose or history.purpose(item.task), None
+        echoed = history.labels_of(digest) if digest else ()
+        purpose, release = leg.purpose or history.purpose(item.task), None
         claims = echoed if (echoed and earlier is None) or item.repeats is not None else (*echoed, *derivation.claims)
         if derivation.taints and not echoed and self._releases and snapshot.policy.releases:
             latest = leg._replace(message_id=history.latest_id(item.task) or leg.message_id, purpose=purpose)

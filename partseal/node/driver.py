@@ -19,8 +19,8 @@ from partseal.node import exchange, metrics
 from partseal.node.call import Call
 from partseal.node.contexts import Context
 from partseal.node.exchange import LARGE
-from partseal.policy.engine import Engine
 from partseal.node.watchers import watchers
+from partseal.policy.engine import Engine
 
 _T = TypeVar("_T")
 _KEYS_MAY_BE_NEWER = "part.unopenable"
