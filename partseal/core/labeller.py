@@ -98,6 +98,17 @@ class Labeller:
             ready.append((yield from self._finish(snapshot, leg, *self._waiting.popleft(), history)))
         return ready
 
+    @property
+    def holds_back(self) -> bool:
+        return bool(self._waiting)
+
+    def hurry(self, snapshot: Snapshot, leg: Leg, history: History) -> Steps[list[Labelled]]:
+        """Return the messages that wait. Their runs go on, so a later chunk that completes a match is still caught."""
+        ready, snapshot = [], snapshot._replace(pseudonyms=self.pseudonyms)
+        while self._waiting:
+            ready.append((yield from self._finish(snapshot, leg, *self._waiting.popleft(), history)))
+        return ready
+
     def open_run(self, key: Hashable, ending: Iterable[Hashable]) -> Run | None:
         """Return the run, if a chunk that ends the runs in `ending` would neither wait nor end anything."""
         return None if self._waiting or not self._open.keys().isdisjoint(ending) else self._open.get(key)

@@ -40,7 +40,7 @@ async def handle(
     try:
         if not in_frames:
             refuse = partial(refusal_before_reading, node, incoming, own)
-        await _authenticate(call, own)
+        await authenticate(call, own)
         if in_frames:
             request = await take_packet(call, {node.a2a.name: A2ABinding(node.a2a)})
             if failure := node.audit.key_failure:  # no agent must run for a reply that cannot be signed
@@ -111,7 +111,7 @@ async def _route(call: Call, request: Request) -> Outgoing:
     return await deliver(call, request, request.agent)
 
 
-async def _authenticate(call: Call, own: bool) -> None:
+async def authenticate(call: Call, own: bool) -> None:
     node, incoming, snapshot = call.node, call.incoming, call.snapshot
     if own:
         call.admit(snapshot.principal(node.name))

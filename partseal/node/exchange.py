@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache, partial
-from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
+from typing import NamedTuple, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from partseal.content import scanning
 from partseal.crypto import frames
@@ -15,6 +15,7 @@ from partseal.crypto.packet import Packet
 from partseal.model.errors import BadUpstream, Refused, TimedOut, TooLarge
 from partseal.policy.turns import Turns
 from partseal.protocols.messages import Headers, HttpRequest
+from partseal.protocols.sockets import Closing, Frame
 
 FRAMES = frames.MEDIA_TYPE
 CALLER_HEADER = "partseal-caller"
@@ -54,6 +55,16 @@ class Outgoing(NamedTuple):
     receipt: Packet | None = None  # the reply as its edge signed it, for the sender to keep
 
 
+class Socket(Protocol):
+    """A WebSocket to a service. Its answer's `read` waits for a frame, returns the bytes, and makes that `last`."""
+
+    last: Frame | Closing
+
+    async def send(self, frame: Frame) -> None: ...
+
+    async def close(self, closing: Closing) -> None: ...
+
+
 class Answer(NamedTuple):
     """An agent's or next node's answer, with its body still to be read. Whoever takes it must close it."""
 
@@ -61,6 +72,7 @@ class Answer(NamedTuple):
     headers: Headers
     read: Read
     close: Callable[[], object]
+    socket: Socket | None = None  # if the request opened a WebSocket
 
 
 Agent: TypeAlias = Callable[[HttpRequest, str], Awaitable[Answer]]

@@ -25,9 +25,14 @@ from partseal.model.errors import BadUpstream, InputError, MissingExtra, Unauthe
 from partseal.model.part import EXTENSION
 from partseal.node.exchange import CALLER_HEADER, FRAMES, LARGE, Answer, Broken, Unreachable, plain_headers
 from partseal.node.inflow import Bodies
+<<<<<<< Updated upstream
 from partseal.node.plain_http import Pool, broke, unreachable
+=======
+from partseal.node.socket_links import open_socket
+>>>>>>> Stashed changes
 from partseal.node.upstream_key import UpstreamKey
 from partseal.protocols.messages import Headers, HttpRequest
+from partseal.protocols.sockets import OPEN_SOCKET
 from partseal.settings.config import Config, Peer
 from partseal.settings.egress import https_proxy, proxy_for
 
@@ -158,6 +163,9 @@ class Links(Mapping[str, "Link"]):
         if type(body) is bytes and len(body) > LARGE:
             headers["content-length"], body = str(len(body)), _in_slices([body])
         try:
+            if method == OPEN_SOCKET:
+                most = min(self.config.limits.max_frame, self.config.limits.max_body)
+                return await open_socket(url, headers, context, options.get("proxy"), most, CONNECT_TIMEOUT)
             response = await self._session.request(
                 method, url, headers=headers, data=body or None, ssl=context or True, allow_redirects=False, **options
             )

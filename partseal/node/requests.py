@@ -103,7 +103,7 @@ async def take_plain(call: Call, binding: Binding, message: Message, url: str) -
         message_id = str(uuid4())
     context = await _own_context(call, message) if call.leg.sender.name == node.name else None
     if context is not None:
-        purpose = _purpose(call, context, purpose)
+        purpose = purpose_in(call, context, purpose)
         call.leg = call.leg.noting(own_session=OWN_SESSION in context.names, patient_unstated=patient is None)
         patient = patient or context.summary.patient
     outline = Outline(
@@ -150,7 +150,7 @@ async def _own_context(call: Call, message: Message) -> Context:
     return context
 
 
-def _purpose(call: Call, context: Context, stated: str | None) -> str | None:
+def purpose_in(call: Call, context: Context, stated: str | None) -> str | None:
     """The purpose follows the data. An agent cannot state another for what was given to it for one."""
     derivation, _, given, _ = context.summary
     bound = any(each.needs.purposes is not None or each.needs.compliance for each in derivation.taints)

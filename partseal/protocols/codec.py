@@ -17,6 +17,8 @@ class EventStream(ABC):
     resumable = False  # it is given the events' ids too
     opens_at_once = False  # the caller gets the reply's headers without waiting for a first event
     joins_deltas = False  # its `feed_all` joins those that came together, so that they are judged as one
+    is_sessions_own = False  # it answers no call, so what it says may come from any tool that its session has called
+    tools_called: Sequence[str] = ()  # in that session so far. The node keeps this current
 
     @abstractmethod
     def feed(self, event: Event) -> Sequence[Message]: ...

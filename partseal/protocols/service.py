@@ -7,13 +7,14 @@ from urllib.parse import unquote
 
 from partseal.core.message import Message
 from partseal.core.stages import Cleared
-from partseal.model.errors import Malformed, Refused
+from partseal.model.errors import Malformed, NotFound, Refused
 from partseal.model.formula import fold
 from partseal.model.part import Json
 from partseal.protocols.codec import EventStream
 from partseal.protocols.conversations import Seen
 from partseal.protocols.faults import Fault, WrongType
 from partseal.protocols.messages import Headers, HttpReply, HttpRequest, Limits, content_type, plain_body
+from partseal.protocols.sockets import Session
 from partseal.protocols.tree import MAX_ID, Tree
 from partseal.protocols.values import parse_json
 
@@ -54,6 +55,10 @@ class ServiceCodec(ABC):
 
     @abstractmethod
     def refusal_event(self, error: Refused, request: Message) -> bytes: ...
+
+    def open_socket(self, request: HttpRequest) -> Session:
+        """Read a WebSocket's handshake. Raises Fault or NotFound."""
+        raise NotFound("route.unknown", f"the {self.name} dialect has no WebSocket that can be inspected")
 
     def for_model(self, request: Message, model: str | None) -> Message:
         """Return the request as it goes to a service that stands in for the one that was called."""

@@ -59,6 +59,9 @@ class Backend(Protocol):
     def peek(self, keys: Sequence[bytes]) -> tuple[Status, list[dict[bytes, bytes]]] | None:
         """Return these maps if that takes no wait, even while `run` is under way. After None, `run` is asked."""
 
+    def version(self) -> object:
+        """Return what differs after any write, by any worker. None says that this cannot be known without a wait."""
+
     async def close(self) -> None: ...
 
 

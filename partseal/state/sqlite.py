@@ -179,6 +179,16 @@ class Sqlite:
             return None
         return (Status(row[0], row[1], row[2], row[2]), maps) if row else None
 
+    def version(self) -> object:
+        cursor = self._cursor
+        if cursor is None or self._in_thread:
+            return None
+        try:
+            # The pragma tells of other connections' commits, and `total_changes` of this one's.
+            return cursor, cursor.connection.total_changes, cursor.execute("PRAGMA data_version").fetchall()
+        except sqlite3.Error:
+            return None
+
     async def close(self) -> None:
         if self._checkpoint:
             await self._checkpoint

@@ -133,6 +133,10 @@ class Store:
         maps: list[dict[bytes, bytes]] = await self._submit(*[(Verb.FIELDS, key, 0, 0) for key in keys], last=len(keys))
         return maps
 
+    def version(self) -> object:
+        """Return what stays equal for as long as no map changes. With None, only `fields` can tell."""
+        return None if self.failure or self._queued_maps or self._running_maps else self._backend.version()
+
     async def spend(self, key: bytes, amount: int, limit: int, period: float) -> bool:
         """Take `amount` from an allowance that holds `limit` and refills evenly over `period`. False takes nothing."""
         if amount > limit or amount <= 0:

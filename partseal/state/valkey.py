@@ -162,6 +162,9 @@ class Valkey:
     def peek(self, keys: Sequence[bytes]) -> None:
         return None
 
+    def version(self) -> None:
+        return None
+
     async def _call(self, words: list[Any]) -> Any:
         try:
             return await self._script([self._node], words)

@@ -75,7 +75,6 @@ class Events(EventStream):
         self._asked = asked_in(request)
         self.resumable = request.session is not None and self._asked.call.id is not None
         self.is_sessions_own = request.session is not None and self._asked.call.id is None
-        self.tools_called: Sequence[str] = ()  # in the session so far. The node keeps this current
         self.opens_at_once = self._asked.verb == "GET"
 
     def feed(self, event: Event) -> Sequence[Message]:
