@@ -1,10 +1,9 @@
 """Text that is JSON, or JSON Lines, and where it can be edited so that it still is."""
 
+import json
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-
-import orjson
 
 from partseal.content import budget
 from partseal.model.part import Json
@@ -15,13 +14,13 @@ _ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.")
 
 
 def documents(text: str) -> list[Json]:
-    """Return the objects or lists that the text is, or none."""
+    """Return the objects or lists that the text is, or none. NaN and Infinity count, since Python writes them."""
     if _BEGINS.match(text):
         budget.check_json(text)
         for pieces in ([text], text.split("\n")):
             try:
-                return [orjson.loads(each.removeprefix("\ufeff")) for each in pieces if each.strip()]
-            except orjson.JSONDecodeError:
+                return [json.loads(each.removeprefix("\ufeff")) for each in pieces if each.strip()]
+            except (ValueError, RecursionError):
                 continue
     return []
 

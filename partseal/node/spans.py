@@ -26,7 +26,13 @@ class Spans:
         self._node, self._tracer, self.close = node, tracer, close
 
     def emit(self, leg: Leg, traceparent: str | None, seconds: float, refusal: Refused | None) -> None:
-        """Emit the span of a call that has just ended."""
+        """Emit the span of a call that has just ended. A host program's tracer that fails does not change the call."""
+        try:
+            self._emit(leg, traceparent, seconds, refusal)
+        except Exception as error:
+            structlog.get_logger("partseal").warning("a span was not sent", error=type(error).__name__)
+
+    def _emit(self, leg: Leg, traceparent: str | None, seconds: float, refusal: Refused | None) -> None:
         from opentelemetry.trace import StatusCode
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 

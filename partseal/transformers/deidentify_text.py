@@ -43,7 +43,7 @@ def deidentify(text: str, key: Key) -> str:
         return str(_Prose(()).cleaned(text))
     # Each number keeps its spelling: in FHIR, 1.50 says more than 1.5.
     pieces = [text] if len(documents) == 1 else [line for line in text.split("\n") if line.strip()]
-    values = [json.loads(each, parse_float=_Decimal) for each in pieces]
+    values = [json.loads(each, parse_float=_Decimal, parse_constant=_Decimal) for each in pieces]
     records = _Records(key, _Prose(tuple({word for each in values for word in _known_names(each)})))
     return "\n".join(orjson.dumps(records.anywhere(each), _Decimal.written).decode() for each in values)
 

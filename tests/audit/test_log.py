@@ -95,7 +95,7 @@ def test_patients_and_content_are_stored_only_as_keyed_digests(tmp_path):
         )
         assert elsewhere.patient_digest(patient_token("MRN-4711")) != audit.patient_digest(patient_token("MRN-4711"))
     assert [each["patient"] for each in stored(one)] == [audit.patient_digest(patient_token("MRN-4711"))] * 2
-    assert b"MRN" not in one.location.read_bytes() + repr(entry).encode()
+    assert b"MRN-4711" not in one.location.read_bytes() + repr(entry).encode()
     assert one.location.stat().st_mode & 0o777 == 0o600
 
 

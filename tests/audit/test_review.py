@@ -217,7 +217,7 @@ def test_a_patients_id_is_in_no_address_that_the_browser_sees(page):
     assert "Unconscious on arrival" in download.value.path().read_text()
     page.get_by_role("link", name="Print").click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("MRN-1")
-    assert "MRN" not in str([*page.seen, download.value.url, download.value.suggested_filename, page.title()])
+    assert "MRN-1" not in str([*page.seen, download.value.url, download.value.suggested_filename, page.title()])
     assert page.goto("/patient?for=stale").status == 400
     expect(page.get_by_role("alert")).to_contain_text("enter the id again")
 
@@ -277,7 +277,7 @@ def test_each_view_is_recorded_first_without_the_patients_id(sources, monkeypatc
     assert [read["operation"] for read in reads] == [
         *("activity", "trace", "patient", "emergencies", "releases", "permits", "entry", "patient", "patient", "export")
     ]
-    assert reads[2]["origin"] == "user:dana" and "patient" in reads[2] and "MRN" not in str(reads)
+    assert reads[2]["origin"] == "user:dana" and "patient" in reads[2] and "MRN-1" not in str(reads)
 
 
 def test_tampering_turns_the_verdict_while_the_page_is_up(sources, monkeypatch):

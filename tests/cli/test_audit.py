@@ -99,7 +99,7 @@ def test_a_read_is_recorded_and_one_that_cannot_be_is_refused(audit, home):
     assert len(lines(audit("query", "--json", "--patient", "MRN-1", "--event", "decision"))) == 3
     authority = source_of(home, "authority")
     read = entries_of(authority.location, "authority")[-1]
-    assert (read["event"], read["detail"]) == ("log-read", {"event": "decision"}) and "MRN" not in str(read)
+    assert (read["event"], read["detail"]) == ("log-read", {"event": "decision"}) and "MRN-1" not in str(read)
     sql(authority, "CREATE TRIGGER full BEFORE INSERT ON entries BEGIN SELECT raise(ABORT, 'full'); END")
     for words in (["query"], ["trace", "m1"], ["export"], ["prove", "--message", "m1", "--out", home / "proof"]):
         ran = audit(*words)

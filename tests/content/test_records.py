@@ -98,6 +98,12 @@ def test_a_json_file_stays_valid_and_loses_only_the_match(before, secret, ascii_
     assert as_text_and_as_a_file(written(secret, -4111111111111111.0)) == written(GONE, GONE)
 
 
+@pytest.mark.parametrize("number", ["NaN", "-Infinity", "1e999", "1" + "0" * 400], ids=["nan", "inf", "big", "long"])
+def test_json_with_a_number_that_no_double_holds_stays_as_valid_as_it_was(number):
+    said = as_text_and_as_a_file(f'{{"ssn": 536904399, "weight": {number}}}')
+    assert said == f'{{"ssn": "{GONE}", "weight": {number}}}'
+
+
 def test_json_lines_stay_valid_and_a_pattern_does_not_eat_the_punctuation():
     assert as_text_and_as_a_file('{"a":4111111111111111}\n{"b":1}\n') == f'{{"a":"{GONE}"}}\n{{"b":1}}\n'
     rules = ContentRules({"f": FilterRule(patterns=("begin.*end",))})

@@ -42,3 +42,17 @@ async def test_nothing_is_sent_when_traces_are_turned_off(own_ward, collector, m
     await (await own_ward.turn()).reply()
     await own_ward.stop("doctor")
     assert not collector
+
+
+async def test_a_caller_that_has_not_authenticated_gets_no_span(own_ward, collector):  # noqa: F811
+    await own_ward.start("doctor")
+    stranger = await own_ward.calls().client.post("/to/public-model/", headers={"authorization": "Bearer wrong"})
+    await own_ward.stop("doctor")
+    assert stranger.status_code == 401 and not collector
+
+
+async def test_a_tracer_that_fails_does_not_change_the_answer(own_ward, collector, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("opentelemetry.sdk.trace.Tracer.start_span", lambda *_, **__: 1 / 0)
+    await own_ward.start("doctor")
+    turn = await own_ward.after_a_chart()
+    assert [(await turn.model("public-model")).status_code, (await turn.reply()).status_code] == [403, 200]
