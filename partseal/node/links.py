@@ -25,11 +25,8 @@ from partseal.model.errors import BadUpstream, InputError, MissingExtra, Unauthe
 from partseal.model.part import EXTENSION
 from partseal.node.exchange import CALLER_HEADER, FRAMES, LARGE, Answer, Broken, Unreachable, plain_headers
 from partseal.node.inflow import Bodies
-<<<<<<< Updated upstream
 from partseal.node.plain_http import Pool, broke, unreachable
-=======
 from partseal.node.socket_links import open_socket
->>>>>>> Stashed changes
 from partseal.node.upstream_key import UpstreamKey
 from partseal.protocols.messages import Headers, HttpRequest
 from partseal.protocols.sockets import OPEN_SOCKET
@@ -158,7 +155,7 @@ class Links(Mapping[str, "Link"]):
     async def send(
         self, method: str, url: URL, headers: Headers, body: Any, context: ssl.SSLContext | None, **options: Any
     ) -> Answer:
-        if url.scheme == "http" and type(body) is bytes and not any(options.values()):
+        if url.scheme == "http" and method != OPEN_SOCKET and type(body) is bytes and not any(options.values()):
             return await self._plain.send(method, url, headers, body)
         if type(body) is bytes and len(body) > LARGE:
             headers["content-length"], body = str(len(body)), _in_slices([body])
