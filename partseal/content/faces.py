@@ -7,7 +7,8 @@ import hashlib
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from cachetools import TTLCache
 
 from partseal import sandbox
 from partseal.content import images
-from partseal.content.regions import Detector, Region
+from partseal.content.regions import Region
 from partseal.model.errors import Denied, InputError, MissingExtra
 
 _REPOSITORY, _FILE = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
@@ -23,6 +24,18 @@ _SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 # A picture is searched once, however many recipients it has and however often a task's history repeats it.
 _found: TTLCache[object, tuple[Region, ...]] = TTLCache(1024, 600)
 _lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Detector:
+    model: Path | None = None
+
+    def __call__(self, image: bytes, marked: Sequence[Region]) -> tuple[Region, ...]:
+        return find_faces(image, marked, self.model)
+
+    def path(self) -> str | None:
+        """Return the argument of `face_search.load`, or raise InputError."""
+        return str(self.model) if self.model else _default_model()
 
 
 def find_faces(image: bytes, marked: Sequence[Region] = (), model: Path | None = None) -> tuple[Region, ...]:
@@ -36,7 +49,7 @@ def find_faces(image: bytes, marked: Sequence[Region] = (), model: Path | None =
                 *("partseal.content.face_search:search", image, [each[1:] for each in marked]),
                 seconds=120,
                 memory=images.MEMORY,
-                prepare=["partseal.content.face_search:load", str(model) if model else _default_model()],
+                prepare=["partseal.content.face_search:load", Detector(model).path()],
             )
         except InputError as error:
             raise Denied("region.no-detector", f"the face detector does not load: {error}") from None
@@ -63,7 +76,7 @@ def detector(model: Path | None = None) -> Detector:
     model = model and (model / _FILE if model.is_dir() else model).absolute()
     if model and not model.is_file():
         raise InputError(f"face-model: there is no file {model}")
-    return partial(find_faces, model=model)
+    return Detector(model)
 
 
 @cache

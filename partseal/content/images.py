@@ -53,7 +53,7 @@ def load(data: bytes) -> Picture:
         raise Malformed("image.malformed", f"this is not a whole picture in one of {', '.join(MEDIA_TYPES)}") from None
 
 
-def save(pixels: Image.Image, name: str, quality: int | None = None) -> bytes:
+def save(pixels: Image.Image, name: str, quality: int | None = None, *, exif: Image.Exif | None = None) -> bytes:
     """Encode with fixed settings, so that the same pixels give the same bytes. No `quality` means nearly no loss."""
     if max(pixels.size) > _MAX_SIDE.get(name, MAX_PIXELS):
         raise TooLarge("image.too-large", f"{name} holds at most {_MAX_SIDE[name]} pixels a side")
@@ -71,7 +71,7 @@ def save(pixels: Image.Image, name: str, quality: int | None = None) -> bytes:
     if pixels.mode == "RGBA" and name in ("JPEG", "BMP"):
         pixels = Image.alpha_composite(Image.new("RGBA", pixels.size, "white"), pixels).convert("RGB")
     out = BytesIO()
-    pixels.save(out, name, **options)
+    pixels.save(out, name, **options, **{"exif": exif} if exif else {})
     return out.getvalue()
 
 

@@ -1,4 +1,4 @@
-"""The stored form of the pixels that were cut out of a picture.
+"""The stored form of the pixels that were cut out of a picture or a video.
 
 Version 1 is `partseal-patch`, a zero byte, the byte 1, and then, in big-endian order:
 
@@ -6,6 +6,13 @@ Version 1 is `partseal-patch`, a zero byte, the byte 1, and then, in big-endian 
     any number of tiles: x, y, width, height (4 bytes each), then its pixels row by row
 
 Pixels are not compressed, so a sealed patch's length says nothing about what it shows.
+
+Version 2 is for a video. After the byte 2 it has:
+
+    the SHA-256 of the filled video, if this patch holds the whole original; else 32 zero bytes
+    the number of boxes (4 bytes)
+    each box: its frame's number, left, top, right, bottom (4 bytes each)
+    a video file, whose upright frames show those boxes. It is compressed, so its length depends on what it shows
 """
 
 import struct
@@ -25,11 +32,49 @@ _CANVAS = struct.Struct(">IIB")
 _TILE = struct.Struct(">IIII")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _MAX_TILES = 1 << 14
+_OF_VIDEO = _MAGIC + b"\x02"
+_CLIP = struct.Struct(">32sI")
+_BOX = struct.Struct(">IIIII")
 
 
 class Tiles(NamedTuple):
     canvas: tuple[int, int]
     tiles: list[tuple[tuple[int, int], Image.Image]]
+
+
+class Clip(NamedTuple):
+    filled: bytes  # the digest of the video that this is the original of, or empty
+    boxes: list[tuple[int, ...]]
+    video: bytes
+
+
+def is_of_video(data: bytes) -> bool:
+    return data.startswith(_OF_VIDEO)
+
+
+def encode_clip(clip: Clip) -> bytes:
+    boxes = (_BOX.pack(*each) for each in clip.boxes)
+    return b"".join((_OF_VIDEO, _CLIP.pack(clip.filled, len(clip.boxes)), *boxes, clip.video))
+
+
+def original(data: bytes, filled: bytes) -> bytes | None:
+    """Return the video that the patch holds, if it is the whole original of the one with this digest."""
+    return data[_clip_parts(data)[1] :] if data.startswith(_OF_VIDEO + filled) else None
+
+
+def decode_clip(data: bytes) -> Clip:
+    start, end = _clip_parts(data)
+    filled = _CLIP.unpack_from(data, len(_OF_VIDEO))[0]
+    return Clip(filled if any(filled) else b"", [*_BOX.iter_unpack(data[start:end])], data[end:])
+
+
+def _clip_parts(data: bytes) -> tuple[int, int]:
+    """Return where the boxes begin, and where the video does."""
+    start = len(_OF_VIDEO) + _CLIP.size
+    end = start + int.from_bytes(data[start - 4 : start]) * _BOX.size
+    if not is_of_video(data) or end >= len(data):
+        raise _malformed()
+    return start, end
 
 
 def encode(pixels: Image.Image, boxes: Iterable[Box]) -> bytes:
@@ -63,4 +108,4 @@ def decode(data: bytes) -> Tiles:
 
 
 def _malformed() -> Malformed:
-    return Malformed("region.malformed", "this is not a whole patch of a picture")
+    return Malformed("region.malformed", "this is not a whole patch of a picture or a video")

@@ -44,7 +44,15 @@ class Region(NamedTuple):
     h: int
 
 
-Detector = Callable[[bytes, Sequence[Region]], tuple[Region, ...]]  # from a picture and its marks to further regions
+Detector = Callable[[bytes, Sequence[Region]], tuple[Region, ...]]
+
+
+class Mark(NamedTuple):
+    """A region as it is declared. In a video it may hold only for some seconds, counted from the first frame."""
+
+    region: Region
+    start: float = 0
+    end: float = math.inf
 
 
 class Patch(NamedTuple):
@@ -58,13 +66,17 @@ class Patch(NamedTuple):
 
 
 def declared_regions(part: Part) -> tuple[Region, ...]:
+    return tuple(mark.region for mark in declared_marks(part))
+
+
+def declared_marks(part: Part, *, timed: bool = False) -> tuple[Mark, ...]:
     """Return the regions in the part's metadata, or raise Malformed: a region that is misread protects nothing."""
     declared = part.metadata.get("regions") if part.metadata else None
     if declared is None:
         return ()
     entries = declared if isinstance(declared, list) else [declared]
     check_count(entries)
-    return tuple(_read_region(entry, index) for index, entry in enumerate(entries))
+    return tuple((_read_timed if timed else _read_untimed)(entry, index) for index, entry in enumerate(entries))
 
 
 def cut(image: bytes, regions: Sequence[Region]) -> tuple[bytes, tuple[Patch, ...]]:
@@ -121,7 +133,7 @@ def _cut(image: bytes, regions: Sequence[Sequence[Any]]) -> tuple[bytes, tuple[P
     picture = single_frame(image)
     check_cuttable(picture)
     pixels = picture.pixels
-    areas = _areas([(each[0], _grown(Region(*each), index, picture)) for index, each in enumerate(regions)])
+    areas = split([(each[0], _grown(Region(*each), index, picture)) for index, each in enumerate(regions)])
     boxes = [box for area in areas.values() for box in area]
     if len(areas) > MAX_PATCHES:
         raise TooLarge("region.too-many", f"regions may overlap in at most {MAX_PATCHES} combinations of kinds")
@@ -167,7 +179,16 @@ def _covered(image: bytes, patch: bytes) -> Box:
     return left, top, right, bottom
 
 
-def _read_region(entry: Json, index: int) -> Region:
+def _read_timed(entry: Json, index: int) -> Mark:
+    if not isinstance(entry, dict) or not {*Region._fields} <= entry.keys() <= {*Region._fields, "start", "end"}:
+        raise _malformed(index, "must have kind, x, y, w and h, may have start and end, and nothing else")
+    start, end = entry.get("start", 0), entry.get("end", math.inf)
+    if not ({type(start), type(end)} <= {int, float} and 0 <= start <= end):
+        raise _malformed(index, "needs seconds from 0 up for start and end, and must not end before it starts")
+    return Mark(_read_untimed({key: entry[key] for key in Region._fields}, index).region, start, end)
+
+
+def _read_untimed(entry: Json, index: int) -> Mark:
     if not isinstance(entry, dict) or entry.keys() != {*Region._fields}:
         raise _malformed(index, "must have kind, x, y, w and h, and nothing else")
     kind, *numbers = (entry[key] for key in Region._fields)
@@ -179,15 +200,19 @@ def _read_region(entry: Json, index: int) -> Region:
     if w < 1 or h < 1:
         raise _malformed(index, "must be at least 1 wide and 1 high: count in pixels, not in fractions of the picture")
     left, top = math.floor(x), math.floor(y)
-    return Region(fold(kind.strip()), left, top, math.ceil(x + w) - left, math.ceil(y + h) - top)
+    return Mark(Region(fold(kind.strip()), left, top, math.ceil(x + w) - left, math.ceil(y + h) - top))
+
+
+def check_inside(region: Region, index: int, size: tuple[int, int]) -> None:
+    """Clipping would hide the commonest mistake, which is a region measured on a scaled or unturned copy."""
+    (width, height), (_, x, y, w, h) = size, region
+    if not (0 <= x < x + w <= width and 0 <= y < y + h <= height):
+        raise _malformed(index, f"is not inside the picture, which is {width} by {height} when upright")
 
 
 def _grown(region: Region, index: int, picture: images.Picture) -> Box:
-    width, height = picture.pixels.size
-    _, x, y, w, h = region
-    # Clipping would hide the commonest mistake, which is a region measured on a scaled or unturned copy.
-    if not (0 <= x < x + w <= width and 0 <= y < y + h <= height):
-        raise _malformed(index, f"is not inside the picture, which is {width} by {height} when upright")
+    check_inside(region, index, picture.pixels.size)
+    (width, height), (_, x, y, w, h) = picture.pixels.size, region
     left, right = _reach(x, x + w, width, picture, mirrored=picture.orientation in (2, 3, 6, 7))
     top, bottom = _reach(y, y + h, height, picture, mirrored=picture.orientation in (3, 4, 7, 8))
     return left, top, right, bottom
@@ -204,7 +229,7 @@ def _reach(start: int, end: int, length: int, picture: images.Picture, *, mirror
     return max(0, start - margin), min(length, end + margin)
 
 
-def _areas(boxes: Sequence[tuple[str, Box]]) -> dict[tuple[str, ...], list[Box]]:
+def split(boxes: Sequence[tuple[str, Box]]) -> dict[tuple[str, ...], list[Box]]:
     """Split the boxes into ones that do not overlap, grouped by the kinds that cover them."""
     areas: dict[tuple[str, ...], list[Box]] = {}
     for top, bottom in pairwise(sorted({edge for _, box in boxes for edge in box[1::2]})):

@@ -9,6 +9,7 @@ from PIL import Image
 from pydantic import Field
 
 from partseal.content import images
+from partseal.content.frame_times import frame_exif
 from partseal.content.recordings import opened, unreadable
 from partseal.transformers.pictures import Format, Quality, Size
 
@@ -24,6 +25,7 @@ def keyframes(
     """Return at most `count` of the video's own key frames, spread evenly over them and turned upright."""
     with opened(data) as container:
         total = sum(1 for _ in _key_packets(container))
+        start = float((container.streams.video[0].start_time or 0) * (container.streams.video[0].time_base or 0))
     wanted = {index * total // count for index in range(count)}
     pictures = []
     with opened(data) as container:
@@ -34,7 +36,9 @@ def keyframes(
                 for frame in [*decoder.decode(packet), *decoder.decode(None)][:1]:
                     picture = frame.to_image().rotate(frame.rotation, expand=True)  # type: ignore[no-untyped-call]
                     picture.thumbnail(size, Image.Resampling.LANCZOS)
-                    pictures.append(images.save(picture, format, quality))
+                    pictures.append(
+                        images.save(picture, format, quality, exif=frame_exif(max(0, (frame.time or 0) - start)))
+                    )
                 decoder.flush_buffers()
     if not pictures:
         raise unreadable("it has no key frame")
