@@ -11,6 +11,7 @@ NAMES = (
     "policy",
     "content",
     "phi",
+    "video",
     "planner",
     "state",
     "audit",

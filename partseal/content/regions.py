@@ -44,9 +44,6 @@ class Region(NamedTuple):
     h: int
 
 
-Detector = Callable[[bytes, Sequence[Region]], tuple[Region, ...]]
-
-
 class Mark(NamedTuple):
     """A region as it is declared. In a video it may hold only for some seconds, counted from the first frame."""
 

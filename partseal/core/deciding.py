@@ -129,7 +129,7 @@ def _ask_onward(
 def _may_read_whole(aside: LabelledItem, decision: Decision) -> bool:
     """An aside has no sealed form for a relay to hold, and no region can be cut from a picture inside it."""
     hidden = {kind for kind, _ in aside.label.regions}.difference(decision.regions)
-    pictures = any(each.startswith("image/") for each in aside.facts.sniffed)
+    pictures = any(each.startswith(("image/", "video/")) for each in aside.facts.sniffed)
     return decision.outcome == "readable" and not (hidden and pictures)
 
 

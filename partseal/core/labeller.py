@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from partseal.content.copies import Quotations
 from partseal.content.pseudonyms import Pseudonyms
+from partseal.content.video_regions import Scene
 from partseal.core.asides import check_ids, label_asides
 from partseal.core.derivation import Derivation, released
 from partseal.core.echoes import History, digest_of
@@ -51,6 +52,7 @@ class Labeller:
         self._forgot = False
         self._open: dict[Hashable, Run] = {}
         self._ended: dict[Hashable, LabelledItem | None] = {}  # an agent may yet append to them
+        self._scenes: dict[Hashable, Scene] = {}
         self._waiting: deque[tuple[Message, list[_Draft]]] = deque()
         self._quotes: Quotations | None = None
         self._checked: set[tuple[str, tuple[str, ...]]] = set()  # ids, with the filters that they passed
@@ -143,6 +145,9 @@ class Labeller:
             return _Draft(found)
         if run is None:
             run = self._open[chunk.run] = Run.begin(snapshot, found, chunk)
+        if found.label.regions and (chunk.frames or chunk.join == "append"):
+            scene = Scene(found.part, self._scenes.get(chunk.run), appended=chunk.join == "append")
+            found, self._scenes[chunk.run] = found._replace(scene=scene), scene
         content = snapshot.policy.content
         if run.text is not None and content.opens(found.facts.sniffed) and content.may_open([item.part]):
             # The search across chunks reads no files, so a file in base64 is filtered in the chunk that holds it.
@@ -216,7 +221,8 @@ class Labeller:
         if self._streaming:
             self._ended[key] = run.last
             if len(self._ended) > MAX_RUNS:
-                del self._ended[next(iter(self._ended))]
+                self._scenes.pop(oldest := next(iter(self._ended)), None)
+                del self._ended[oldest]
                 self._forgot = True
 
     def _finish(

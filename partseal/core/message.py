@@ -31,6 +31,7 @@ class Chunk(NamedTuple):
     # makes a message for it if no later chunk comes. Otherwise the whole message waits, if `waits`.
     tail: Callable[[Part], Message] | None = None
     waits: bool = True
+    frames: bool = False  # its run may be the frames of one video, even where no chunk is known to be appended
 
 
 class Item(NamedTuple):

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from partseal.audit.entry import Circumstances, Entry, PartRecord
+from partseal.content.faces import Detector
 from partseal.content.fields import ProtocolId
 from partseal.content.pseudonyms import KNOWN, Pseudonyms
-from partseal.content.regions import Detector
 from partseal.content.rules import ContentRules
 from partseal.crypto.sealer import Sealer
 from partseal.model.errors import Denied, Refused

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from partseal.content.regions import Patch
+from partseal.content.video_regions import Scene
 from partseal.core.derivation import Derivation
 from partseal.core.message import Message, Role
 from partseal.core.snapshot import Leg, Snapshot
@@ -49,6 +50,7 @@ class LabelledItem(NamedTuple):
     patches: tuple[Patch, ...] = ()  # protected regions that were cut out here
     attachments: tuple[Envelope, ...] = ()  # protected regions, sealed
     region_kinds: tuple[str, ...] = ()  # the kinds of protected region that all of it counts as
+    scene: Scene | None = None  # for a chunk with protected regions: what is followed from the chunks before it
 
 
 class Sent(NamedTuple):

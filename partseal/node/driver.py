@@ -127,7 +127,8 @@ def _may_sign(call: Call, labelled: Labelled, to: Destination) -> bool:
 
 def _has_regions(item: LabelledItem) -> bool:
     """A picture without any is never decoded."""
-    return bool(item.patches or item.attachments or (item.part and "regions" in (item.part.metadata or ())))
+    follows = item.scene is not None and not item.scene.is_first
+    return bool(follows or item.patches or item.attachments or (item.part and "regions" in (item.part.metadata or ())))
 
 
 async def run(call: Call, steps: Steps[_T], *, in_thread: bool = False, context: Context | None = None) -> _T:

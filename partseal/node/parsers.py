@@ -2,13 +2,12 @@
 
 from partseal import sandbox
 from partseal.content import faces
-from partseal.content.regions import Detector
 from partseal.model.errors import MissingExtra
 from partseal.policy.language import Policy
 from partseal.settings.config import Config
 
 
-def prepare(config: Config, policy: Policy) -> Detector | None:
+def prepare(config: Config, policy: Policy) -> faces.Detector | None:
     """Raise InputError if the policy has files parsed and no sandbox can be had. Return the detector, if any."""
     keys = (config.identity.key, config.upstream_key_file, *(each.key_file for each in config.services.values()))
     sandbox.hide(config.home, *keys)

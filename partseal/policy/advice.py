@@ -77,8 +77,8 @@ def _declaration(declaration: Declaration, usual: list[str]) -> Iterator[tuple[t
         yield ("match", "unless"), "can never match: its exception covers all its types", None
     if match.unless and match.unless.tool and not (match.from_ or match.unless.from_):
         yield ("match", "unless"), "excepts that tool at every service; say which with `from`", None
-    if declaration.regions and not any(each.startswith(("image/", "*/")) for each in match.media):
-        yield ("regions",), "protects regions, which are cut only out of images", None
+    if declaration.regions and not any(each.startswith(("image/", "video/", "*/")) for each in match.media):
+        yield ("regions",), "protects regions, which are cut only out of images and videos", None
     if declaration.emergency and declaration.readers == "recipient":
         yield ("emergency",), "is end to end, so the glass can never be broken", None
 

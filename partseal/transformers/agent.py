@@ -153,10 +153,6 @@ def _input(message: a2a.Message, operation: Operation) -> bytes:
     types = sniff(data, stated) or (stated,)
     if not all(any(media_matches(pattern, each) for pattern in operation.takes) for each in types):
         raise Malformed("transform.input", f"{operation.name} takes {', '.join(operation.takes)}")
-    if MessageToDict(part.metadata).get("regions") and any(each.startswith("video/") for each in (stated, *types)):
-        raise Malformed(
-            "region.unsupported", "regions cannot be cut out of a video, so one that declares any is refused"
-        )
     if operation.keeps_type and kind == "raw" and (text := charsets.read(data, part.media_type).text) is not None:
         return text.encode(errors="surrogateescape")
     return bytes(data)

@@ -12,8 +12,8 @@ from partseal.model.label import Decision
 from partseal.model.principal import Principal
 from partseal.sandbox import confinement
 from tests.support.journeys import Map, job, packets_at, portrait, sealer_of, thumbnailer
-from tests.support.media import FACE, decoded, encoded, photo, recording
-from tests.support.network import answer_of, content_of, edit_policy, message, raw, refusal, rpc, scan, task_of, text
+from tests.support.media import FACE, decoded, encoded, photo
+from tests.support.network import answer_of, content_of, message, raw, refusal, rpc, scan, task_of, text
 
 BOX = (FACE["x"], FACE["y"], FACE["x"] + FACE["w"], FACE["y"] + FACE["h"])
 SMALL = {"physician": [{"media": "image/*", "max-width": 128}], "billing": [{"media": "image/*", "max-width": 128}]}
@@ -165,23 +165,6 @@ async def test_a_region_that_cannot_be_protected_refuses_its_part(net, connect):
         response = await client.post("/", json=message(text("see this"), part))
         assert refusal(response) == expected and "(part 1)" in response.text
     assert agent.calls == []
-
-
-@pytest.mark.parametrize(
-    ("declared", "expected"), [("", (403, "region.undeclared")), ("{face: role:clinician}", (400, "image.malformed"))]
-)
-async def test_a_video_that_declares_regions_is_refused(net, declared, expected):
-    regions = declared and f", regions: {declared}"
-    edit_policy(net, "modalities:\n", f"modalities:\n  clip: {{match: {{media: video/*}}{regions}}}\n")
-    edit_policy(net, "takes: photo\n    may: resize", "takes: clip\n    may: keyframes\n    produces: image/png")
-    agent = await net.edge("thumbnailer")
-    agent.answer = lambda _: [raw(encoded(photo()), "image/png")]
-    video, client = recording("mp4", video="mpeg4"), net.sealing("physician", "thumbnailer")
-    marked = raw(video, "video/mp4", regions=[FACE | {"x": 0, "y": 0, "w": 8, "h": 8}])
-    assert refusal(await client.post("/", json=job("keyframes", marked))) == expected
-    assert agent.calls == []
-    unmarked = await client.post("/", json=job("keyframes", raw(video, "video/mp4")))
-    assert refusal(unmarked) == (403, "region.unsupported") if declared else is_whole(answer_of(unmarked)[0])
 
 
 async def test_the_detector_protects_a_face_that_was_not_declared(net):

@@ -89,7 +89,6 @@ def test_each_output_states_its_real_type(agent):
 def test_a_job_that_cannot_be_done_is_an_error_with_its_cause(agent):
     picture, video = raw(encoded(photo()), "image/png"), raw(recording("mp4", video="libx264"), "video/mp4")
     for transform, parts, cause in [
-        ("keyframes", [video | {"metadata": {"regions": [FACE]}}], "region.unsupported"),
         ("resize", [video], "resize takes image/png"),
         ("resize", [picture, picture], "exactly one part"),
         ("resize", [{"url": "https://example.invalid/a.png", "mediaType": "image/png"}], "not a URL"),

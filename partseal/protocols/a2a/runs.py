@@ -61,7 +61,7 @@ def _chunks(slots: Sequence[Slot], streaming: bool) -> Iterator[Chunk]:
                 join = "append" if slot.append else "piece"
             else:
                 join, first = "beside" if follows and not streaming else "first", slot.part
-            yield Chunk((slot.task_id, "artifact", slot.holder_id), join, slot.last_chunk)
+            yield Chunk((slot.task_id, "artifact", slot.holder_id), join, slot.last_chunk, frames=True)
         else:
             user, stored = slot.holder.get("role") in _USER, "id" in slot.owner
             follows = (
