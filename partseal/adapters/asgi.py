@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, MutableMapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import lru_cache
 from typing import Any, TypeAlias
 from urllib.parse import quote, urlsplit
@@ -12,8 +12,10 @@ from partseal.crypto.packet import proof_of
 from partseal.identity import tls
 from partseal.model.errors import Malformed, Unavailable
 from partseal.node.exchange import Chunks, Incoming, Outgoing, plain_headers
+from partseal.node.sockets import Caller
 from partseal.protocols.a2a.refusals import refusal
 from partseal.protocols.messages import HttpRequest
+from partseal.protocols.sockets import CUT_OFF, NORMAL, Closing, Frame
 
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -24,6 +26,8 @@ ADMITTED = "partseal.admitted"  # in a scope: what to call with the name of the 
 HAS_LEFT = "partseal.has_left"  # and what says whether that caller has hung up
 
 _MAX_RECEIPT = 3000  # proxies refuse larger headers
+_SCHEMES = {"ws": "http", "wss": "https"}
+_NO_CODE = 1005
 _HOST = re.compile(r"[A-Za-z0-9._:\[\]-]{1,260}")
 
 
@@ -31,7 +35,8 @@ def incoming_of(scope: Scope, receive: Receive, public_url: str | None) -> Incom
     headers = plain_headers(scope["headers"])
     raw_path: bytes | None = scope.get("raw_path")
     path = quote(scope["path"], safe="/:") if raw_path is None else raw_path.decode("latin-1").partition("?")[0]
-    base_url, prefix = _base(public_url, scope.get("scheme", "https"), headers.get("host"), scope.get("root_path", ""))
+    scheme = scope.get("scheme", "https")
+    base_url, prefix = _base(public_url, _SCHEMES.get(scheme, scheme), headers.get("host"), scope.get("root_path", ""))
     # A proxy in front may have taken the prefix off already, or not.
     if prefix and (path == prefix or path.startswith(prefix + "/")):
         path = path[len(prefix) :] or "/"
@@ -51,7 +56,7 @@ def incoming_of(scope: Scope, receive: Receive, public_url: str | None) -> Incom
 
     target = f"{path}?{query.decode('latin-1')}" if query else path
     listener = scope.get(ADMITTED), scope.get(HAS_LEFT, bool)
-    return Incoming(scope["method"], target, headers, read, base_url, tls.certificate_of(scope), *listener)
+    return Incoming(scope.get("method", "GET"), target, headers, read, base_url, tls.certificate_of(scope), *listener)
 
 
 async def respond(outgoing: Outgoing, receive: Receive, send: Send, patience: float) -> None:
@@ -75,6 +80,50 @@ async def respond(outgoing: Outgoing, receive: Receive, send: Send, patience: fl
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def serve_socket(
+    handle: Callable[[Incoming, Caller], Awaitable[Outgoing | None]],
+    scope: Scope,
+    receive: Receive,
+    send: Send,
+    public_url: str | None,
+) -> None:
+    """Have `handle` serve a WebSocket. If it returns an answer instead, that refuses the handshake."""
+    await receive()
+    if refused := await handle(incoming_of(scope, receive, public_url), _Caller(receive, send)):
+        raw = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in refused.headers.items()]
+        await send({"type": "websocket.http.response.start", "status": refused.status, "headers": raw})
+        await send({"type": "websocket.http.response.body", "body": refused.body})
+
+
+class _Caller:
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self._receive, self._send = receive, send
+
+    async def accept(self, subprotocol: str | None) -> None:
+        await self._send({"type": "websocket.accept", "subprotocol": subprotocol})
+
+    async def receive(self) -> Frame | Closing:
+        message = await self._receive()
+        if message["type"] == "websocket.receive":
+            text = message.get("text")
+            return Frame(bytes(message["bytes"]), False) if text is None else Frame(text.encode())
+        if message["code"] != _NO_CODE:
+            return Closing(message["code"], message.get("reason") or "")
+        # uvicorn says the same of a closing frame without a code as of a lost connection, but for the reason.
+        return Closing(NORMAL if "reason" in message else CUT_OFF)
+
+    async def send(self, frame: Frame) -> None:
+        data, is_text = frame
+        try:
+            await self._send({"type": "websocket.send", **({"text": data.decode()} if is_text else {"bytes": data})})
+        except RuntimeError:  # uvicorn has closed the socket itself, as it does for a frame that is too large
+            raise ConnectionResetError from None
+
+    async def close(self, closing: Closing) -> None:
+        with suppress(RuntimeError):
+            await self._send({"type": "websocket.close", "code": closing.code, "reason": closing.reason})
 
 
 async def refuse_other(scope: Scope, receive: Receive, send: Send) -> None:

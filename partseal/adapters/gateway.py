@@ -1,12 +1,15 @@
 """The gateway: the edge of an agent that runs elsewhere, or a routing node. It is an ASGI app."""
 
-from partseal.adapters.asgi import Receive, Scope, Send
+from functools import partial
+
+from partseal.adapters.asgi import Receive, Scope, Send, serve_socket
 from partseal.adapters.edge import serve_call, start_edge
 from partseal.model.errors import PartsealError
 from partseal.node.exchange import Agent, Answer, Unreachable
 from partseal.node.node import Node
+from partseal.node.sockets import handle_socket
 from partseal.protocols.messages import HttpRequest
-from partseal.settings.config import Config
+from partseal.settings.config import SERVICE_DIALECTS, Config
 
 
 class Gateway:
@@ -14,11 +17,15 @@ class Gateway:
         self._config = config
         self._agent: Agent | None = self._upstream if config.upstream else None
         self.node: Node | None = None
+        self.takes_sockets = bool(config.services) or config.upstream_dialect in SERVICE_DIALECTS
 
     def ready(self) -> bool:
         return self.node is not None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket" and self.node is not None:
+            handle = partial(handle_socket, self.node, agent=self._agent)
+            return await serve_socket(handle, scope, receive, send, self._config.public_url)
         if scope["type"] != "lifespan":
             return await serve_call(self.node, self._agent, scope, receive, send)
         await receive()

@@ -1,5 +1,6 @@
 """Models and tools at an edge: what was sent to them before, and which of several may read a call."""
 
+from collections.abc import Iterable
 from functools import partial
 
 import orjson
@@ -17,7 +18,6 @@ from partseal.node.requests import Request, address_to, take_plain
 from partseal.node.tasks import Tasks
 from partseal.node.work import context_life
 from partseal.protocols.codec import EventStream
-from partseal.protocols.mcp.replies import Events
 from partseal.protocols.messages import HttpRequest
 from partseal.protocols.service import ServiceCodec
 
@@ -46,6 +46,9 @@ class ServiceBinding(Binding):
         message = await heavy(len(request.body), self.codec.read_request, request, seen)
         if self.passes_headers and message.operation in _LISTS_OF_STORED:
             raise Denied("reference.not-yours", "a server's list would show what its other callers have stored")
+        return await self.resolve(call, message)
+
+    async def resolve(self, call: Call, message: Message) -> Message:
         if any(item.refers for item in message.items):
             message = message._replace(items=[await self._resolved(call, item) for item in message.items])
         return message
@@ -62,7 +65,7 @@ class ServiceBinding(Binding):
             raise NotFound("task.not-found")
 
     async def before_events(self, call: Call, request: Message, stream: EventStream) -> None:
-        if isinstance(stream, Events) and stream.is_sessions_own:
+        if stream.is_sessions_own:
             (called,) = await call.node.store.fields(_tools_key(call.leg.sender.name, request.session))
             stream.tools_called = sorted(each.decode() for each in called)
 
@@ -77,11 +80,15 @@ class ServiceBinding(Binding):
             if session is not None:
                 await tasks.save_session(session)
         if new := {*reply.defines} - self._defined:
-            record = orjson.dumps([_VERSION, tasks.caller, [label.as_dict() for label in self._sent]])
-            keys = [_key(tasks.agent, each) for each in new]
-            await call.node.store.append([(key, record) for key in keys], call.node.config.limits.task_life)
+            await self.define(call, new, self._sent, tasks)
             self._defined |= new
         return reply
+
+    async def define(self, call: Call, references: Iterable[str], labels: Iterable[Label], tasks: Tasks) -> None:
+        """Keep the labels of what these ids stand for."""
+        record = orjson.dumps([_VERSION, tasks.caller, [label.as_dict() for label in labels]])
+        keys = [_key(tasks.agent, each) for each in references]
+        await call.node.store.append([(key, record) for key in keys], call.node.config.limits.task_life)
 
     def present(self, call: Call, reply: Message, url: str) -> None:
         self.codec.present(reply, url)

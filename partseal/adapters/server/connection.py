@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,10 +10,12 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from partseal.adapters.asgi import ADMITTED, HAS_LEFT
 from partseal.adapters.server.owners import Owners
+from partseal.adapters.server.websocket import WebSocket
 from partseal.node import metrics
 from partseal.settings.config import Limits
 
 _TLS_1_3 = 0x0304
+_TLS_HANDSHAKE = b"\x16"
 
 
 class _Refusal(Exception):
@@ -20,8 +23,16 @@ class _Refusal(Exception):
 
 
 class Connection(HttpToolsProtocol):
-    def __init__(self, *arguments: Any, limits: Limits, socket: asyncio.Transport, owners: Owners) -> None:
+    """`start_tls` is given a client's first bytes if they begin a handshake, on a listener where TLS is optional."""
+
+    start_tls: Callable[[bytes], object] | None = None
+    _websocket: WebSocket | None = None
+
+    def __init__(
+        self, *arguments: Any, limits: Limits, socket: asyncio.Transport, owners: Owners, takes_sockets: bool = False
+    ) -> None:
         super().__init__(*arguments)
+        self._takes_sockets, self._server_state = takes_sockets, arguments[1]
         self._limits, self._owners = limits, owners
         self._admitted = partial(owners.assign, socket)
         self._socket = socket  # the transport under TLS, where unsent bytes wait
@@ -54,6 +65,12 @@ class Connection(HttpToolsProtocol):
         return self._expires is not None and not self.unsent()
 
     def data_received(self, data: bytes) -> None:
+        if (start_tls := self.start_tls) is not None:
+            self.start_tls = None
+            if data.startswith(_TLS_HANDSHAKE):
+                self.connections.discard(self)
+                start_tls(data)
+                return
         # The parser keeps an unfinished header or trailer to itself, however long it grows.
         self._unparsed += len(data)
         super().data_received(data)
@@ -75,12 +92,38 @@ class Connection(HttpToolsProtocol):
             self._refusal = self._too_large()
             raise _Refusal
         if self.parser.should_upgrade():
-            self._refusal = (400, "upgrade", "WebSockets and other upgrades cannot be inspected, so they are refused")
-            raise _Refusal
+            is_busy = self.cycle is not None and not self.cycle.response_complete
+            if is_busy or not self._should_upgrade() or self.parser.get_method() != b"GET":
+                self._refusal = (400, "upgrade", "this upgrade cannot be inspected here, so it is refused")
+                raise _Refusal
         super().on_headers_complete()
         # uvicorn would add a body's trailers to the scope's headers, where no proxy has checked them.
-        self.headers = []
+        if not self.parser.should_upgrade():
+            self.headers = []
         self._unparsed, self._expires = 0, None
+
+    def _should_upgrade_to_ws(self) -> bool:
+        return self._takes_sockets
+
+    def handle_websocket_upgrade(self) -> None:
+        def on_lost() -> None:
+            self._owners.remove(self._socket)
+            self.connections.discard(self)
+
+        scope: dict[str, Any] = {**self.scope}
+        more = {name: scope[name] for name in (ADMITTED, HAS_LEFT, "extensions") if name in scope}
+        protocol = self._websocket = WebSocket(self.config, self._server_state, self.app_state, more, on_lost)
+        protocol.connection_made(self.transport)
+        self.transport.set_protocol(protocol)
+        head = [b"GET %s HTTP/1.1" % self.url, *(b"%s: %s" % each for each in self.scope["headers"])]
+        protocol.data_received(b"\r\n".join([*head, b"", b""]))
+
+    def shutdown(self) -> None:
+        """A socket has no reply that could finish, so it is closed at once, with the code for a restart."""
+        if self._websocket is None:
+            super().shutdown()
+        elif not self.transport.is_closing():
+            self._websocket.shutdown()
 
     def on_body(self, body: bytes) -> None:
         self._unparsed = 0

@@ -5,7 +5,9 @@ import resource
 import socket
 import ssl
 import time
+from collections.abc import Callable
 from email.utils import formatdate
+from functools import partial
 from typing import Any, cast
 
 import uvicorn
@@ -53,10 +55,22 @@ class Listener:
 
     def __init__(self, app: Any, limits: Limits, context: ssl.SSLContext | None, state: dict[str, Any]) -> None:
         self.context = context
+        self.takes_sockets: bool = getattr(app, "takes_sockets", False)  # or else an upgrade is refused here
+        self.tls_if_asked: Callable[[], ssl.SSLContext] | None = None  # for a listener without `context`
         self._limits = limits
         self._app_state = state
         self._settings = uvicorn.Config(
-            app, http="httptools", ws="none", interface="asgi3", proxy_headers=False, access_log=False, log_config=None
+            app,
+            http="httptools",
+            ws="none",
+            interface="asgi3",
+            proxy_headers=False,
+            access_log=False,
+            log_config=None,
+            # Compression is never agreed to, so no frame can swell. `stream-idle-timeout` finds a peer that is gone.
+            ws_per_message_deflate=False,
+            ws_max_size=min(limits.max_frame, limits.max_body),
+            ws_ping_interval=None,
         )
         self._state = ServerState()
         self._connections = cast(set[Connection], self._state.connections)
@@ -118,29 +132,58 @@ class Listener:
                 return
         connection = self._connection(transport)
         self._owners.add(transport, cast(Connection, connection).is_idle)
-        protocol: asyncio.BaseProtocol = connection
         if self.context:
-            loop = asyncio.get_running_loop()
-            handshake = loop.create_future()
-            handshake.add_done_callback(self._end_handshake)
-            self._handshakes[handshake] = transport
-            # uvloop starts reading as soon as this returns, so `loop.start_tls` would miss the client's hello.
-            # The other public calls hide the transport under TLS, which `Connection.watch` needs.
-            protocol = SSLProtocol(
-                loop,
-                connection,
-                self.context,
-                handshake,
-                server_side=True,
-                ssl_handshake_timeout=self._limits.header_timeout,
-                ssl_shutdown_timeout=_NEVER,  # `Connection.watch` knows a slow reader from one that has stopped
-            )
+            self._start_tls(transport, connection, self.context)
+            return
+        if self.tls_if_asked:
+            cast(Connection, connection).start_tls = partial(self._answer_hello, transport, connection)
+        transport.set_protocol(connection)
+        connection.connection_made(transport)
+
+    def _answer_hello(self, transport: asyncio.Transport, connection: asyncio.Protocol, hello: bytes) -> None:
+        assert self.tls_if_asked is not None
+        try:
+            protocol = self._start_tls(transport, connection, self.tls_if_asked())
+        except InputError:  # perhaps only one of a new pair is written yet
+            transport.abort()
+            return
+        # A first flight fits into the protocol's buffer many times over, so anything longer is no handshake.
+        buffer = memoryview(protocol.get_buffer(len(hello)))
+        size = min(len(hello), len(buffer))
+        buffer[:size] = hello[:size]
+        protocol.buffer_updated(size)
+
+    def _start_tls(
+        self, transport: asyncio.Transport, connection: asyncio.Protocol, context: ssl.SSLContext
+    ) -> asyncio.BufferedProtocol:
+        loop = asyncio.get_running_loop()
+        handshake = loop.create_future()
+        handshake.add_done_callback(self._end_handshake)
+        self._handshakes[handshake] = transport
+        # uvloop starts reading as soon as this returns, so `loop.start_tls` would miss the client's hello.
+        # The other public calls hide the transport under TLS, which `Connection.watch` needs.
+        protocol: asyncio.BufferedProtocol = SSLProtocol(
+            loop,
+            connection,
+            context,
+            handshake,
+            server_side=True,
+            ssl_handshake_timeout=self._limits.header_timeout,
+            ssl_shutdown_timeout=_NEVER,  # `Connection.watch` knows a slow reader from one that has stopped
+        )
         transport.set_protocol(protocol)
         protocol.connection_made(transport)
+        return protocol
 
     def _connection(self, transport: asyncio.Transport) -> asyncio.Protocol:
         return Connection(
-            self._settings, self._state, self._app_state, limits=self._limits, socket=transport, owners=self._owners
+            self._settings,
+            self._state,
+            self._app_state,
+            limits=self._limits,
+            socket=transport,
+            owners=self._owners,
+            takes_sockets=self.takes_sockets,
         )
 
     def _end_handshake(self, handshake: asyncio.Future[None]) -> None:

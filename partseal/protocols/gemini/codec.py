@@ -8,7 +8,7 @@ from partseal.core.message import Message
 from partseal.model.errors import Refused
 from partseal.model.part import Json
 from partseal.protocols.faults import Fault
-from partseal.protocols.gemini import files, generation
+from partseal.protocols.gemini import files, generation, live
 from partseal.protocols.gemini.files import UPLOAD_URL, read_descriptions, read_made
 from partseal.protocols.gemini.generation import read_embedding, read_generation, read_responses, read_vectors
 from partseal.protocols.gemini.parts import Spelling
@@ -68,6 +68,9 @@ class Codec(RoutedCodec):
         fields["streams"] = form == "sse"
         if fields["operation"] == "files.upload":
             files.read_upload(at, request)
+
+    def open_socket(self, request: HttpRequest) -> live.Live:
+        return live.Live(request, self.limits)
 
     def read_reply_head(self, at: Places, request: Message, reply: HttpReply) -> None:
         if files.is_start(request.skeleton.meta):

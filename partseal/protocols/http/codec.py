@@ -24,6 +24,7 @@ from partseal.protocols.forms import (
     write_form,
     write_query,
 )
+from partseal.protocols.http.frames import Frames
 from partseal.protocols.http.routes import Route, find_route, parse_routes
 from partseal.protocols.messages import Headers, HttpReply, HttpRequest, Limits, content_type, plain_body
 from partseal.protocols.service import (
@@ -34,6 +35,7 @@ from partseal.protocols.service import (
     said_of_the_call,
     tree_of,
 )
+from partseal.protocols.sockets import subprotocols_of
 from partseal.protocols.tree import Tree
 from partseal.protocols.values import parse_json
 
@@ -59,6 +61,13 @@ class Codec(ServiceCodec):
         self._routes = parse_routes(routes)
 
     def read_request(self, request: HttpRequest, seen: Seen | None = None) -> Message:
+        return self._read(request, [])
+
+    def open_socket(self, request: HttpRequest) -> Frames:
+        opening = self._read(request, subprotocols_of(request.headers))
+        return Frames(opening, request.headers, self.write_request, self.limits)
+
+    def _read(self, request: HttpRequest, subprotocols: list[str]) -> Message:
         path, _, query = request.target.partition("?")
         route, values = find_route(self._routes, request.method, path)
         wanted = [each.partition(";")[0].strip() for each in request.headers.get("accept", "").lower().split(",")]
@@ -68,6 +77,9 @@ class Codec(ServiceCodec):
             tree = Tree(root, self.limits, _Asked(route, stated := _media_type(request.headers), accept))
             for index, value in enumerate(values):
                 _place(tree, values, index, Part("text", value))
+            if subprotocols:
+                root["subprotocols"] = subprotocols
+                tree.keep(subprotocols, *range(len(subprotocols)))
             root["query"] = read_query(query, self.limits)
             is_form = content_type(request.headers)[0] in (MULTIPART, URLENCODED) and request.body
             root["form"] = read_form(request.body, request.headers, self.limits) if is_form else []

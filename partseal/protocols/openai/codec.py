@@ -11,7 +11,7 @@ from partseal.protocols.conversations import Seen
 from partseal.protocols.faults import Fault
 from partseal.protocols.forms import MULTIPART, read_form
 from partseal.protocols.messages import HttpReply, HttpRequest, content_type, plain_body
-from partseal.protocols.openai import endpoints, requests, streams
+from partseal.protocols.openai import endpoints, realtime, requests, streams
 from partseal.protocols.openai.shapes import Reading, shape
 from partseal.protocols.service import ServiceCodec, faults_of_caller, faults_of_service, refusal_text, tree_of
 from partseal.protocols.tree import Tree
@@ -36,6 +36,9 @@ class Codec(ServiceCodec):
             else:
                 body = self.json_body(request.body, request.headers)
             return requests.read_request(request, route, body, is_form, self.limits, seen)
+
+    def open_socket(self, request: HttpRequest) -> realtime.Realtime:
+        return realtime.Realtime(request, self.limits)
 
     def write_request(self, cleared: Cleared) -> HttpRequest:
         return requests.write_request(tree_of(cleared), no_store=cleared.no_store)
