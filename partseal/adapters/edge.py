@@ -36,7 +36,8 @@ async def start_edge(config: Config, agent: Agent | None, scope: Scope) -> Node:
             node.push_url = config.push_url or f"http://{f'[{host}]' if ':' in host else host}:{port}"
         if config.outbound_listen:
             bound = _bind("outbound-listen", config.outbound_listen, shared)
-            await _listen(node, bound, Outbound(node).handle, hosting)
+            outbound = Outbound(node)
+            await _listen(node, bound, outbound.handle, hosting, outbound)
         if agent is not None and config.registry:
 
             async def register() -> None:
@@ -59,12 +60,18 @@ async def serve_call(node: Node | None, agent: Agent | None, scope: Scope, recei
 
 
 async def _listen(
-    node: Node, bound: socket.socket, answer: Callable[[Incoming], Awaitable[Outgoing]], hosting: Hosting | None
+    node: Node,
+    bound: socket.socket,
+    answer: Callable[[Incoming], Awaitable[Outgoing]],
+    hosting: Hosting | None,
+    sockets: Outbound | None = None,
 ) -> None:
     """Take plain HTTP from the node's own agent until the node closes."""
     config = node.config
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket" and sockets:
+            return await asgi.serve_socket(sockets.handle_socket, scope, receive, send, None)
         if scope["type"] != "http":
             return await asgi.refuse_other(scope, receive, send)
         outgoing = await answer(asgi.incoming_of(scope, receive, None))
@@ -72,6 +79,8 @@ async def _listen(
 
     node.resources.enter_context(bound)
     listener = Listener(app, config.limits, None, {})
+    if sockets:
+        listener.takes_sockets, listener.tls_if_asked = True, sockets.tls_context
     await listener.start(bound)
     node.resources.push_async_callback(listener.drain, 0 if hosting else config.limits.drain_timeout)
     if hosting:
