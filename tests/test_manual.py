@@ -1,6 +1,7 @@
 """The manual's examples run, its links lead somewhere, and it names what there is."""
 
 import re
+import tomllib
 
 import pytest
 import typer
@@ -101,10 +102,13 @@ def test_the_pages_settings_policies_and_networks_load(name, tmp_path):
     assert shown
 
 
-def test_the_readmes_policy_makes_a_set_up(partseal, tmp_path):
+def test_the_readmes_policy_lets_the_assistant_call_gpt_until_it_has_read_a_chart(partseal, tmp_path):
     (tmp_path / "policy.yaml").write_text(blocks(PAGES[0], "yaml")[0].text)
     assert "0 warnings" in partseal("policy", "check", tmp_path / "policy.yaml").out
     assert partseal("init", tmp_path / "home", "--policy", tmp_path / "policy.yaml").code == 0
+    (tmp_path / "prompt.txt").write_text("Who is in bay three?")
+    ask = ["policy", "explain", tmp_path / "policy.yaml", tmp_path / "prompt.txt", "--from", "assistant", "--to", "gpt"]
+    assert (partseal(*ask).code, partseal(*ask, "--read", "ehr=chart").code) == (0, 1)
 
 
 def test_the_public_names_are_the_listed_ones():
@@ -155,3 +159,8 @@ def test_every_page_that_the_code_names_exists():
 def test_every_example_that_the_manual_names_exists():
     named = {name for page in PAGES for name in re.findall(r"examples/[\w./-]*\w", page.read_text())}
     assert named and [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_manual_lists_every_extra():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert [name for name in extras if f"`{name}`" not in START] == []
