@@ -20,6 +20,7 @@ _COMMANDS = {
     "gateway": "gateway:gateway",
     "join": "join:join",
     "run": "run:run",
+    "doctor": "doctor:doctor",
     "policy": "policy:app",
     "route": "route:route",
     "seal": "files:seal",

@@ -26,6 +26,7 @@ def init(
     as_json: JsonOption = False,
 ) -> None:
     """Make a working set-up: the policy, a key authority, and keys and a certificate for each principal."""
+    from partseal.cli.policy_output import warn_of_lookalikes
     from partseal.crypto.roster import AUTHORITY, Roster
     from partseal.keys.authority import wrapping
     from partseal.keys.authority.founding import create_home
@@ -34,6 +35,7 @@ def init(
     from partseal.model.errors import InputError
     from partseal.model.formula import fold
     from partseal.policy.document import shown
+    from partseal.policy.language import load_policy
 
     signing_keys = {fold(name.strip()): url for name, _, url in (each.partition("=") for each in signing_key or ())}
     if len(signing_keys) < len(signing_key or ()):
@@ -47,6 +49,7 @@ def init(
         signing_keys=signing_keys,
         authority_only=authority_only,
     )
+    warn_of_lookalikes(load_policy(policy or home / POLICY))
     roster = read_file(home / ROSTER, Roster)
     names = [name for name in roster.names if name != AUTHORITY]
     key_file = home / wrapping.DEFAULT_KEY

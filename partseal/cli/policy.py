@@ -21,6 +21,7 @@ from partseal.policy import releases
 from partseal.policy.advice import warnings
 from partseal.policy.cases import Report, run_cases
 from partseal.policy.language import Policy, load_policy
+from partseal.policy.lookalikes import lookalikes
 from partseal.policy.schema import cases_schema, policy_schema
 from partseal.policy.source import Problem, Problems
 
@@ -233,8 +234,8 @@ def _proven(file: Path) -> Policy:
 
 
 async def _warnings(policy: Policy) -> list[Problem]:
-    async with running(policy) as engine:
-        return await warnings(engine)
+    async with running(policy, warn=False) as engine:
+        return sorted([*lookalikes(policy), *await warnings(engine)], key=lambda problem: problem[:3])
 
 
 async def _run(policy: Policy, cases: Path, opa: str | None) -> Report:

@@ -14,17 +14,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+import structlog
+
 from partseal.model.errors import InputError, Unavailable
 from partseal.policy.document import MAX_BYTES
 from partseal.policy.engine import Engine, Evaluator, start_engine
 from partseal.policy.in_force import POLICY, InForce, PolicyFiles, write_json
 from partseal.policy.language import Policy, parse_policy
+from partseal.policy.lookalikes import lookalikes
 from partseal.policy.signed_bundle import MAX_BUNDLE, Bundle, is_bundle, read_bundle, read_key
 from partseal.policy.source import read_bytes
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
-    from yarl import URL
+from yarl import URL
 
 FETCH_TIMEOUT = 5.0
 
@@ -117,6 +120,8 @@ class LivePolicy:
         try:
             if engine is None or engine.policy.digest != policy.digest:
                 engine = await start_engine(policy, self._opa_url)
+                for each in lookalikes(policy):
+                    structlog.get_logger().warning(each.cause, file=each.file, line=each.line)
             if bundle:
                 await asyncio.to_thread(self._highest.admit, bundle, self._origin.name, record=True)
                 self.version = bundle.version
