@@ -21,6 +21,8 @@ from partseal.core.recording import Ledger
 from partseal.core.snapshot import Leg, Snapshot
 from partseal.core.stages import Cleared, Decided, DecidedItem, LabelledItem
 from partseal.core.steps import Steps, label_for
+from partseal.crypto.envelope import Envelope
+from partseal.crypto.live import Frame, FrameSealer
 from partseal.model.errors import Refused
 from partseal.model.label import Label
 from partseal.model.part import Part
@@ -39,6 +41,8 @@ class Continuation:
         self._policy, self._sealer, self._leg = snapshot.policy, snapshot.sealer, decided.leg
         self._ledger, self._tally, self._audit_id = ledger, ledger.tally_of(each), cleared.audit_id
         self._no_store, self._label = cleared.no_store, each.item.label
+        envelope = each.item.envelope
+        self._head = None if envelope is None else (envelope.signed, envelope.encapsulation)
 
     def holds(self, snapshot: Snapshot, leg: Leg) -> bool:
         return (
@@ -48,15 +52,29 @@ class Continuation:
             and (leg is self._leg or leg == self._leg)
         )
 
-    def _cleared(self, part: Part, size: int, digest: bytes) -> Cleared:
+    def _for_reader(self, part: Part, size: int, digest: bytes) -> Cleared:
         self._ledger.count(self._tally, size, digest)
         return Cleared(_NO_MESSAGE, self._audit_id, ((part,),), continues=True, no_store=self._no_store)
+
+    def _for_node(self, frame: Frame, size: int) -> Cleared:
+        assert self._head is not None
+        self._ledger.count(self._tally, size, frame.signature)
+        framed = Envelope(*self._head, b"", frame=frame)
+        return Cleared(_NO_MESSAGE, self._audit_id, envelopes={0: (framed,)}, continues=True)
 
 
 class PlainContinuation(Continuation):
     """For what an agent or a plain peer gives. Make one with `continuation_of`."""
 
-    def __init__(self, labeller: Labeller, decided: Decided, cleared: Cleared, ledger: Ledger, ordinary: Label) -> None:
+    def __init__(
+        self,
+        labeller: Labeller,
+        decided: Decided,
+        cleared: Cleared,
+        ledger: Ledger,
+        ordinary: Label,
+        frames: FrameSealer | None,
+    ) -> None:
         super().__init__(decided, cleared, ledger)
         message, item = decided.labelled.message, decided.items[0].item
         run = labeller.open_run(item.run, message.ends_runs)
@@ -65,6 +83,7 @@ class PlainContinuation(Continuation):
         self._derivation = decided.labelled.derivation
         self._screen = Screen(decided.snapshot, item, message.items[0].part)
         self._sent, self._ordinary = item.part._replace(content=None), ordinary
+        self._frames = frames
         self._may_be_quoted = item.label != ordinary
         self._bare = [LabelledItem(0, item.origin, label=item.label)]
 
@@ -90,11 +109,13 @@ class PlainContinuation(Continuation):
         history: History,
         content: Any,
         chunk: Chunk | None = None,
+        place: tuple[int, int] = (0, 0),
     ) -> Cleared | None:
         """Clear the content of a chunk that is the same as the decided one in all else, asides and ids included.
 
         `derivation` is what its sender has read by now, and `history` what that was sent.
         Only the chunk's own part is in the result. Of a text, a tail that could become a match is held back.
+        For a node it is sealed as a frame. `place` is the sequence number of the decided packet, and then the frame's.
         """
         run, label = self._run, self._label
         if not (
@@ -102,6 +123,7 @@ class PlainContinuation(Continuation):
             and (derivation is self._derivation or derivation == self._derivation)
             and self._labeller.open_run(run.chunk.run, self._ends_runs) is run
             and run.last is self._last
+            and (self._frames is None or _may_seal(snapshot))
             and (part := self._screen.passed(content)) is not None
         ):
             return None
@@ -120,7 +142,10 @@ class PlainContinuation(Continuation):
         if self._may_be_quoted:
             self._labeller.note_chunk(part, label, run.chunk.run)
         _, _, media_type, filename, metadata = self._sent
-        return self._cleared(Part(part.kind, content, media_type, filename, metadata), len(data), bytes.fromhex(digest))
+        part = Part(part.kind, content, media_type, filename, metadata)
+        if self._frames is None:
+            return self._for_reader(part, len(data), bytes.fromhex(digest))
+        return self._for_node(self._frames.seal(part, *place, snapshot.now), len(data))
 
 
 def continuation_of(
@@ -142,7 +167,71 @@ def continuation_of(
         return None
     if run.kind not in ("text", "raw"):
         return None
-    return PlainContinuation(labeller, decided, cleared, ledger, (yield from label_for(FREE_TEXT)))
+    frames, sealer = None, decided.snapshot.sealer
+    if item.envelope is not None:
+        # Only a packet has a proof that anybody can check, and a key in custody must not be waited for here.
+        if _has_proof(decided.items[0]) or sealer.keyring.signing.held or not cleared.envelopes:
+            return None
+        if (frames := sealer.frame_sealer(item.envelope)) is None:
+            return None
+    return PlainContinuation(labeller, decided, cleared, ledger, (yield from label_for(FREE_TEXT)), frames)
+
+
+class FrameContinuation(Continuation):
+    """For frames from another node. A routing node verifies each, and the last edge also opens and screens it."""
+
+    def __init__(self, decided: Decided, cleared: Cleared, ledger: Ledger) -> None:
+        super().__init__(decided, cleared, ledger)
+        snapshot, envelope = decided.snapshot, decided.items[0].item.envelope
+        assert envelope is not None
+        self._verifier = snapshot.sealer.frame_verifier(envelope)
+        self._opener = snapshot.sealer.frame_opener(envelope) if cleared.sent else None
+        if cleared.sent:
+            inspected, part, *_ = cleared.sent[0]
+            assert part is not None
+            self._screen = Screen(snapshot, inspected, part)
+
+    @classmethod
+    def of(cls, decided: Decided, cleared: Cleared, ledger: Ledger) -> "FrameContinuation | None":
+        """`decided` is a frame's, which took the stages in the packet that it continues."""
+        if not is_plain_run(decided):
+            return None
+        each = decided.items[0]
+        if cleared.sent:
+            inspected, part, *_ = cleared.sent[0]
+            if each.fate != "plain" or inspected.label != each.item.label or _has_proof(each):
+                return None
+            if inspected.notice or inspected.objection or inspected.blocked or part is None:
+                return None
+        return cls(decided, cleared, ledger)
+
+    def clear(self, snapshot: Snapshot, leg: Leg, frame: Frame) -> Cleared | None:
+        limit = self._label.max_size
+        if not self.holds(snapshot, leg) or (limit is not None and frame.size > limit):
+            return None
+        try:
+            if self._opener is None:
+                self._verifier.verify(frame)
+                return self._for_node(frame, frame.size)
+            part = self._opener.open(frame)
+        except Refused:
+            return None
+        if self._screen.is_like(part) and self._screen.passed(part.content):
+            return self._for_reader(part, frame.size, frame.signature)
+        return None
+
+
+def _has_proof(each: DecidedItem) -> bool:
+    envelope = each.item.envelope
+    return envelope is not None and not envelope.sealed and "sign" in each.decision.obligations
+
+
+def _may_seal(snapshot: Snapshot) -> bool:
+    try:
+        snapshot.check_fresh(snapshot.now)
+    except Refused:
+        return False
+    return True
 
 
 def is_plain_run(decided: Decided) -> bool:
@@ -173,8 +262,11 @@ class Screen:
         self._stated = canonical(like.media_type or "") or item.facts.stated
         self._is_recording = like.kind == "raw" and is_recording(self._stated) and not self._filters
 
+    def is_like(self, part: Part) -> bool:
+        return part[0] == self._kind and part[2:] == (self._media_type, self._filename, self._metadata)
+
     def passed(self, content: Any) -> Part | None:
-        if len(content) > MAX_CHUNK:
+        if self._kind not in ("text", "raw") or len(content) > MAX_CHUNK:
             return None
         part, rules = Part(self._kind, content, self._media_type, self._filename, self._metadata), self._rules
         if self._is_recording and not examine(content, self._stated).types:

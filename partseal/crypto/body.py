@@ -41,7 +41,7 @@ def whole(key: bytes | None, part: Part) -> tuple[int, bytes, bytes]:
         out = BytesIO()
         length, _, digest = write(key, describe(part), slices(content), out.write)
         return length, out.getvalue(), digest
-    body = describe(part) + content + _padding(len(content))
+    body = describe(part) + content + padding(len(content))
     if key is not None:
         cipher = Cobblestone256Encryptor(key, _CONTEXT)
         body = cipher.update(body) + cipher.finalize()
@@ -62,7 +62,7 @@ def write(
         size += len(piece)
         out(piece)
     length -= len(descriptor)
-    piece = _padding(length)
+    piece = padding(length)
     if cipher is not None:
         piece = cipher.update(piece) + cipher.finalize()
     hasher.update(piece)
@@ -82,6 +82,12 @@ def read(key: bytes | None, body: Iterable[Chunk]) -> tuple[Part, Iterator[Chunk
     if any(start[4 + length : end]):
         raise unopenable()
     return _read_descriptor(bytes(start[4 : 4 + length])), _unpad(chain([start[end:]], plain))
+
+
+def split_descriptor(plain: bytes) -> tuple[bytes, Part]:
+    """Return the padded descriptor that starts a body, and the part without its content. Raises Denied."""
+    end = 4 + int.from_bytes(plain[:4])
+    return plain[: end + -end % _DESCRIPTOR_STEP], read(None, [plain])[0]
 
 
 def describe(part: Part) -> bytes:
@@ -124,6 +130,16 @@ def rounded(length: int) -> int:
     return length - length % step + step
 
 
+def stated_size(length: int, limit: int | None) -> int:
+    """Rounding must not carry a part over its label's limit."""
+    size = rounded(length)
+    return limit if limit is not None and length <= limit < size else size
+
+
+def padding(length: int) -> bytes:
+    return b"\x80".ljust(rounded(length) - length, b"\0")
+
+
 def slices(data: bytes) -> Iterable[Chunk]:
     if len(data) <= _SLICE:
         return (data,)
@@ -140,10 +156,6 @@ def _descriptor(
 
 # This cache is only for parts with no file name, metadata or parameters, which may be as secret as the content.
 _bare_descriptor = lru_cache(maxsize=64)(_descriptor)
-
-
-def _padding(length: int) -> bytes:
-    return b"\x80".ljust(rounded(length) - length, b"\0")
 
 
 def _decrypt(key: bytes, body: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -179,7 +191,7 @@ def _unpad(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         held = chunk
     last, marker, zeros = bytes(held).rpartition(b"\x80")
     length += len(last)
-    if marker + zeros != _padding(length):
+    if marker + zeros != padding(length):
         raise unopenable()
     yield last
 

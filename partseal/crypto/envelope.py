@@ -15,8 +15,9 @@ from partseal.crypto import body as bodies
 from partseal.crypto import cbor, encapsulation
 from partseal.crypto.cbor import BYTES, INT, LIST, TEXT
 from partseal.crypto.encapsulation import Encapsulation
+from partseal.crypto.live import Frame
 from partseal.crypto.statement import MAX_HEADER, SIGNED_SHAPE, SignedStatement, Statement
-from partseal.model.errors import Malformed
+from partseal.model.errors import Denied, Malformed
 from partseal.model.formula import Formula
 from partseal.model.part import Part
 
@@ -53,6 +54,7 @@ class Envelope:
     handovers: tuple[Handover, ...] = ()
     # The very object that was last found to match the digest, so that a large body is hashed once at each node.
     intact: tuple[bytes, bytes] | None = field(default=None, compare=False)
+    frame: Frame | None = None  # a later frame of a live stream, which takes the body's place
     id: bytes = field(init=False)
     statement: Statement = field(init=False)
 
@@ -65,6 +67,11 @@ class Envelope:
     @property
     def body_size(self) -> int:
         return self.signed.body_size
+
+    @property
+    def fingerprint(self) -> bytes:
+        """What every node adds to a stream's digest for this chunk."""
+        return self.id if self.frame is None else self.frame.signature
 
     @property
     def sealed(self) -> bool:
@@ -97,6 +104,7 @@ class Envelope:
         return self.handovers[-1].holder if self.handovers else self.statement.origin
 
     def to_bytes(self) -> bytes:
+        self._check_whole()
         out = BytesIO()
         out.write(MAGIC + b"\x01")
         for each in (self, *self.attachments):
@@ -120,7 +128,12 @@ class Envelope:
         return cls.from_fields(head, decode_encapsulations(given).get)
 
     def head(self) -> list[Any]:
+        self._check_whole()
         return [*self.signed.fields(), self.handovers, [each.signed.fields() for each in self.attachments]]
+
+    def _check_whole(self) -> None:
+        if self.frame is not None:
+            raise Denied("part.sealed", "a frame cannot be handed on apart from its stream; the nodes' policies differ")
 
     @classmethod
     def from_fields(cls, head: object, find: Callable[[bytes], Encapsulation | None]) -> Envelope:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import struct
 from collections import deque
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from hashlib import sha256
 from io import BytesIO
 from threading import Lock
@@ -15,7 +15,7 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from partseal.crypto import cbor
+from partseal.crypto import cbor, live
 from partseal.crypto.cbor import BYTES, INT, LIST
 from partseal.crypto.encapsulation import Encapsulation
 from partseal.crypto.envelope import Envelope, decode_encapsulations, encapsulations_of
@@ -165,8 +165,17 @@ class FrameReader:
             if packet := self._take(whole):
                 packets.append(packet)
 
+    @property
+    def wanted(self) -> int:
+        """How many more bytes are known to belong to the next packet."""
+        return self._wanted
+
+    @property
+    def is_within_one(self) -> bool:
+        return self._buffer is not None or bool(self._prefix) or self._packet is not None
+
     def close(self) -> None:
-        if self._buffer is not None or self._prefix or self._packet is not None:
+        if self.is_within_one:
             raise cbor.malformed("packet")
 
     def _take(self, whole: bytes) -> Packet | None:
@@ -186,6 +195,45 @@ class FrameReader:
             return None
         packet, self._packet, self._wanted = self._packet, None, _PREFIX.size
         return packet
+
+
+class StreamReader:
+    """Reads a stream of packets with live frames between them. It is of no use after it has raised."""
+
+    def __init__(self, *, max_size: int, encapsulations: EncapsulationCache) -> None:
+        self._packets = FrameReader(max_size=max_size, encapsulations=encapsulations)
+        self._limit = min(max_size, live.MAX_BODY)
+        self._start = bytearray()  # of a frame
+
+    def feed(self, data: bytes) -> Iterator[Packet | live.Frame]:
+        """Yield what `data` completes. All that is whole comes before the error for anything damaged."""
+        if self._start:
+            self._start += data
+            if len(self._start) < self._length(self._start, 0):
+                return
+            data, self._start = bytes(self._start), bytearray()
+        start, packets = 0, self._packets
+        while start < len(data):
+            if data[start] != live.MARK or packets.is_within_one:
+                end = start + packets.wanted
+                yield from packets.feed(data[start:end])
+            elif (end := start + self._length(data, start)) <= len(data):
+                yield live.Frame.from_bytes(data[start:end])
+            else:
+                self._start += data[start:]
+            start = end
+
+    def close(self) -> None:
+        self._packets.close()
+        if self._start:
+            raise cbor.malformed("frame")
+
+    def _length(self, data: bytes | bytearray, start: int) -> int:
+        """Return the frame's length, or less than that until five of its bytes have come."""
+        body_size = int.from_bytes(data[start + 1 : start + 5])
+        if body_size > self._limit:
+            raise cbor.too_large("frame", self._limit)
+        return live.OVERHEAD + body_size
 
 
 class BodyCheck:

@@ -15,6 +15,7 @@ from partseal.crypto.body import Chunk
 from partseal.crypto.encapsulation import Encapsulation, derive_part_key
 from partseal.crypto.envelope import HANDOVER, MAX_HANDOVERS, Envelope, Handover, Writer
 from partseal.crypto.keyring import Keyring
+from partseal.crypto.live import FrameOpener, FrameSealer, FrameVerifier, derive_frame_key
 from partseal.crypto.roster import Roster
 from partseal.crypto.statement import (
     SALT_SIZE,
@@ -100,7 +101,10 @@ class Sealer:
 
     def verify(self, envelope: Envelope, *, body: bool = True, live: bool = True) -> None:
         """See `verify_envelope`."""
-        verify_envelope(self.keyring.roster, envelope, body=body, live=live)
+        if envelope.frame is None:
+            verify_envelope(self.keyring.roster, envelope, body=body, live=live)
+        else:
+            self.frame_verifier(envelope).verify(envelope.frame)
 
     def can_open(self, envelope: Envelope) -> bool:
         """Say whether the keys fit, without a pairing and without verifying anything."""
@@ -113,6 +117,8 @@ class Sealer:
 
     def open(self, envelope: Envelope, *, key: bytes | None = None, live: bool = True) -> Part:
         """Verify the envelope, then return its part. `key` is that one part's, from a permit or the authority."""
+        if envelope.frame is not None:
+            return self.frame_opener(envelope).open(envelope.frame)
         self.verify(envelope, live=live)
         part, content = self._read(envelope, bodies.slices(envelope.body), key)
         out = BytesIO()
@@ -137,6 +143,25 @@ class Sealer:
             made = self._made.get(encapsulation.id) if envelope.statement.signer == self.keyring.name else None
         return derive_part_key(made or self._secret(encapsulation), envelope.signed.header_digest)
 
+    def frame_sealer(self, envelope: Envelope) -> FrameSealer | None:
+        """For a part that this Sealer has just sealed, and only once. None if its secret is no longer at hand."""
+        key = None
+        if envelope.encapsulation is not None:
+            with self._lock:
+                secret = self._made.get(envelope.encapsulation.id)
+            if secret is None:
+                return None
+            key = derive_frame_key(secret, envelope.signed.header_digest)
+        return FrameSealer(envelope.signed, key, self.keyring.signing)
+
+    def frame_verifier(self, envelope: Envelope) -> FrameVerifier:
+        return FrameVerifier(envelope.signed, self._signers_key(envelope))
+
+    def frame_opener(self, envelope: Envelope) -> FrameOpener:
+        public, locked = self._signers_key(envelope), envelope.encapsulation
+        key = None if locked is None else derive_frame_key(self._secret(locked), envelope.signed.header_digest)
+        return FrameOpener(envelope.signed, public, key)
+
     def hand_over(self, envelope: Envelope, holder: str, to: tuple[str, ...]) -> Envelope:
         """Return the same part with this principal's signed word that `holder` passes it on to `to`."""
         if holder not in envelope.holders:
@@ -150,6 +175,11 @@ class Sealer:
             link = each.id(link)
         handover = handover._replace(signature=signing.sign(HANDOVER, link))
         return replace(envelope, handovers=(*envelope.handovers, handover))
+
+    def _signers_key(self, envelope: Envelope) -> bytes:
+        roster = self.keyring.roster
+        verify_envelope(roster, envelope, body=False)
+        return roster.signing_key(envelope.statement.signer, envelope.signed.key_id, live=True)
 
     def _prepare(
         self, statement: Statement, formula: Formula | None, recipient: str | None, attachment_ids: tuple[bytes, ...]
@@ -183,7 +213,7 @@ class Sealer:
         self, statement: Statement, prepared: _Prepared, length: int, body_size: int, body_digest: bytes
     ) -> SignedStatement:
         encapsulation, _, header, header_digest, attachment_ids = prepared
-        size = _stated_size(length, statement)
+        size = bodies.stated_size(length, statement.label.max_size)
         signed_id = statement_id(header_digest, size, body_size, body_digest)
         signing = self.keyring.signing
         return SignedStatement(
@@ -228,12 +258,6 @@ def release_key(roster: Roster, key: fabeo.AttributeKey, envelope: Envelope) -> 
     return derive_part_key(envelope.encapsulation.secret(roster, [key]), envelope.signed.header_digest)
 
 
-def _stated_size(length: int, statement: Statement) -> int:
-    """Rounding must not carry a part over its label's limit."""
-    size, limit = bodies.rounded(length), statement.label.max_size
-    return limit if limit is not None and length <= limit < size else size
-
-
 def _of_stated_size(content: Iterable[Chunk], statement: Statement) -> Iterator[Chunk]:
     """Nodes decided by the stated size, so the content has to bear it out."""
     length = 0
@@ -242,5 +266,5 @@ def _of_stated_size(content: Iterable[Chunk], statement: Statement) -> Iterator[
         if length > statement.size:
             break
         yield chunk
-    if _stated_size(length, statement) != statement.size:
+    if bodies.stated_size(length, statement.label.max_size) != statement.size:
         raise tampered("its content is not of the stated size")

@@ -28,7 +28,7 @@ class Watch:
         self._call, self._on_end, self._loop = call, on_end, asyncio.get_running_loop()
         self._carried: dict[str, tuple[Leg, Carried]] = {}  # by direction
         self._seen: tuple[object, object] = call.engine, call.checked
-        self._waits: dict[asyncio.Timeout, tuple[float, Callable[[], Exception] | None]] = {}
+        self._waits: dict[asyncio.Timeout, float] = {}  # with their deadlines
         self._looking: asyncio.Task[None] | None = None
         self._timer = self._loop.call_later(INTERVAL, self._tick)
         self.refusal: Exception | None = None
@@ -58,12 +58,12 @@ class Watch:
         try:
             # One timer serves all of a stream's waits, since setting one for each frame would cost more than the frame.
             async with asyncio.timeout(None) as scope:
-                self._waits[scope] = self._loop.time() + patience, late
+                self._waits[scope] = self._loop.time() + patience
                 try:
                     result = await work()
                 finally:
                     del self._waits[scope]
-        except TimeoutError:
+        except Exception:
             self.check()
             if late is None or not scope.expired():
                 raise
@@ -80,7 +80,7 @@ class Watch:
     def _tick(self) -> None:
         node, now = self._call.node, self._loop.time()
         self._timer = self._loop.call_later(INTERVAL, self._tick)
-        for scope, (deadline, _) in self._waits.items():
+        for scope, deadline in self._waits.items():
             if now >= deadline and not scope.expired():
                 scope.reschedule(now)
         engine, sealer = self._seen
