@@ -137,7 +137,7 @@ class Ledger:
             item = each.item
             tally.chunks, tally.redactions = tally.chunks + 1, tally.redactions + item.redactions
             tally.size += item.size if item.part is None else len(item.part.as_bytes())
-            tally.digest.update(item.envelope.id if item.envelope else bytes.fromhex(each.digest or ""))
+            tally.digest.update(item.envelope.fingerprint if item.envelope else bytes.fromhex(each.digest or ""))
 
     def tally_of(self, each: DecidedItem) -> Tally:
         """Return the tally of a part that was just added, for `count`."""

@@ -1,12 +1,10 @@
 """The way back: judge each reply or event for the caller, and put it into the caller's form."""
 
-import asyncio
 import os
-import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from partseal.core.deciding import Destination
 from partseal.core.packets import Outline
@@ -16,7 +14,7 @@ from partseal.core.stages import Cleared, Decided, Labelled
 from partseal.crypto.frames import encode_head, encode_packet
 from partseal.crypto.manifest import MAX_ENTRIES, Hop, Manifest
 from partseal.crypto.packet import Packet, extend_packet, start_packet
-from partseal.model.errors import BadUpstream, Refused, Unauthenticated, Unavailable
+from partseal.model.errors import BadUpstream, Refused, Unavailable
 from partseal.model.part import EXTENSION
 from partseal.node import driver
 from partseal.node.bindings import size_of
@@ -29,6 +27,15 @@ from partseal.protocols.a2a.refusals import refusal
 from partseal.protocols.messages import Headers
 
 _T = TypeVar("_T")
+
+
+class Passed(NamedTuple):
+    """A stream's event that has taken the stages."""
+
+    decided: Decided
+    cleared: Cleared
+    written: bytes = b""  # for a plain peer
+    packet: Packet | None = None  # for a node
 
 
 def outcomes_of(decided: Decided) -> tuple[tuple[int, str], ...]:
@@ -52,8 +59,20 @@ class Answering:
     ) -> None:
         self._call, self._request, self._outcomes, self._receipt = call, request, outcomes, receipt
         self._ledger: Ledger | None = None
-        self._sequence = 0
+        self._passed: Passed | None = None
+        self.sequence = 0
         self._restoring = request.table and Restoring(request.table.pseudonyms)
+
+    @property
+    def ledger(self) -> Ledger:
+        assert self._ledger is not None
+        return self._ledger
+
+    def take_passed(self) -> Passed:
+        """Return what became of the event that a stream's source has just given."""
+        passed, self._passed = self._passed, None
+        assert passed is not None
+        return passed
 
     async def one(self, arrival: Arrival) -> Outgoing:
         if self._request.packet is not None:
@@ -67,24 +86,29 @@ class Answering:
             return Outgoing(304, {"etag": headers["etag"]}, b"")
         return Outgoing(status, headers, body, self._receipt)
 
-    async def stream(self, events: AsyncGenerator[Arrival, None], passed: Headers | None = None) -> Outgoing:
+    async def stream(self, events: AsyncGenerator[Arrival | bytes, None], passed: Headers | None = None) -> Outgoing:
         headers = _frame_headers() if self._request.packet else {"content-type": "text/event-stream; charset=utf-8"}
         # Or nginx holds the events back.
         headers["x-accel-buffering"] = "no"
         return Outgoing(200, (passed or {}) | headers, await _started(self._stream(events)), self._receipt)
 
-    async def _stream(self, events: AsyncGenerator[Arrival, None]) -> Chunks:
-        """Yield each event once it is judged and on record. A refusal ends the stream."""
+    async def _stream(self, events: AsyncGenerator[Arrival | bytes, None]) -> Chunks:
+        """Yield each event once it is judged and on record. A refusal ends the stream.
+
+        Bytes are chunks that a shortcut has cleared and written.
+        """
         call, request = self._call, self._request
         ledger = self._ledger = Ledger()
         began = signs = False
         try:
             async with aclosing(events):
-                arrival = await self._next(events)
-                began, signs = True, arrival is None or arrival.packet is None
+                arrival = await anext(events, None)
+                began, signs = True, not isinstance(arrival, Arrival) or arrival.packet is None
                 yield b""
                 while arrival is not None:
-                    if request.packet is not None:
+                    if isinstance(arrival, bytes):
+                        yield arrival
+                    elif request.packet is not None:
                         yield await self._frames(arrival, last=False)
                     elif arrival.labelled is not None:
                         yield await self._plain(arrival.labelled, request.binding.codec.write_event)
@@ -92,7 +116,7 @@ class Answering:
                         yield b":\n\n"
                     # That event is on record, and whatever is recorded next is not about it.
                     call.judged = tuple
-                    arrival = await self._next(events)
+                    arrival = await anext(events, None)
             if summary := ledger.close():
                 await call.node.audit.record(summary)
             if request.packet is not None and signs:
@@ -108,21 +132,6 @@ class Answering:
                 call.node.audit.note(summary)
             if self._restoring and (count := self._restoring.close(call.snapshot, call.leg)):
                 call.node.audit.note(count)
-
-    async def _next(self, events: AsyncGenerator[Arrival, None]) -> Arrival | None:
-        """Return the next event, unless the caller's token or certificate expires first."""
-        left = self._call.expires - time.time()
-        try:
-            if left > 2 * self._call.node.config.limits.stream_idle_timeout:
-                arrival = await anext(events, None)
-            else:
-                async with asyncio.timeout(left):
-                    arrival = await anext(events, None)
-            if time.time() < self._call.expires:
-                return arrival
-        except TimeoutError:
-            pass
-        raise Unauthenticated("credential.expired", "the caller's token or certificate expired during the stream")
 
     async def _farewell(self, error: Refused, signs: bool) -> bytes | None:
         """Return the event that says why a stream ends. A routing node cannot sign one, so it just stops."""
@@ -145,7 +154,8 @@ class Answering:
         else:
             request.binding.present(call, labelled.message, request.url)
         to = Destination("plain", opens=request.agent is not None or call.leg.recipient.name == call.node.name)
-        cleared = await driver.enforce(call, labelled, to, ledger=self._ledger)
+        decided = await driver.decide(call, labelled, to)
+        released = cleared = await driver.release(call, decided, ledger=self._ledger)
         try:
             if request.table and self._restoring:
                 restoring = self._restoring.restore(call.snapshot, call.leg, cleared)
@@ -162,6 +172,8 @@ class Answering:
             call.note_stopped(cleared)
             raise
         self._note_if_caller_left(cleared)
+        if self._ledger is not None:
+            self._passed = Passed(decided, released, written if isinstance(written, bytes) else b"")
         return written
 
     def _note_if_caller_left(self, cleared: Cleared) -> None:
@@ -193,8 +205,14 @@ class Answering:
         hops = request.packet.hops
         # Bodies that stream through cannot be left out.
         to = Destination("node", withholds=arrival.bodies is None, private=hops[0].node == call.leg.recipient.name)
-        cleared = await driver.enforce(call, labelled, to, next_node=hops[-1].node, ledger=self._ledger)
-        sequence = self._sequence
+        frame = came.envelopes[0][0].frame if came is not None and 0 in came.envelopes else None
+        # A frame has no hop in which to say that something was withheld, so there a denial ends the stream.
+        decided = await driver.decide(call, labelled, to._replace(withholds=False) if frame else to)
+        cleared = await driver.release(call, decided, next_node=hops[-1].node, ledger=self._ledger)
+        if frame is not None:
+            self._passed = Passed(decided, cleared)
+            return frame.encoded
+        sequence = self.sequence
         try:
             if came is not None:
                 hop = self._hop()._replace(withheld=cleared.withheld)
@@ -206,11 +224,13 @@ class Answering:
                 skeleton = with_outline(outline, request.binding.packets.skeleton(cleared))
                 packet = await self._new_packet(skeleton, cleared, last=last)
             self._note_if_caller_left(cleared)
+            if self._ledger is not None:
+                self._passed = Passed(decided, cleared, packet=packet)
             return b"".join(encode_packet(packet)) if arrival.bodies is None else encode_head(packet)
         except BaseException:
             call.note_stopped(cleared)
             # The refusal takes this event's place in the stream.
-            self._sequence = sequence
+            self.sequence = sequence
             raise
 
     async def _new_packet(self, skeleton: bytes, cleared: Cleared | None, *, last: bool) -> Packet:
@@ -228,13 +248,13 @@ class Answering:
             skeleton=b"",
             entries=cleared.entries if cleared else (),
             answers=asked.manifest_id,
-            sequence=self._sequence,
+            sequence=self.sequence,
             last=last,
-            receipts=() if self._sequence else self._outcomes,
+            receipts=() if self.sequence else self._outcomes,
         )
         keyring, envelopes = snapshot.sealer.keyring, cleared.envelopes if cleared else {}
         packet = await signing(keyring, start_packet, keyring, manifest, self._hop(), skeleton, envelopes)
-        self._sequence += 1
+        self.sequence += 1
         return packet
 
     def _hop(self) -> Hop:

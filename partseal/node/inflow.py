@@ -42,9 +42,7 @@ class Inflow:
     async def reply_packet(self, may_stream: bool) -> tuple[Packet, "Bodies | None"]:
         found = await self._next((lambda _: True) if may_stream else None)
         if found is None:
-            raise BadUpstream(
-                "reply.cut-short", "the reply ended before its signed end; a node on the way refused it or failed"
-            )
+            raise cut_short()
         return found
 
     async def finish(self) -> None:
@@ -99,6 +97,12 @@ class Inflow:
             await self._holding.resize(self._before + COPIES * (length + check.size))
         self._packets += self._frames.feed(bytes(data))
         return None
+
+
+def cut_short() -> BadUpstream:
+    return BadUpstream(
+        "reply.cut-short", "the reply ended before its signed end; a node on the way refused it or failed"
+    )
 
 
 class Bodies:
