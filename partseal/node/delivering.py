@@ -68,7 +68,7 @@ async def deliver(call: Call, request: Request, agent: Agent) -> Outgoing:
     call.turn_back()
     answering, replies = Answering(call, request, outcomes_of(decided)), Replies(call, request, work)
     if message.streams and reached.status == 200 and content_type(reached.headers)[0] == "text/event-stream":
-        events = replies.events(metered_events(call.holding, reached, call.node.limits))
+        events = replies.events(metered_events(call.holding, reached, call.node.limits), answering)
         return await answering.stream(events, await replies.stream_headers(reached))
     return await answering.one(await replies.whole(reached))
 

@@ -1,8 +1,8 @@
 """Bring in what an agent answers, as far as its labels."""
 
-import asyncio
 import re
 import time
+from collections import deque
 from collections.abc import AsyncGenerator
 
 from partseal.core.asides import check_ids
@@ -11,14 +11,17 @@ from partseal.core.message import Message
 from partseal.core.stages import Labelled
 from partseal.model.errors import NotFound
 from partseal.node import driver
+from partseal.node.answering import Answering
 from partseal.node.asking import read_answer
 from partseal.node.call import Call
 from partseal.node.exchange import Answer, agent_too_slow, heavy
 from partseal.node.packets import Arrival
 from partseal.node.pseudonyms import table_of
 from partseal.node.requests import Request
+from partseal.node.shortcuts import EventShortcut
+from partseal.node.watch import Watch
 from partseal.node.work import Work
-from partseal.protocols.events import EventReader
+from partseal.protocols.events import Event, EventReader
 from partseal.protocols.messages import Headers
 
 _HEARTBEAT = 1.0
@@ -55,25 +58,44 @@ class Replies:
             and await driver.run(call, check_ids(call.snapshot, [value], ())) is None
         }
 
-    async def events(self, reached: Answer) -> AsyncGenerator[Arrival, None]:
-        """Yield the agent's events one by one. More is read only when the last has been taken."""
+    async def events(self, reached: Answer, answering: Answering) -> AsyncGenerator[Arrival | bytes, None]:
+        """Yield the agent's events one by one, or the bytes for those that took the shortcut.
+
+        More is read only when the last has been taken.
+        """
         call, request, heard = self._call, self._request, time.monotonic()
         labeller = Labeller(streaming=True, whole=self._asked.task is None, homeward=request.packet is None)
+        shortcut, is_a2a = EventShortcut(call, request, answering, labeller), request.binding.codec.name == "a2a"
+        watch, patience = Watch(call, reached.close), call.node.config.limits.stream_idle_timeout
         try:
             stream = request.binding.codec.read_events(self._asked)
             reader = EventReader(call.node.limits, reached.headers.get("content-encoding"), resumable=stream.resumable)
             if stream.opens_at_once:
                 yield Arrival(None)
-            while chunk := await self._next_chunk(reached):
+            while chunk := await watch.wait(reached.read, patience, agent_too_slow):
                 await self._look_again()
                 await request.binding.before_events(call, self._asked, stream)
-                for events in stream.batches(reader.feed(chunk)):
+                batches = deque(stream.batches(reader.feed(chunk)))
+                while batches:
+                    if shortcut.ways and (ready := await self._continuing(shortcut, batches)):
+                        yield ready
+                        heard = time.monotonic()
+                        if not batches:
+                            break
+                        watch.check()
+                        call.renew()
+                    events = batches.popleft()
                     for reply in await heavy(sum(len(event.data) for event in events), stream.feed_all, events):
                         if self._asked.id is not None and request.tasks.has_news(reply.creates):
                             await self._work.refresh(reply)
                         for labelled in await self._label(labeller, reply):
+                            watch.check()
                             yield Arrival(labelled)
                             heard = time.monotonic()
+                            watch.note((passed := answering.take_passed()).decided)
+                            if is_a2a:
+                                await shortcut.learn(events[0] if labelled.message is reply else None, passed)
+                            watch.check()
                             call.renew()
                 if time.monotonic() - heard > _HEARTBEAT:
                     # The agent's keep-alive comments go no further, so this node sends its own.
@@ -83,10 +105,21 @@ class Replies:
             reader.close()
             for last in (*stream.end(), None):
                 for labelled in await self._label(labeller, last):
+                    watch.check()
                     yield Arrival(labelled)
         finally:
+            watch.close()
             reached.close()
             self._work.close(broken=not self._ended)
+
+    async def _continuing(self, shortcut: EventShortcut, batches: deque[list[Event]]) -> bytes:
+        """Take the events at the front that only continue a run, and return them for the caller in one piece."""
+        await self._call.node.audit.confirm()
+        derivation, ready = (await self._work.derivations(None, self._inherited))[None], []
+        while batches and (written := shortcut.take(batches[0][0], derivation)) is not None:
+            ready.append(written)
+            batches.popleft()
+        return b"".join(ready)
 
     async def _look_again(self, reply: Message | None = None) -> None:
         """What has just come may derive from anything that the agent has read until now, at any worker."""
@@ -124,10 +157,3 @@ class Replies:
         if call.leg.task_id is None and reply.creates and not reply.listing:
             call.leg = call.leg._replace(task_id=reply.creates[0][0])
         return await request.binding.take_reply(call, asked, reply, request.tasks)
-
-    async def _next_chunk(self, reached: Answer) -> bytes:
-        try:
-            async with asyncio.timeout(self._call.node.config.limits.stream_idle_timeout):
-                return await reached.read()
-        except TimeoutError:
-            raise agent_too_slow() from None

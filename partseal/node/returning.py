@@ -1,18 +1,24 @@
 """Bring in the packets that answer one which this node sent."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from dataclasses import replace
 
 from partseal.core.packets import label_packet, with_message
 from partseal.core.stages import Sent
+from partseal.crypto.frames import StreamReader
+from partseal.crypto.live import Frame
 from partseal.crypto.packet import Packet
-from partseal.model.errors import BadUpstream, Denied
+from partseal.model.errors import BadUpstream, Denied, Malformed
 from partseal.node import driver
 from partseal.node.answering import Answering
+from partseal.node.bodies import metered
 from partseal.node.call import Call
 from partseal.node.exchange import Answer, Outgoing, agent_too_slow, heavy
-from partseal.node.inflow import Inflow
+from partseal.node.inflow import Bodies, Inflow, cut_short
 from partseal.node.packets import Arrival, crossed, read_outline, verify
 from partseal.node.requests import Request
+from partseal.node.shortcuts import FrameShortcut
+from partseal.node.watch import Watch
 from partseal.protocols.a2a.refusals import read_refusal
 from partseal.protocols.messages import HttpReply
 
@@ -21,51 +27,150 @@ async def bring_back(
     call: Call, request: Request, reached: Answer, sent: Packet, items: Mapping[int, Sent] | None
 ) -> Outgoing:
     """`items` are the request's, if it began at this node."""
-    limits, streams = call.node.config.limits, request.outline.streams
-    patience = limits.stream_idle_timeout if streams else limits.agent_timeout
-    inflow = Inflow(reached, limits.max_body, call.node.encapsulations, patience, agent_too_slow, call.holding)
-    replies = _Replies(call, request, inflow, sent, items)
+    replies, limits = _Replies(call, request, sent, items), call.node.config.limits
+    if request.outline.streams:
+        return await replies.stream(reached)
+    inflow = Inflow(
+        reached, limits.max_body, call.node.encapsulations, limits.agent_timeout, agent_too_slow, call.holding
+    )
     try:
-        first = await replies.next(0, may_stream=request.packet is not None and not streams)
-        assert first.packet is not None
-        answering = Answering(call, request, receipt=None if request.packet else first.packet)
-        if first.packet.manifest.last and first.packet.skeleton:
-            if first.bodies is None:
-                await inflow.finish()
-                reached.close()
-            return await answering.one(first)
-        if not streams:
+        packet, bodies = await inflow.reply_packet(request.packet is not None)
+        first = await replies.arrival(packet, 0, bodies)
+        if not (packet.manifest.last and packet.skeleton):
             raise BadUpstream("reply.malformed", "a stream came in answer to a single call")
+        if bodies is None:
+            await inflow.finish()
+            reached.close()
+        return await Answering(call, request, receipt=None if request.packet else packet).one(first)
     except BaseException:
         reached.close()
         raise
-    return await answering.stream(replies.events(first))
+
+
+class _Source:
+    """A stream's packets and frames as they come in. Whoever makes one must close it."""
+
+    def __init__(self, call: Call, reached: Answer) -> None:
+        limits = call.node.config.limits
+        self._reader = StreamReader(max_size=limits.max_body, encapsulations=call.node.encapsulations)
+        self._reached, self._patience = reached, limits.stream_idle_timeout
+        self._holding, self._before = call.holding, call.holding.size
+        self._ready: Iterator[Packet | Frame] = iter(())
+        self.watch = Watch(call, reached.close)
+
+    def at_hand(self) -> Packet | Frame | None:
+        return next(self._ready, None)
+
+    async def next(self) -> Packet | Frame:
+        """The time limit covers all of it, so that dripping bytes does not keep a stream alive."""
+        return self.at_hand() or await self.watch.wait(self._read_one, self._patience, agent_too_slow)
+
+    async def finish(self) -> None:
+        rest = await self.watch.wait(self._reached.read, self._patience, agent_too_slow)
+        if rest or self.at_hand():
+            raise Malformed("packet.malformed", "other bytes follow the last packet")
+        self._reader.close()
+
+    def close(self) -> None:
+        self.watch.close()
+        self._reached.close()
+
+    async def _read_one(self) -> Packet | Frame:
+        # What came earlier has gone on by now.
+        self._holding.shrink(self._before)
+        read = metered(self._holding, self._reached.read, self._before)
+        while chunk := await read():
+            self._ready = self._reader.feed(chunk)
+            if found := self.at_hand():
+                return found
+        raise cut_short()
 
 
 class _Replies:
-    def __init__(
-        self, call: Call, request: Request, inflow: Inflow, sent: Packet, items: Mapping[int, Sent] | None
-    ) -> None:
-        self._call, self._request, self._inflow, self._sent, self._items = call, request, inflow, sent, items
+    def __init__(self, call: Call, request: Request, sent: Packet, items: Mapping[int, Sent] | None) -> None:
+        self._call, self._request, self._sent, self._items = call, request, sent, items
         self._behind = [node.name for node in call.leg.nodes]
 
-    async def events(self, event: Arrival) -> AsyncGenerator[Arrival, None]:
+    async def stream(self, reached: Answer) -> Outgoing:
+        call, request = self._call, self._request
+        source = _Source(call, reached)
+        try:
+            if not isinstance(packet := await source.next(), Packet):
+                raise _out_of_order()
+            first = await self.arrival(packet, 0)
+            answering = Answering(call, request, receipt=None if request.packet else packet)
+            if packet.manifest.last and packet.skeleton:
+                await source.finish()
+                source.close()
+                return await answering.one(first)
+        except BaseException:
+            source.close()
+            raise
+        return await answering.stream(self._events(first, source, answering))
+
+    async def _events(
+        self, event: Arrival, source: _Source, answering: Answering
+    ) -> AsyncGenerator[Arrival | bytes, None]:
+        """Yield each packet, or the bytes for frames that took the shortcut."""
+        call, watch, shortcut = self._call, source.watch, FrameShortcut(self._call, self._request, answering)
+        came: Packet | Frame | None = event.packet
+        sequence = 1
         try:
             while True:
-                assert event.packet is not None
-                manifest = event.packet.manifest
-                if event.labelled is not None or self._request.packet is not None or not manifest.last:
+                is_last = isinstance(came, Packet) and came.manifest.last
+                if event.labelled is not None or self._request.packet is not None or not is_last:
+                    watch.check()
                     yield event
-                if manifest.last:
-                    await self._inflow.finish()
+                if event.labelled is not None:
+                    watch.note((passed := answering.take_passed()).decided)
+                    if isinstance(came, Packet):
+                        shortcut.keep(came)
+                    elif came is not None:
+                        shortcut.learn(came, passed)
+                if is_last:
+                    await source.finish()
                     return
-                event = await self.next(manifest.sequence + 1, may_stream=False)
+                came = None
+                while came is None:
+                    came, ready = await source.next(), []
+                    if type(came) is Frame:
+                        watch.check()
+                        call.renew()
+                        await call.node.audit.confirm()
+                    try:
+                        while type(came) is Frame and came.sequence == sequence and (data := shortcut.take(came)):
+                            ready.append(data)
+                            came, sequence = source.at_hand(), sequence + 1
+                    finally:
+                        # These are counted as sent, and are sound whatever follows them.
+                        if ready:
+                            yield b"".join(ready)
+                if isinstance(came, Packet):
+                    event = await self.arrival(came, sequence)
+                elif came.sequence != sequence:
+                    raise _out_of_order()
+                else:
+                    event = await self._frame_arrival(shortcut.as_packet(came))
+                sequence += 1
         finally:
-            self._inflow.close()
+            source.close()
 
-    async def next(self, sequence: int, *, may_stream: bool) -> Arrival:
-        call, request, sent = self._call, self._request, self._sent
-        packet, bodies = await self._inflow.reply_packet(may_stream)
+    async def _frame_arrival(self, packet: Packet) -> Arrival:
+        """`packet` was verified when it came, and now holds a frame."""
+        (envelope,) = packet.envelopes[0]
+        assert envelope.frame is not None
+        self._call.renew()
+        self._call.snapshot.sealer.verify(envelope)
+        arrival = await self._labelled(packet)
+        assert arrival.labelled is not None
+        first, *others = arrival.labelled.items
+        if first.role != "content" or any(each.role == "content" for each in others):
+            raise Denied("reply.mismatch", "the frame continues no part that this node has")
+        items = [first._replace(size=envelope.frame.size), *others]
+        return arrival._replace(labelled=replace(arrival.labelled, items=items, continues=True))
+
+    async def arrival(self, packet: Packet, sequence: int, bodies: Bodies | None = None) -> Arrival:
+        call, sent = self._call, self._sent
         call.renew()
         manifest, leg = packet.manifest, call.leg
         # A reply is tied to its request and to its place in the stream, so its age does not matter.
@@ -74,7 +179,11 @@ class _Replies:
         if said != ("reply", sent.manifest_id, sequence, leg.sender.name, leg.recipient.name) or (
             packet.hops[0].carries is not None
         ):
-            raise Denied("reply.mismatch", "the reply does not answer this request, or is out of order")
+            raise _out_of_order()
+        return await self._labelled(packet, bodies)
+
+    async def _labelled(self, packet: Packet, bodies: Bodies | None = None) -> Arrival:
+        call, request, sent, manifest, leg = self._call, self._request, self._sent, packet.manifest, self._call.leg
         snapshot, (outline, skeleton) = call.snapshot, read_outline(packet)
         ahead = crossed(call, packet, tuple([snapshot.principal(name) for name in sent.hops[-1].through]))
         call.leg = leg._replace(
@@ -96,3 +205,7 @@ class _Replies:
         message = await heavy(len(skeleton), request.binding.packets.restore_reply, request.labelled.message, skeleton)
         joining = with_message(snapshot, labelled, message._replace(size=len(skeleton)), outline)
         return Arrival(await driver.run(call, joining), packet)
+
+
+def _out_of_order() -> Denied:
+    return Denied("reply.mismatch", "the reply does not answer this request, or is out of order")
