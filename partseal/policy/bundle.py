@@ -27,7 +27,7 @@ from partseal.policy.source import read_bytes
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
-from yarl import URL
+    from yarl import URL
 
 FETCH_TIMEOUT = 5.0
 
