@@ -17,6 +17,8 @@ from partseal.adapters.launch.home import HOME, find_settings, own_home, prepare
 from partseal.adapters.launch.providers import PROVIDERS, find_providers
 from partseal.keys.home import Folder
 from partseal.model.errors import InputError
+from partseal.model.part import Part
+from partseal.policy.language import load_policy
 from tests.support.network import Network
 from tests.support.openai_mock import OpenAIMock, Turn
 from tests.support.programs import ROOT
@@ -208,3 +210,9 @@ def test_options_that_name_another_set_up_make_none(partseal):
 def test_the_starter_passes_its_checks_and_its_cases(partseal):
     assert partseal("policy", "new", "agent").code == partseal("policy", "check", "policy.yaml", "--strict").code == 0
     assert partseal("policy", "test", "policy.yaml", "policy.cases.yaml", "--strict").code == 0
+
+
+def test_the_starter_knows_a_secret_by_its_field(made):
+    arguments = {"db_password": "a1b2c3d4e5", "apiKey": "f6a7b8c9d0", "order": "a1b2c3d4e5"}
+    filtered = load_policy(HOME / "policy.yaml").content.filter(Part("data", arguments), ("secrets",))
+    assert filtered.part.content == arguments | dict.fromkeys(("db_password", "apiKey"), "[REDACTED]")

@@ -10,6 +10,12 @@ principals:
   anthropic: {}
   gemini: {}
 
+detectors:
+  # The value of a field such as "password" in a tool's arguments or result.
+  secret-field:
+    near: [password, passwd, secret, api key, apikey, access key, access token, refresh token, private key]
+    patterns: '^([\w+/!@#%^*~-]*\d[\w+/!@#%^*~=-]{7,}|[\w+/!@#%^*~-]{7,}\d[\w+/!@#%^*~=-]*)$'
+
 # What each kind of part needs. Where several declarations match one part, the strictest wins.
 modalities:
   # A secret leaves as [REDACTED]. To refuse the whole call, write `action: block`.
@@ -29,7 +35,7 @@ modalities:
         - application/vnd.openxmlformats-officedocument.presentationml.presentation
     filter:
       action: redact
-      detectors: api-key
+      detectors: [api-key, secret-field]
       # words: [project nightingale]
       patterns:
         # A JSON web token, a bearer token, and the password in a URL.
