@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import os
 import shutil
 import socket
 import sqlite3
 import subprocess
 import time
 from contextlib import closing
+from dataclasses import replace
 from email.utils import formatdate
 from ipaddress import ip_address
 from pathlib import Path
@@ -19,8 +21,11 @@ from partseal.adapters.doctor import exposure
 from partseal.adapters.doctor.examination import examine
 from partseal.adapters.launch.home import HOME, prepare
 from partseal.adapters.launch.providers import PROVIDERS
+from partseal.crypto.certificates import renewal_time
+from partseal.crypto.roster import Roster
 from partseal.keys.authority.founding import create_home
 from partseal.keys.authority.operations import AuthorityAdmin
+from partseal.keys.home import Folder
 from partseal.settings.config import load_config
 from tests.support import outbound
 from tests.support.authority import authority_at
@@ -243,3 +248,28 @@ def test_settings_that_cannot_be_read_are_reported_in_json_too(partseal, tmp_pat
     (path := tmp_path / "node.yaml").write_text("hmoe: x")
     ran = partseal("doctor", "--config", path, "--json")
     assert ran.code == 2 and "hmoe" in json.loads(ran.out)["checks"][0]["text"]
+
+
+async def test_a_copy_from_before_a_rotation_is_found(net):
+    before = own(net, "secrets.cbor").read_bytes()
+    rotated = Folder.find(net.home, "agent").secrets().rotated()
+    own(net, "secrets.cbor").write_bytes(replace(rotated, signing=rotated.signing[1:]).to_bytes())
+    assert own(net, "secrets.cbor").read_bytes() != before and (await amiss(net))["keys"].startswith("fault: ")
+
+
+async def test_a_certificate_that_is_due_or_revoked_is_found(net, monkeypatch):
+    due = renewal_time(Folder.find(net.home, "agent").certificate())
+    with monkeypatch.context() as later:
+        later.setattr(time, "time", lambda: due + 1)
+        assert (await amiss(net))["certificate"].startswith("warning: ")
+    monkeypatch.setattr(Roster, "is_revoked_certificate", lambda roster, serial: True)
+    assert (await amiss(net))["certificate"].endswith("is revoked")
+
+
+async def test_a_missing_sandbox_a_read_only_store_and_a_failing_service_are_found(net, monkeypatch):
+    (api := Server()).reply = 503, {}, b""
+    monkeypatch.setattr("partseal.sandbox.confinement.missing", lambda: "there is no Landlock")
+    monkeypatch.setattr("partseal.sandbox.calls.is_unsafe", lambda: False)
+    monkeypatch.setattr(os, "access", lambda path, mode: not mode & os.W_OK)
+    found = await amiss(net, services={"api": await service(net, "api", api, "mcp")})
+    assert "needs a sandbox" in found["policy"] and "cannot write" in found["state"] and "503" in found["service"]

@@ -13,9 +13,10 @@ from partseal.model.label import Facts, Label, PartPath, Taint
 from partseal.policy.engine import start_engine
 from partseal.policy.language import parse_policy
 from partseal.policy.suggestion import draft
-from tests.support.network import Network
-from tests.support.outbound import SSN, Server, service, start_edge
+from tests.support.network import VERSION, Network, message, raw, text
+from tests.support.outbound import SSN, Server, client_for, service, start_edge
 from tests.support.policies import AWKWARD, STARTERS
+from tests.support.programs import free_port
 
 CANARY = "the-content-of-a-call"
 PNG = base64.b64decode("iVBORw0KGgoAAAANSUhEUgAAAAgAAAAICAIAAABLbSncAAAADElEQVR4nGNgGB4AAADIAAGtQHYiAAAAAElFTkSuQmCC")
@@ -156,3 +157,27 @@ async def test_a_destination_that_was_seen_is_a_reader_and_the_public_is_not(dra
     made, _ = await drafted(mail, sent)
     assert str(made.policy.declarations["from-agent-plain"].readers) == "id:api OR org:mercy"
     assert made.policy.outlets and made.notes == []
+
+
+async def test_agents_go_on_talking_through_their_edges_under_the_draft(tmp_path, partseal):
+    (tmp_path / "policy.yaml").write_text(BEFORE)
+    create_home(home := tmp_path / "home", tmp_path / "policy.yaml")
+    net, address = Network(home), f"127.0.0.1:{free_port()}"
+
+    async def talk(**settings):
+        agents = {name: await net.edge(name, **settings) for name in ("api", "vendor")}
+        await net.gateway("agent", *agents, outbound_listen=address, **settings)
+        client, parts = await client_for(net, address), [text(CANARY), raw(PNG, "image/png")]
+        sent = [("api", parts), *[("vendor", parts[:1])] * (not settings)]
+        replies = [await client.post(f"/to/{to}/", json=message(*each), headers=VERSION) for to, each in sent]
+        for name in ("agent", *agents, "api-agent", "vendor-agent"):
+            await net.stop(name)
+        return ["result" in each.json() and "withheld" not in each.text for each in replies], len(agents["api"].parts)
+
+    try:
+        assert await talk(shadow=True) == ([True], 2)
+        (home / "policy.yaml").write_text((await asyncio.to_thread(partseal, "policy", "suggest", "--home", home)).out)
+        await asyncio.to_thread(partseal, "policy", "apply", "--home", home, "--yes")
+        assert await talk() == ([True, False], 2)
+    finally:
+        await net.close()
