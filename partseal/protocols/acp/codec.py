@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from partseal.core.message import Message
 from partseal.model.errors import Refused
-from partseal.model.part import Json
+from partseal.model.part import Json, Part
 from partseal.protocols.acp.documents import NAME, Reader, identifier
 from partseal.protocols.acp.sessions import RESOURCE, name_session, present_session, take_session
 from partseal.protocols.agents import AgentCodec, Asked, expect, marks_in, only, word
@@ -61,6 +61,9 @@ class Codec(AgentCodec):
             ]
             if "resource" in root:
                 root["session"], _, named[0] = root["resource"].partition(".")
+            if "agent" in root:
+                # The call has no other content that could carry what its sender has read.
+                tree.place(root, "agent", Part("text", root["agent"]), lambda _: None, None, fixed=True)
             target = route.path(named)
             tree.meta = asked = Asked(route.method, f"{target}?{query}" if query else target)
             may_be_new = False
