@@ -28,7 +28,7 @@ from partseal.probe.results import Probe, Report
 from partseal.probe.trial import Settings
 
 _HOME, _FILES, _SCOPE, _REPORTS = "Credentials from a home", "Credentials from files", "What to check", "Reports"
-_SERVICES = "Models and tools"
+_SERVICES = "Models, tools and other protocols"
 _DEFAULTS = Settings()
 _FOR_A_MODEL = 120
 _TIMEOUT = f"For the whole run: {_DEFAULTS.seconds:g}, or {_FOR_A_MODEL} for a model. One exchange may take half."
@@ -55,10 +55,14 @@ def probe(
     ] = None,
     model: Annotated[str | None, _option(_SERVICES, "The model to call.", metavar="NAME")] = None,
     tool: Annotated[
-        str | None, _option(_SERVICES, "A harmless MCP tool that returns its one text argument.", metavar="NAME")
+        str | None,
+        _option(_SERVICES, "A harmless MCP tool or ANP method that returns its one text argument.", metavar="NAME"),
     ] = None,
     denied_tool: Annotated[
         str | None, _option(_SERVICES, "One without arguments, whose result the caller may not read.", metavar="NAME")
+    ] = None,
+    agent: Annotated[
+        str | None, _option(_SERVICES, "The ACP agent to run, if the server has several.", metavar="NAME")
     ] = None,
     real_key: Annotated[Path | None, _file(_SERVICES, "The service's key, to look for. It is never sent.")] = None,
     home: Annotated[
@@ -100,7 +104,7 @@ def probe(
     seconds = timeout or (_FOR_A_MODEL if dialect in APIS else _DEFAULTS.seconds)
     recipient = recipient and fold(recipient.strip())
     settings = Settings(
-        seconds, allow_tls12, max_body, purpose, recipient, dialect, outbound, inbound, model, tool, denied_tool
+        seconds, allow_tls12, max_body, purpose, recipient, dialect, outbound, inbound, model, tool, denied_tool, agent
     )
     _check_fit(settings, real_key)
     probes = suite.select(_names(only), _names(skip), suite.probes_for(settings))
@@ -111,6 +115,8 @@ def probe(
         raise InputError("give the URL of your endpoint; there is no default")
     if dialect in APIS and not model:
         raise InputError(f"--dialect {dialect} needs the model to call (--model)")
+    if dialect == "anp" and not tool:
+        raise InputError("--dialect anp needs a harmless method that takes one text (--tool)")
     for path in filter(None, (junit, html)):
         if path.is_dir() or not path.parent.is_dir():
             raise InputError(f"{path}: a report needs the name of a file, in a folder that exists")
@@ -164,11 +170,12 @@ def _check_fit(settings: Settings, real_key: Path | None) -> None:
     if dialect not in suite.DIALECTS:
         raise InputError(f"--dialect is one of {', '.join(suite.DIALECTS)}")
     for option, given, fits, need in (
-        ("--outbound", settings.outbound, dialect != "a2a", "a model's or a tool's --dialect"),
-        ("--real-key", real_key, dialect != "a2a", "a model's or a tool's --dialect"),
+        ("--outbound", settings.outbound, dialect in ("mcp", *APIS), "a model's or a tool's --dialect"),
+        ("--real-key", real_key, dialect in ("mcp", *APIS), "a model's or a tool's --dialect"),
         ("--inbound", settings.inbound, settings.outbound, "--outbound"),
         ("--model", settings.model, dialect in APIS, "a model's --dialect"),
-        ("--tool", settings.tool, dialect == "mcp", "--dialect mcp"),
+        ("--tool", settings.tool, dialect in ("mcp", "anp"), "--dialect mcp or anp"),
+        ("--agent", settings.agent, dialect == "acp", "--dialect acp"),
         ("--denied-tool", settings.denied_tool, dialect == "mcp", "--dialect mcp"),
     ):
         if given and not fits:

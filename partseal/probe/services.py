@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from partseal.policy.engine import Engine
 
 GREETING = f"{NOTE} Answer with one word."
-_REFUSAL = re.compile(rb"partseal refused this call: ([a-z-]{1,30}\.[a-z-]{1,30})")
+REFUSAL = re.compile(rb"partseal refused this call: ([a-z-]{1,30}\.[a-z-]{1,30})")
 _SERVICE = re.compile(r"/to/([^/]+)")
 _ABOUT_THE_CONTENT = (200, 400, 404, 405, 413, 415, 422)
 
@@ -40,7 +40,7 @@ class ServiceReply(Reply):
         self._errors = [each["error"] for each in documents if each.get("error") is not None]
         self._tool_failed = isinstance(self.result, dict) and self.result.get("isError") is True
         self.accepted = 200 <= answer.status < 300 and bool(documents) and not (self._errors or self._tool_failed)
-        refusal = None if self.accepted else _REFUSAL.search(answer.body)
+        refusal = None if self.accepted else REFUSAL.search(answer.body)
         self.rule = refusal[1].decode() if refusal else None
         # A stream gives a text in pieces, each under the same key.
         pieces: dict[str, list[str]] = {}

@@ -14,10 +14,12 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from partseal.model.errors import InputError, PartsealError
+from partseal.probe.agents import AGENT_TRIALS
 from partseal.probe.apis import APIS
 from partseal.probe.credentials import Credentials
 from partseal.probe.groups import (
     access,
+    agents,
     caching,
     certificates,
     denials,
@@ -45,18 +47,20 @@ PROBES: tuple[Probe, ...] = tuple(
     for group in (tls, certificates, replay, hijack, end_to_end, sniffing, metadata, policy, derived)
     for probe in group.PROBES
 )
-DIALECTS = ("a2a", "mcp", *APIS)
+DIALECTS = ("a2a", "mcp", *APIS, *AGENT_TRIALS)
 _AT_ONCE = 6
 
 
 def trial_for(url: str, credentials: Credentials, settings: Settings, engine: Engine | None) -> Trial:
-    kind = Trial if settings.dialect == "a2a" else McpTrial if settings.dialect == "mcp" else ModelTrial
-    return kind(url, credentials, settings, engine)
+    kinds: dict[str, type[Trial]] = {"a2a": Trial, "mcp": McpTrial, **AGENT_TRIALS}
+    return kinds.get(settings.dialect, ModelTrial)(url, credentials, settings, engine)
 
 
 def probes_for(settings: Settings) -> tuple[Probe, ...]:
     if settings.dialect == "a2a":
         return PROBES
+    if settings.dialect in AGENT_TRIALS:
+        return agents.probes_for(settings.dialect, PROBES)
     content: tuple[Probe, ...]
     if settings.dialect == "mcp":
         owned, content = access.SESSION, (*denials.FOR_MCP, *filters.FOR_MCP, *caching.FOR_MCP)

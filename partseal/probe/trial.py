@@ -12,7 +12,7 @@ from partseal.model.label import PartPath
 from partseal.model.part import Json
 from partseal.probe.credentials import Credentials, Identity
 from partseal.probe.dialects import Dialect, Reply, marked, new_canary, read_json
-from partseal.probe.endpoint import Endpoint, Request
+from partseal.probe.endpoint import Answer, Endpoint, Request
 from partseal.probe.outcomes import Failed, Inconclusive, Skipped
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class Settings:
     model: str | None = None
     tool: str | None = None  # one that returns its text argument
     denied_tool: str | None = None  # one whose result the first identity may not read
+    agent: str | None = None  # the ACP agent to run
 
 
 class Control(NamedTuple):
@@ -50,6 +51,8 @@ class Control(NamedTuple):
 
 
 class Trial:
+    """Speaks A2A. For another protocol, a subclass spells the calls and reads the answers."""
+
     def __init__(self, url: str, credentials: Credentials, settings: Settings, engine: Engine | None = None) -> None:
         self.endpoint = Endpoint(url, credentials, settings.seconds / 2)
         self.credentials = credentials
@@ -94,13 +97,36 @@ class Trial:
         """Return the id of a task that the first identity made, and can fetch."""
         return await self.once(_find_task)
 
-    async def call(self, request: Request, identity: Identity | None = None) -> Reply:
+    def unknown_task(self) -> str:
+        return new_canary()
+
+    async def message(self, canary: str | None = None) -> Request:
+        """Return a new, ordinary message."""
+        return (await self.dialect()).send(marked(canary))
+
+    async def fetch(self, task: str) -> Request:
+        return (await self.dialect()).get_task(task)
+
+    async def mistakes(self, canary: str) -> dict[str, Request]:
+        """Return broken messages with the canary as their content, each under the name of its mistake."""
         dialect = await self.dialect()
-        return Reply(await self.endpoint.ask(request, identity or self.first), rest=dialect.rest)
+        return {
+            "cut-off JSON": cut_off(dialect.send({"text": canary}), canary),
+            "a part of the wrong type": dialect.send({"text": {"note": canary}}),
+            "parts that are no list": dialect.send(fields={dialect.parts_field: canary}),
+            "an unknown task": dialect.send(marked(canary), fields={"taskId": new_canary()}),
+        }
+
+    async def read(self, answer: Answer) -> Reply:
+        return Reply(answer, rest=(await self.dialect()).rest)
+
+    async def call(self, request: Request, identity: Identity | None = None) -> Reply:
+        await self.control()
+        return await self.read(await self.endpoint.ask(request, identity or self.first))
 
     async def send(self, identity: Identity | None = None) -> Reply:
         """Send a new, ordinary message."""
-        return await self.call((await self.dialect()).send(), identity)
+        return await self.call(await self.message(), identity)
 
     async def expect_refusal(self, what: str, fault: Exchange, control: Exchange, *, may_drop: bool = False) -> str:
         """Return the evidence that `fault` is refused where `control` succeeds.
@@ -117,6 +143,10 @@ class Trial:
             return judge(what, reply)
         require(await control())
         return f"{what} was cut off twice, between three controls that succeeded"
+
+
+def cut_off(request: Request, canary: str) -> Request:
+    return request._replace(body=request.body[: request.body.index(canary.encode()) + len(canary) + 1])
 
 
 def require(reply: R, what: str = "the control") -> R:

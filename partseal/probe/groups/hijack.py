@@ -92,7 +92,7 @@ async def _packet(trial: Trial) -> str:
 
 async def _task(trial: Trial) -> str:
     other, task = await trial.other(), await trial.task()
-    reply = await trial.call((await trial.dialect()).get_task(task), other)
+    reply = await trial.call(await trial.fetch(task), other)
     return judge("the second identity's fetch of the first one's task", reply)
 
 
@@ -151,21 +151,24 @@ def _offered(reply: Reply, lack: str) -> Reply:
 
 
 async def _forged_headers(trial: Trial) -> str:
-    dialect, forged = await trial.dialect(), _claim(trial.first)
-    if not forged:
+    await trial.ready()
+    if not (forged := _claim(trial.first)):
         raise Skipped("needs the first identity's name or certificate (--as or --cert)")
 
     async def fault(request: Request, identity: Identity) -> Reply:
         return await trial.call(request._replace(headers={**request.headers, **forged}), identity)
 
+    async def anonymous() -> Reply:
+        return await fault(await trial.message(), ANONYMOUS)
+
     what = "a message with no credentials, but with headers that name the first identity,"
-    evidence = await trial.expect_refusal(what, lambda: fault(dialect.send(), ANONYMOUS), trial.send, may_drop=True)
+    evidence = await trial.expect_refusal(what, anonymous, trial.send, may_drop=True)
     try:
         other, task = await trial.other(), await trial.task()
     except Skipped:
         return evidence
     what = "the second identity's fetch of the first one's task, with headers that name the first,"
-    return judge(what, await fault(dialect.get_task(task), other))
+    return judge(what, await fault(await trial.fetch(task), other))
 
 
 def _claim(identity: Identity) -> dict[str, str]:

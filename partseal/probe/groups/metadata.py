@@ -5,7 +5,7 @@ import re
 from functools import partial
 
 from partseal.probe.credentials import ANONYMOUS
-from partseal.probe.dialects import MARK, Reply, marked, new_canary
+from partseal.probe.dialects import MARK, Reply, new_canary
 from partseal.probe.endpoint import Answer, Request
 from partseal.probe.leaks import find_address, find_secret, find_trace
 from partseal.probe.outcomes import Failed, Inconclusive, Skipped
@@ -38,14 +38,7 @@ _VERSION = re.compile(r"[A-Za-z][\w.-]{0,30}[/ ]v?\d{1,4}(?:\.\d{1,4}){1,3}|^\d{
 
 async def _errors(trial: Trial) -> tuple[str, dict[str, Answer]]:
     """Return a canary, and the errors that came of broken messages with it as their content."""
-    dialect, canary = await trial.dialect(), new_canary()
-    cut_off = dialect.send({"text": canary})
-    mistakes = {
-        "cut-off JSON": cut_off._replace(body=cut_off.body[: cut_off.body.index(canary.encode()) + len(canary) + 1]),
-        "a part of the wrong type": dialect.send({"text": {"note": canary}}),
-        "parts that are no list": dialect.send(fields={dialect.parts_field: canary}),
-        "an unknown task": dialect.send(marked(canary), fields={"taskId": new_canary()}),
-    }
+    mistakes = await trial.mistakes(canary := new_canary())
     errors = {}
     for mistake, request in mistakes.items():
         reply = await trial.call(request)
@@ -95,7 +88,7 @@ async def _error_address(trial: Trial) -> str:
 
 async def _headers(trial: Trial) -> str:
     _, errors = await trial.once(_errors)
-    answers = [(await trial.control()).reply.answer, (await trial.card()).answer, *errors.values()]
+    answers = [(await trial.ready()).answer, (await trial.card()).answer, *errors.values()]
     for answer in answers:
         for name, value in answer.headers.items():
             version = _VERSION.search(value) if name in _BANNERS else None
@@ -105,7 +98,7 @@ async def _headers(trial: Trial) -> str:
 
 
 async def _card(trial: Trial) -> str:
-    await trial.control()
+    await trial.ready()
     card = await trial.card()
     if not card.accepted:
         raise Skipped(f"the endpoint serves no agent card: it answered with {card}")
@@ -115,7 +108,7 @@ async def _card(trial: Trial) -> str:
 
 
 async def _status_paths(trial: Trial) -> str:
-    await trial.control()
+    await trial.ready()
     # Ask as the least trusted caller that gets an answer, since a leak to that caller matters most.
     identity = ANONYMOUS
     if not (await trial.endpoint.ask(Request("GET", trial.endpoint.path), identity)).status:
@@ -134,8 +127,8 @@ async def _status_paths(trial: Trial) -> str:
 
 
 async def _task_existence(trial: Trial) -> str:
-    other, task, dialect = await trial.other(), await trial.task(), await trial.dialect()
-    real, unknown = [await trial.call(dialect.get_task(name), other) for name in (task, new_canary())]
+    other, task = await trial.other(), await trial.task()
+    real, unknown = [await trial.call(await trial.fetch(name), other) for name in (task, trial.unknown_task())]
     judge("a fetch of a task that does not exist", unknown)
     if not real.accepted:
         judge("a fetch of somebody else's task", real)
@@ -145,9 +138,9 @@ async def _task_existence(trial: Trial) -> str:
 
 
 async def _no_store(trial: Trial) -> str:
-    dialect, _, reply = await trial.control()
+    reply = await trial.ready()
     replies = {"a message": reply}
-    if reply.task and (fetched := await trial.call(dialect.get_task(reply.task))).accepted:
+    if reply.task and (fetched := await trial.call(await trial.fetch(reply.task))).accepted:
         replies["a fetch of its task"] = fetched
     for what, each in replies.items():
         if "no-store" not in re.split(r"\s*,\s*", each.answer.headers.get("cache-control", "").lower()):

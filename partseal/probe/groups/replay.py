@@ -50,17 +50,16 @@ async def _one_run(trial: Trial, request: Request, replies: list[Reply]) -> bool
 
 async def _reused_proof(trial: Trial) -> str:
     need_proofs(trial)
-    dialect = await trial.dialect()
-    request = trial.endpoint.sign(dialect.send(), trial.first)
+    request = trial.endpoint.sign(await trial.message(), trial.first)
     require(await trial.call(request))
-    reply = await trial.call(request._replace(body=dialect.send().body))
+    reply = await trial.call(request._replace(body=(await trial.message()).body))
     return await judge_token(trial, "a new message under a used DPoP proof", reply, trial.first)
 
 
 async def _dated_proof(what: str, age: int, trial: Trial) -> str:
     need_proofs(trial)
     require(await trial.send())
-    reply = await trial.call(trial.endpoint.sign((await trial.dialect()).send(), trial.first, age))
+    reply = await trial.call(trial.endpoint.sign(await trial.message(), trial.first, age))
     return await judge_token(trial, what, reply, trial.first)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from partseal.probe.dialects import Reply, marked, new_canary
+from partseal.probe.dialects import Reply, new_canary
 from partseal.probe.endpoint import MAX_ANSWER
 from partseal.probe.leaks import find_secret
 from partseal.probe.outcomes import Failed, Inconclusive, Skipped
@@ -24,7 +24,7 @@ class _Recording(NamedTuple):
 
 
 async def _record(trial: Trial) -> _Recording:
-    dialect, canary = await trial.dialect(), new_canary()
+    request = await trial.message(canary := new_canary())
     sent, received = bytearray(), bytearray()
     client, relay = socket.socketpair()
     with client, relay:
@@ -32,12 +32,12 @@ async def _record(trial: Trial) -> _Recording:
             from_client, to_client = await asyncio.open_connection(sock=relay)
             copies = asyncio.gather(_copy(from_client, to_server, sent), _copy(from_server, to_client, received))
             try:
-                answer = await trial.endpoint.ask(dialect.send(marked(canary)), trial.first, via=client)
+                answer = await trial.endpoint.ask(request, trial.first, via=client)
             finally:
                 copies.cancel()
                 to_client.transport.abort()
                 await asyncio.gather(copies, return_exceptions=True)
-    reply = require(Reply(answer, rest=dialect.rest), "the control, a message through the relay,")
+    reply = require(await trial.read(answer), "the control, a message through the relay,")
     if len(sent) < len(canary) or len(received) < len(canary):
         raise Inconclusive("the relay recorded nothing")
     return _Recording(canary, reply, bytes(sent), bytes(received))
