@@ -35,11 +35,11 @@ lint: .venv/dev.installed tools
 	$(BIN)/lint-imports
 	opa test rego
 
-bench: .venv/dev.installed .venv/bench.installed .venv-litellm/installed .venv-contextforge/installed agentdojo tools
+bench: .venv/dev.installed .venv/bench.installed .venv-litellm/installed .venv-contextforge/installed agentdojo protocols tools
 	$(BIN)/python -m benchmarks
 
 fuzz: .venv/dev.installed
-	for parser in wire frames envelope formula policy openai anthropic gemini mcp http_api documents pictures records; do \
+	for parser in wire frames envelope formula policy openai anthropic gemini mcp http_api agents documents pictures records; do \
 		$(BIN)/python -m fuzz $$parser --seconds 60 || exit 1; done
 
 # Whisper, for the transcriber's tests and two demo scenarios. PyTorch is large, so nothing else asks for this.
@@ -49,7 +49,7 @@ speech: .venv/dev.installed
 # Google's ADK, Strands, LangGraph and OpenAI's Agents SDK, for tests/integration/frameworks.
 frameworks: .venv-frameworks/installed
 
-# The SDKs of ANP, Agora and ACP, for tests/integration/protocols.
+# The SDKs of ANP, Agora and ACP, for tests/integration/protocols and one benchmark.
 protocols: .venv-protocols/installed
 
 # AgentDojo, whose tasks and attacks one benchmark replays.

@@ -17,6 +17,7 @@ NAMES = (
     "audit",
     "faults",
     "agentdojo",
+    "protocols",
 )
 
 failed = []
