@@ -19,8 +19,15 @@ _OPTIONS = {
 }
 # FFmpeg's names for the formats that it does not call by their media subtype.
 _MUXERS = {
-    "quicktime": "mov", "3gpp": "3gp", "x-msvideo": "avi", "x-flv": "flv", "mp2t": "mpegts",
-    "x-ms-asf": "asf", "x-ms-wma": "asf", "aac": "adts", "audio/mpeg": "mp3",
+    "quicktime": "mov",
+    "3gpp": "3gp",
+    "x-msvideo": "avi",
+    "x-flv": "flv",
+    "mp2t": "mpegts",
+    "x-ms-asf": "asf",
+    "x-ms-wma": "asf",
+    "aac": "adts",
+    "audio/mpeg": "mp3",
 }
 
 

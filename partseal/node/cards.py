@@ -6,7 +6,7 @@ from contextlib import suppress
 from urllib.parse import quote, urlsplit
 
 import orjson
-from cachetools import TTLCache
+from cachetools import TLRUCache
 from joserfc.errors import JoseError
 
 from partseal.crypto.keyring import Keyring
@@ -27,14 +27,14 @@ from partseal.settings.values import split_address
 _CARD_PATH = "/.well-known/agent-card.json"
 _CARD_SECONDS = 5
 _CARD_LIMITS = Limits(body=4 << 20)
-_KEPT_CARDS, _KEPT_SECONDS = 1024, 30
+_KEPT_CARDS = 1024
 
 
 class Cards:
     def __init__(self, config: Config, keyring: Keyring, routes: Routes, schemes: Json) -> None:
         self._config, self._routes, self._schemes = config, routes, schemes
         self._trusted = _read_keys(config)
-        self._interfaces: TTLCache[tuple[str, bool], list[Interface]] = TTLCache(_KEPT_CARDS, _KEPT_SECONDS)
+        self._interfaces: TLRUCache[tuple[str, bool], list[Interface]] = TLRUCache(_KEPT_CARDS, _kept_until)
         self.agent_speaks_grpc = str(config.upstream).startswith("grpc")
         self.use_key(keyring)
 
@@ -82,9 +82,7 @@ class Cards:
                 with suppress(Fault):
                     found = interfaces_of(card, base_url=base_url, routes=routes, agent_root=self._root(name))
                 break
-        found = [each for each in found if each.binding in self._speaks(name)]
-        if found:
-            self._interfaces[name, search] = found
+        found = self._interfaces[name, search] = [each for each in found if each.binding in self._speaks(name)]
         return found
 
     def over_http(self, url: str) -> str:
@@ -92,7 +90,7 @@ class Cards:
         config, named = self._config, urlsplit(url)
         if config.public_url or not config.listen:
             return (config.public_url or f"https://{named.netloc}") + named.path
-        return f"https://{_beside(config.listen, named.hostname)}{named.path}"
+        return f"https://{_beside(config.listen, config.grpc_listen, named.hostname)}{named.path}"
 
     async def _fetch(self, agent: Agent, path: str) -> Json:
         try:
@@ -128,7 +126,8 @@ class Cards:
         config = self._config
         if not (config.grpc_listen and base_url.startswith(config.public_url or "https:")):
             return None
-        address = config.grpc_public_address or _beside(config.grpc_listen, urlsplit(base_url).hostname)
+        reached = None if config.public_url else config.listen
+        address = config.grpc_public_address or _beside(config.grpc_listen, reached, urlsplit(base_url).hostname)
         return Interface(GRPC, address, "" if agent == config.name else f"to/{quote(agent, safe='')}")
 
     async def agent_base64(self, request: Request, agent: Agent, name: str) -> Base64 | None:
@@ -151,9 +150,16 @@ class Cards:
         return base64_of(answer.headers)
 
 
-def _beside(listen: str, reached_at: str | None) -> str:
-    """Return HOST:PORT for the listener at `listen`, on the host at which a caller has reached this node."""
-    host, port = reached_at or "localhost", split_address(listen)[1]
+def _kept_until(_: object, interfaces: list[Interface], now: float) -> float:
+    """An agent that has no card may only be starting."""
+    return now + (30 if interfaces else 2)
+
+
+def _beside(wanted: str, reached: str | None, reached_at: str | None) -> str:
+    """Return HOST:PORT for the listener at `wanted`, for a caller who found the one at `reached` by that host name."""
+    host, port = split_address(wanted)
+    if reached is None or host in (split_address(reached)[0], "0.0.0.0", "::"):  # noqa: S104
+        host = reached_at or host
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 

@@ -27,7 +27,6 @@ from partseal.protocols.faults import Fault
 from partseal.protocols.messages import Headers, HttpRequest, Limits
 from partseal.settings.config import Config
 
-_SLOWER_THAN_JSON = 8
 _CONNECTING, _RECONNECTING = 5.0, 0.5  # seconds
 _OPTIONS = {
     "grpc.enable_http_proxy": 0,
@@ -86,7 +85,7 @@ class GrpcAgent:
     async def _call(self, name: str, params: Json, headers: Headers, size: int = 0) -> Answer:
         method = protobuf.METHODS[name]
         try:
-            data = await heavy(size * _SLOWER_THAN_JSON, protobuf.to_protobuf, method.request, params)
+            data = await heavy(size * protobuf.SLOWER_THAN_JSON, protobuf.to_protobuf, method.request, params)
         except Fault as fault:
             raise Unreachable(f"the agent speaks only gRPC, and this call {fault}") from None
         channel = await self._connected()
@@ -161,7 +160,7 @@ class GrpcAgent:
             return orjson.dumps({"result": protobuf.to_json(method.reply, data)})
 
         try:
-            return b"" if data is grpc.aio.EOF else await heavy(len(data) * _SLOWER_THAN_JSON, convert)
+            return b"" if data is grpc.aio.EOF else await heavy(len(data) * protobuf.SLOWER_THAN_JSON, convert)
         except Fault as fault:
             raise fault.of_agent() from None
 

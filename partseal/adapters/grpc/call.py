@@ -42,7 +42,6 @@ _PASSED_BACK = ("a2a-extensions", "partseal-receipt", "retry-after", "www-authen
 _MOST_TRAILERS = 7000  # clients fail a call whose metadata passes 8 KiB
 _UNQUOTED = "".join(map(chr, range(0x20, 0x7F))).replace("%", "")
 _AUTHORITY = re.compile(r"[A-Za-z0-9._:\[\]-]{1,260}")
-_SLOWER_THAN_JSON = 8
 _LATE = Status("DEADLINE_EXCEEDED", "the call's deadline has passed")
 _CUT_SHORT = Status("UNAVAILABLE", "this node could not finish the call")
 
@@ -100,7 +99,10 @@ def _incoming(node: Node, stream: Stream, head: bytes, size: int, coding: str | 
         if unread:
             stream.expect(left)
             return unread.pop()
-        chunk = await stream.read(left) if left else b""
+        if not left:
+            stream.drop_the_rest()
+            return b""
+        chunk = await stream.read(left)
         left -= len(chunk)
         return chunk
 
@@ -161,7 +163,7 @@ class _Reply:
 
     async def _write(self, body: bytes) -> None:
         self._pieces.clear()
-        written = await heavy(len(body) * _SLOWER_THAN_JSON, self._convert, body)
+        written = await heavy(len(body) * protobuf.SLOWER_THAN_JSON, self._convert, body)
         if isinstance(written, Status):
             return self.end(written)
         if self._start:

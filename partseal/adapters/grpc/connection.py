@@ -37,7 +37,7 @@ class Stream:
     def __init__(self, connection: "Connection", number: int, headers: Headers) -> None:
         self.connection, self.headers = connection, headers
         self.left, self.moved = asyncio.Event(), asyncio.Event()
-        self.unread, self.ended = bytearray(), False
+        self.unread, self.wanted, self.ended = bytearray(), True, False
         self._h2, self._number = connection.h2, number
         self._in_message = False
 
@@ -52,6 +52,9 @@ class Stream:
         del self.unread[:most]
         self.expect(len(chunk))
         return chunk
+
+    def drop_the_rest(self) -> None:
+        self.unread, self.wanted = bytearray(), False
 
     def expect(self, size: int) -> None:
         """Let the caller send this much more before it is read."""
@@ -164,7 +167,7 @@ class Connection(asyncio.Protocol):
         elif isinstance(event, events.StreamReset):
             stream.leave()
         else:
-            if isinstance(event, events.DataReceived):
+            if isinstance(event, events.DataReceived) and stream.wanted:
                 stream.unread += event.data
                 stream.expect(event.flow_controlled_length - len(event.data))  # padding
             stream.ended |= isinstance(event, events.StreamEnded)
@@ -172,7 +175,9 @@ class Connection(asyncio.Protocol):
 
     def _begin(self, number: int, headers: Headers) -> None:
         stream = Stream(self, number, headers)
-        if self._leaving or len(self._streams) >= self._room:
+        # A full listener is as one of HTTP/1.1: it takes one call on each connection.
+        room = self._room if len(self._tasks) < self.limits.max_connections else 1
+        if self._leaving or len(self._streams) >= room:
             return stream.reset(ErrorCodes.REFUSED_STREAM)
 
         def over(task: asyncio.Task[None]) -> None:

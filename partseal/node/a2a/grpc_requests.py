@@ -14,12 +14,11 @@ from partseal.protocols.faults import AMBIGUOUS, Fault
 from partseal.protocols.messages import HttpRequest
 
 _PER_VALUE = 400  # bytes of memory: in protobuf's arena, in Python, and as text
-_SLOWER_THAN_JSON = 8
 
 
 async def as_jsonrpc(call: Call, request: HttpRequest) -> HttpRequest:
     name, limits, holding = request.target.removeprefix(GRPC_SERVICE), call.node.limits, call.holding
-    kind, work = protobuf.METHODS[name].request, len(request.body) * _SLOWER_THAN_JSON
+    kind, work = protobuf.METHODS[name].request, len(request.body) * protobuf.SLOWER_THAN_JSON
 
     def convert() -> tuple[bytes, int]:
         params = protobuf.to_json(kind, request.body)

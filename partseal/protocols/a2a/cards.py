@@ -25,9 +25,7 @@ _GRPC_ADDRESS = re.compile(r"([a-z]+:///?)?(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:(?P<por
 
 class Interface(NamedTuple):
     binding: str
-    place: (
-        str  # a path below the agent's root, or for gRPC `grpc:PORT` or `grpcs:PORT`. The gateway's own has HOST:PORT
-    )
+    place: str  # a path below the agent's root; for gRPC, `grpc:PORT` or `grpcs:PORT`, or the gateway's HOST:PORT
     tenant: str = ""
 
 

@@ -20,6 +20,8 @@ from partseal.protocols.faults import Fault
 from partseal.protocols.messages import Limits
 from partseal.protocols.values import too_many_values
 
+SLOWER_THAN_JSON = 8  # a conversion is work for a thread at an eighth of the size
+
 # The libraries' own texts may quote content, so none is passed on.
 _UNFIT = (ProtobufError, json_format.Error, ValueError, TypeError, OverflowError, RecursionError)
 _VARINT, _SIZED = 0, 2

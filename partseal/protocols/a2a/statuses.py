@@ -80,7 +80,7 @@ def of_jsonrpc(error: Node, http_status: int = 200) -> Status:
         name = _BY_HTTP.get(http_status, name)
     details = _details(data)
     # An error that came as a bare gRPC status stays one.
-    if reason and "status" not in error and not any(map(_is_a2a_info, details)):
+    if reason and not _named(error, "") and not any(map(_is_a2a_info, details)):
         facts = data if type(data) is dict else {}
         details = ({"@type": ERROR_INFO, "reason": reason, "domain": DOMAIN, "metadata": facts}, *details)
     return Status(_named(error, name), _text(error), details)

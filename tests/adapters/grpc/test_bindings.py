@@ -18,6 +18,8 @@ from a2a.types import (
 )
 from a2a.utils.errors import InvalidRequestError, TaskNotCancelableError, TaskNotFoundError, UnsupportedOperationError
 
+from partseal.model.errors import InputError
+from partseal.settings.config import load_config
 from tests.support.grpc_agent import BINDINGS, request, send, stock_agent, stock_clients
 from tests.support.network import SCAN, message, refusal, rpc, text
 from tests.support.programs import free_port
@@ -125,6 +127,22 @@ async def test_the_extended_card_names_each_listener_whichever_it_is_asked_on(ne
         ]
 
 
+@pytest.mark.parametrize(
+    ("settings", "address"),
+    [
+        ({}, "localhost:{port}"),
+        ({"listen": "127.0.0.2:1"}, "127.0.0.1:{port}"),
+        ({"public_url": "https://front.example/a"}, "front.example:{port}"),
+        ({"grpc_public_address": "grpc.example:443"}, "grpc.example:443"),
+    ],
+    ids=["host", "other-interface", "public-url", "public-address"],
+)
+async def test_the_card_gives_the_grpc_address_at_which_its_reader_finds_the_node(net, settings, address):
+    await net.edge("radiologist", grpc_listen=f"127.0.0.1:{(port := free_port())}", **settings)
+    card = (await net.plain("intake", "radiologist").get(CARD, headers={"host": "localhost:1"})).json()
+    assert card["supportedInterfaces"][-1]["url"] == address.format(port=port)
+
+
 async def test_a_call_in_0_3_is_not_translated(net):
     agent, _, grpc = await stock_agent(net, "GRPC")
     await net.gateway("radiologist", upstream=grpc)
@@ -140,3 +158,20 @@ async def test_a_tenant_whose_path_is_not_listed_does_not_reach_a_rest_agent(net
     sent["params"]["tenant"] = "admin"
     response = await net.plain("intake", "radiologist").post("/partseal/jsonrpc", json=sent)
     assert (refusal(response), agent.messages) == ((502, "upstream.unreachable"), [])
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"upstream": "grpc://agent"}, "has a port and no path"),
+        ({"upstream": "grpc://agent:1/a2a"}, "has a port and no path"),
+        ({"upstream": "grpc://agent:1", "upstream_dialect": "legacy"}, "starts with http"),
+        ({"grpc_listen": "127.0.0.1:1", "upstream_dialect": "mcp"}, "gRPC is for A2A"),
+        ({"grpc_listen": "127.0.0.1:1", "listen": "127.0.0.1:1"}, "a port of its own"),
+        ({"grpc_listen": "127.0.0.1:1", "ext_proc": True}, 'leave "grpc-listen" out'),
+        ({"grpc_public_address": "front.example:1"}, 'needs "grpc-listen"'),
+    ],
+)
+def test_settings_that_cannot_work_say_why(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        load_config(home="home", name="a", **settings)

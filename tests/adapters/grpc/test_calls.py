@@ -29,6 +29,7 @@ from google.rpc import error_details_pb2, status_pb2
 from joserfc import jwt
 from joserfc.jwk import ECKey
 
+from partseal import PartsealMiddleware
 from partseal.adapters.gateway import Gateway
 from partseal.adapters.server import lifespan
 from partseal.keys.authority.operations import AuthorityAdmin
@@ -36,9 +37,9 @@ from partseal.keys.home import Folder
 from partseal.model.errors import InputError
 from partseal.settings.config import load_config
 from tests.support.grpc_agent import channel_to, grpc_server, request
-from tests.support.network import SCAN, message, refusal, text
+from tests.support.network import SCAN, TREATMENT, message, refusal, text
 from tests.support.programs import free_port
-from tests.support.stock_agent import until
+from tests.support.stock_agent import StockAgent, until
 
 Code = grpc.StatusCode
 HELLO = Part(text="hello")
@@ -224,6 +225,31 @@ async def test_a_deadline_reaches_the_agent_across_nodes_and_ends_its_work(site,
     site.agent.script = lambda context: asyncio.Event().wait()
     assert (await failure(stub.SendMessage(request(HELLO), timeout=1)))[0] == Code.DEADLINE_EXCEEDED
     await until(lambda: site.agent.ended == len(site.agent.requests))
+
+
+async def test_what_the_agent_reads_by_grpc_follows_what_it_sends_out(site, net):
+    physician = await net.edge("physician")
+    outbound = f"127.0.0.1:{free_port()}"
+    stub = await site.start(outbound_listen=outbound, peers=net.urls("physician"))
+    token = (Folder.find(net.home, "radiologist").path / "agent.token").read_text().strip()
+
+    async def script(context):
+        headers = {"authorization": f"Bearer {token}", "traceparent": site.agent.metadata[-1]["traceparent"]}
+        url = f"http://{outbound}/to/physician/"
+        answers.append(await net.plain("intake").post(url, json=message(text("a finding")), headers=headers))
+        return said(Part(text="noted"))
+
+    site.agent.script, answers = script, []
+    await stub.SendMessage(request(HELLO))
+    await stub.SendMessage(request(Part(raw=SCAN, media_type="application/dicom"), metadata=TREATMENT))
+    assert [each.status_code for each in answers] == [200, 403] and len(physician.messages) == 1
+
+
+async def test_the_middleware_takes_grpc_for_its_app(site, net):
+    app = PartsealMiddleware(StockAgent().app, home=net.home, name="radiologist", grpc_listen=site.address)
+    await net.keep("app", lifespan.running(app))
+    answer = await site.stub("intake").SendMessage(request(HELLO))
+    assert [*answer.task.artifacts[0].parts] == [HELLO, Part(text="SSN [REDACTED]")]
 
 
 async def test_a_tenant_cannot_name_one_recipient_and_then_another(site):
