@@ -31,13 +31,13 @@ IMPORT_THE_BASE = """
 import importlib, importlib.util, pkgutil
 from partseal import *
 assert not importlib.util.find_spec("fastapi")
-for name in "cli core crypto identity keys model node policy routing settings".split():
+for name in "cli core crypto identity keys model policy routing settings".split():
     package = importlib.import_module(f"partseal.{name}")
     for module in pkgutil.walk_packages(package.__path__, f"partseal.{name}."):
         importlib.import_module(module.name)
 for name in "a2a.decoding anthropic.codec gemini.codec mcp.codec openai.codec".split():
     importlib.import_module(f"partseal.protocols.{name}")
-import partseal.adapters.gateway, partseal.content.documents.formats, partseal.probe.suite
+import partseal.adapters.gateway, partseal.adapters.outbound, partseal.content.documents.formats, partseal.probe.suite
 """
 
 
