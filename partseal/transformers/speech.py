@@ -4,15 +4,14 @@ import re
 from typing import Any
 
 import numpy
-from transformers import WhisperForConditionalGeneration, WhisperProcessor
-from transformers.utils import logging
 
+from partseal.content import whisper
 from partseal.model.errors import InputError
 from partseal.transformers.operations import bad_parameters
-from partseal.transformers.sound import RATE, sound_samples
+from partseal.content.sound import RATE, sound_samples
 
 DEFAULT_MODEL = "openai/whisper-small"
-_WINDOW = 30 * RATE
+_WINDOW = whisper.WINDOW * RATE
 _SILENCE = 0.001  # Whisper makes up words for silence
 
 _loaded: tuple[Any, Any]
@@ -21,22 +20,10 @@ _loaded: tuple[Any, Any]
 def prepare(model: str | None) -> None:
     """Load a model by its name on the hub, or from a folder. This runs before the process has a job or limits."""
     global _loaded
-    name = model or DEFAULT_MODEL
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    # Try the local cache first: every job has a new process, and only the first should download the model.
-    for cached in (True, False):
-        try:
-            _loaded = (
-                WhisperProcessor.from_pretrained(name, local_files_only=cached),
-                WhisperForConditionalGeneration.from_pretrained(
-                    name, local_files_only=cached, use_safetensors=True, dtype="float32"
-                ),
-            )
-            return
-        except (OSError, ValueError, TypeError) as error:
-            cause = str(error).partition("\n")[0]
-    raise InputError(f"--model {name}: this is no Whisper model on the hub or in a folder: {cause}")
+    try:
+        _loaded = whisper.load(model or DEFAULT_MODEL)
+    except InputError as error:
+        raise InputError(f"--model {error}") from None
 
 
 def transcribe(data: bytes, *, language: str | None = None) -> str:

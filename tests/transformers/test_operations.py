@@ -6,7 +6,7 @@ from PIL import Image
 
 from partseal.model.errors import Malformed, TooLarge
 from partseal.transformers.operations import BUNDLED, Function
-from partseal.transformers.sound import sound_samples
+from partseal.content.sound import sound_samples
 from tests.support.media import decoded, encoded, recording
 
 WIDE = encoded(Image.new("RGBA", (600, 300), "red"))
