@@ -12,6 +12,7 @@ NAMES = (
     "content",
     "phi",
     "video",
+    "speech",
     "planner",
     "state",
     "audit",

@@ -19,12 +19,14 @@ from partseal.model.part import Part
 
 RATE = 22_050
 VOICES = ("en-us", "en-gb", "en-us+f3", "en-gb-x-rp+m3")
-DIGITS = "zero one two three four five six seven eight nine".split()
+DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 WORDS = ("diabetes", "bankruptcy", "pregnant", "project falcon")
 
 
 def spoken(text, voice="en-us", speed=150):
-    said = subprocess.run(["espeak-ng", "-v", voice, "-s", str(speed), "--stdout", text], capture_output=True, check=True)
+    said = subprocess.run(
+        ["espeak-ng", "-v", voice, "-s", str(speed), "--stdout", text], capture_output=True, check=True
+    )
     return samples_of(said.stdout)
 
 
@@ -67,7 +69,7 @@ def _email(dice):
     return f"{dice.choice(('sales', 'office', 'support', 'billing'))} at example dot {dice.choice(('com', 'org'))}"
 
 
-def main(count=4):
+def main(count=2):
     rule = FilterRule(words=WORDS, detectors=("us-ssn", "credit-card", "phone", "email"))
     rules, dice = ContentRules({"voice": rule}, scopes={"voice": Scope(("audio/*",))}), random.Random(1)
     rules.filter(Part("raw", as_wav(spoken("Hello.")), "audio/wav"), ("voice",))

@@ -216,11 +216,14 @@ class ContentRules:
     ) -> None:
         """Raise Denied for bytes that go on with a file of the `earlier` types, if that must be searched.
 
-        A recording may be streamed, so its later chunks get only a flat search.
+        Or for more of a recording's sound, if its speech must be.
         """
-        if part.kind == "raw" and part.content and self.opens(earlier) and not sniff(part.content):
-            inspection = Inspection((), [*self._scopes_of(names), *self._could_detect(earlier, known)])
-            for each in earlier:
+        if part.kind == "raw" and part.content and self.opens(earlier):
+            if not (scopes := [*self._scopes_of(names), *self._could_detect(earlier, known)]):
+                return
+            inspection = Inspection((), scopes)
+            inspection.check_later_sound(part.content, earlier)
+            for each in () if sniff(part.content) else earlier:
                 if each == MAIL or holds_text(each):
                     inspection.check(each, "damaged", "it comes in chunks; send it as one part")
             if inspection.refusal is not None:
@@ -406,8 +409,9 @@ class _Walk:
         if self.types is not None:
             self.types.update(types)
         wrapped = to_read(examined) or ((MAIL,) if not types and is_mail(data, stated) else ())
-        if self.open and wrapped:
-            data = self.open(File(data, wrapped, MAIL if wrapped == (MAIL,) else ""))
+        # Sound with no header may still hold speech.
+        if self.open and data and (read := {*wrapped, *filter(is_recording, (*types, stated))}):
+            data = self.open(File(data, tuple(sorted(read)), MAIL if wrapped == (MAIL,) else ""))
         if sound and not (textual and self.types is None):
             return data
         if is_recording(stated) and not types:
@@ -509,7 +513,8 @@ def _is_mail_text(text: str) -> bool:
 
 
 def _may_be_file(data: bytes, media_type: str | None) -> bool:
-    is_file = to_read(examine(data)) or is_mail(data[:MAIL_START], media_type or "")
+    found = examine(data)
+    is_file = to_read(found) or any(map(is_recording, found.types)) or is_mail(data[:MAIL_START], media_type or "")
     return bool(is_file) or embedded.may_hold_file(data.replace(b"\0", b""))
 
 

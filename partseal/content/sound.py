@@ -48,7 +48,9 @@ def silence(data: bytes, media_type: str, spans: Sequence[Sequence[float]]) -> b
     with opened(data, hidden=True) as source, written(out := BytesIO(), media_type) as file:
         file.metadata.update(source.metadata)
         changed = {source.streams.audio[int(track)].index: int(track) for track, _, _ in spans}
-        streams = [each for each in source.streams if each.type in ("audio", "video", "subtitle") and not is_cover(each)]
+        streams = [
+            each for each in source.streams if each.type in ("audio", "video", "subtitle") and not is_cover(each)
+        ]
         targets: dict[int, Any] = {}
         for each in streams:
             copies = each.index not in changed

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
-from text_to_num import alpha2digit
+from text_to_num import alpha2digit  # type: ignore[import-untyped]
 
 from partseal.content import fields
 from partseal.content.detectors import CONTEXT
@@ -15,8 +15,8 @@ _WORD = re.compile(r"\d+|[^\W\d_]+")
 _GAP, _GAP_IN_A_SENTENCE = re.compile(r"[\s,./;:()\u2013\u2014-]*"), re.compile(r"[\s,/()\u2013\u2014-]*|\.")
 # These count only between two numbers.
 _WITHIN = {
-    **{"oh": "0", "o": "0", "won": "1", "to": "2", "too": "2", "for": "4", "ate": "8"},
-    **{"double": "double", "triple": "triple", "and": "and", "dash": ",", "hyphen": ",", "uh": ",", "um": ","},
+    "oh": "0", "o": "0", "won": "1", "to": "2", "too": "2", "for": "4", "ate": "8",
+    "double": "double", "triple": "triple", "and": "and", "dash": ",", "hyphen": ",", "uh": ",", "um": ",",
 }
 _REPEATED = re.compile(r"(double|triple)\W+(\d)")
 _SIGNS = re.compile(r"\W+(at|dot|underscore|dash)\W+", re.IGNORECASE)
@@ -88,7 +88,7 @@ def _grouped(digits: str) -> str:
 
 def _edited(text: str, edits: Sequence[_Edit]) -> tuple[str, list[tuple[int, int]]]:
     """Return the new text, and for each of its characters the span that it came from."""
-    pieces, origins, done = [], list[tuple[int, int]](), 0
+    pieces, origins, done = list[str](), list[tuple[int, int]](), 0
     for start, end, new in (*edits, (len(text), len(text), "")):
         pieces += (text[done:start], new)
         origins += [*pairwise(range(done, start + 1)), *[(start, end)] * len(new)]

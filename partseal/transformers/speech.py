@@ -6,9 +6,9 @@ from typing import Any
 import numpy
 
 from partseal.content import whisper
+from partseal.content.sound import RATE, sound_samples
 from partseal.model.errors import InputError
 from partseal.transformers.operations import bad_parameters
-from partseal.content.sound import RATE, sound_samples
 
 DEFAULT_MODEL = "openai/whisper-small"
 _WINDOW = whisper.WINDOW * RATE

@@ -4,9 +4,9 @@ from io import BytesIO
 import pytest
 from PIL import Image
 
+from partseal.content.sound import sound_samples
 from partseal.model.errors import Malformed, TooLarge
 from partseal.transformers.operations import BUNDLED, Function
-from partseal.content.sound import sound_samples
 from tests.support.media import decoded, encoded, recording
 
 WIDE = encoded(Image.new("RGBA", (600, 300), "red"))

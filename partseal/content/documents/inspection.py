@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from partseal.content import budget
+from partseal.content import budget, containers, listening
 from partseal.content.documents.limits import Reason
 from partseal.content.documents.reading import Contents, Edits, Files
 from partseal.content.matching import REDACTED, Hit, Matcher, search
-from partseal.content.sniffing import falls_under
-from partseal.content.wrapped import is_recording
+from partseal.content.sniffing import examine, falls_under
+from partseal.content.wrapped import is_recording, to_read
 from partseal.model.errors import Denied
 from partseal.model.label import Facts
 
@@ -52,10 +52,44 @@ class Inspection:
         if not file.types:
             self.check(file.stated, "damaged", "its bytes are not of the type that it states")
             return file.data
+        recordings = [*filter(is_recording, file.types)]
+        if len(recordings) < len(file.types) or to_read(examine(file.data)):
+            file = file._replace(data=self._read(file))
+        return self._hear(file, recordings) if recordings else file.data
+
+    def check_later_sound(self, data: bytes, earlier: Sequence[str]) -> None:
+        """Each chunk of a recording is heard alone, so a match that is spoken across two would be missed."""
+        unless_mute = self._about(filter(is_recording, earlier))
+        if any("speech" not in each.allows for each in unless_mute) and listening.has_sound(data):
+            for each in filter(is_recording, earlier):
+                self.check(each, "speech", "its speech comes in chunks; send it as one part")
+
+    def _about(self, types: Iterable[str]) -> list[Scope]:
+        return [scope for each in types for scope in self._scopes if falls_under(each, scope.media)]
+
+    def _hear(self, file: File, types: Sequence[str]) -> bytes:
+        if self.blocked or self.refusal is not None or not self._about(types):
+            return file.data
+        try:
+            found = listening.matches(file.data[containers.motion_start(file.data) or 0 :], self._matchers)
+        except listening.Unheard as unheard:
+            for each in types:
+                self.check(each, "speech", str(unheard))
+            return file.data
+        self.detected.update(each.hit.detector for each in found if each.hit.detector)
+        self.blocked = any(each.hit.blocks for each in found)
+        if not found or self.blocked or self._replace is None:
+            return file.data
+        edited = listening.silenced(file.data, found, self._matchers) if file.editable else None
+        self.blocked, self.redactions = edited is None, self.redactions + listening.count(found)
+        return file.data if edited is None else edited
+
+    def _read(self, file: File) -> bytes:
         self._files = self._files or Files()
         contents = self._files.read(file.data, file.stated)
         for reason, cause in contents.gaps.items():
-            for each in file.types:
+            # A recording's own speech is heard next.
+            for each in () if reason == "speech" and any(map(is_recording, file.types)) else file.types:
                 self.check(each, reason, cause)
         edits = self._edits(contents)
         if not edits or self.blocked or self._replace is None:

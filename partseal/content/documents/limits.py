@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-Reason = Literal["damaged", "encrypted", "pixels", "too-large", "unsupported"]
+Reason = Literal["damaged", "encrypted", "pixels", "speech", "too-large", "unsupported"]
 REASONS: tuple[Reason, ...] = get_args(Reason)
 
 MAX_DEPTH = 6

@@ -1,11 +1,11 @@
-"""A recording's tags, chapters and subtitles. They are not edited, and its sound and frames are not read."""
+"""A recording's tags, chapters and subtitles. They are not edited, and its sound and frames are not read here."""
 
 import re
 
 from av.subtitles.subtitle import AssSubtitle
 
 from partseal.content import containers
-from partseal.content.documents.visit import Visit
+from partseal.content.documents.visit import NOT_HEARD, Visit
 from partseal.content.recordings import opened
 from partseal.content.sniffing import examine
 
@@ -22,6 +22,8 @@ def visit_file(data: bytes, visit: Visit) -> bytes:
     if not examine(recording).sound:
         return data
     with opened(recording) as file:
+        if file.streams.audio:
+            visit.gap("speech", NOT_HEARD)
         chapters = (each["metadata"] for each in file.chapters())
         for tags in (file.metadata, *(stream.metadata for stream in file.streams), *chapters):
             for key, value in tags.items():

@@ -19,9 +19,13 @@ from partseal.content.documents.limits import (
     Reason,
 )
 from partseal.content.matching import REDACTED
+from partseal.content.sniffing import sniff
+from partseal.content.wrapped import is_recording
 from partseal.model.errors import MissingExtra, TooLarge
 
 _SURROGATE = re.compile("[\ud800-\udfff]")  # a byte that did not decode
+
+NOT_HEARD = "it holds a recording, whose speech is heard only in a part of its own"
 
 Edit = tuple[int, int, str]  # a span, and what takes its place
 Reader = Callable[[bytes, "Visit"], bytes]
@@ -73,6 +77,8 @@ class Visit:
         """Visit a file of any type, and return it edited. What is no known format is text, or else holds some."""
         self.count_file()
         if not (readers := self._choose(data, stated)):
+            if any(map(is_recording, sniff(data))):
+                self.gap("speech", NOT_HEARD)
             return self.plain(data, stated)
         for reader in readers:
             edited = self._read(reader, data)

@@ -62,7 +62,7 @@ modalities:
   references:
     match: {from: id:agent, media: application/vnd.partseal.unknown-reference}
 
-  # Speech cannot be searched, so recordings are refused. To send them as they are:
+  # Speech is not searched here, so recordings are refused. To send them as they are:
   # recordings:
   #   match: {from: id:agent, media: [audio/*, video/*]}
 

@@ -81,7 +81,7 @@ class _Side(Side):
         stated = string(blob, words(at, blob, "mimeType")["mimeType"])
         modality = canonical(stated).partition("/")[0]
         chunk = self.chunk(modality if modality in ("audio", "video") else "file")
-        chunk = chunk if modality in ("audio", "video") else chunk._replace(join="first", ends=True)
+        chunk = chunk if modality in ("audio", "video") else chunk._replace(join="first", ends=True, frames=True)
         string(blob, "data")
         at.tree.file(blob, "data", self.once(chunk.run, withhold), stated, chunk=chunk)
         return modality

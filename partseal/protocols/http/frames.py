@@ -90,7 +90,7 @@ class _Side(Side):
             return Part("text", frame.data.decode()), Chunk("text", "beside")
         types, sound = examine(frame.data)
         if sound and _WHOLE_PICTURES.issuperset(types):
-            return Part("raw", frame.data), self.chunk("picture", ends=True)._replace(join="first")
+            return Part("raw", frame.data), self.chunk("picture", ends=True)._replace(join="first", frames=True)
         if sound:
             # A new file begins. The bytes that follow no longer show its type, and keep its label.
             self.end(lambda run: run == "bytes")
