@@ -173,6 +173,7 @@ def test_a_gateway_filters_text_strips_a_picture_and_keeps_a_log(run, python, pl
         ("gateway --home home --as intake --listen 127.0.0.1:{port} --config node.yaml", "routing"),
         ("policy check own.yaml", "custom-rego"),
         ("transformer resize --listen 127.0.0.1:{port}", "transformer"),
+        ("transformer keyframes --listen 127.0.0.1:{port}", "video"),
         ("demo", "demo"),
     ],
 )

@@ -64,6 +64,8 @@ def transformer(
     chosen = choose(operations, takes or [], gives or [])
     if model and "transcribe" not in (operation.name for operation in chosen):
         raise InputError("--model is only for transcribe")
+    # An operation's extra includes `transformer`.
+    require_sdk("a transformer", next((each.extra for each in chosen if each.extra), "transformer"))
     if "deidentify" in map(str.lower, operations):
         from partseal.transformers.deidentify_key import load_key
 
@@ -71,7 +73,6 @@ def transformer(
     elif uid_key:
         raise InputError("--uid-key is only for deidentify")
     with bind(listen, loopback_because="The agent checks no caller, so only its gateway may reach it") as listener:
-        require_sdk("a transformer", "transformer")
         with from_extra("a transformer", "transformer"):
             from partseal.transformers.agent import serve
         # Each input passes through this process too.
