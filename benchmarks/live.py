@@ -36,8 +36,8 @@ _WARM_UP = 8  # frames, which begin the runs and put them on record
 
 
 class Effort(NamedTuple):
-    streams: int = 40
-    frames: int = 100  # of each stream, in one round
+    streams: int = 20
+    frames: int = 150  # of each stream, in one round
     rounds: int = 3
     long_call: int = _AN_HOUR
 

@@ -21,7 +21,7 @@ async def answer(request: web.Request) -> web.WebSocketResponse:
         if kind is WSMsgType.BINARY:
             await socket.send_bytes(data)
         elif "audio" in (event := orjson.loads(data)):
-            delta = {**_DELTA, "event_id": f"event_C{secrets.token_urlsafe(15)}", "delta": event["audio"]}
+            delta = {**_DELTA, "event_id": f"event_CZ{secrets.token_hex(10)}", "delta": event["audio"]}
             await socket.send_frame(orjson.dumps(delta), WSMsgType.TEXT)
         else:
             turn = {"parts": [{"inlineData": event["realtimeInput"]["audio"]}]}

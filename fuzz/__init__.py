@@ -10,7 +10,7 @@ from pathlib import Path
 
 TARGETS = (
     *("wire", "frames", "envelope", "formula", "policy"),
-    *("openai", "anthropic", "gemini", "mcp", "http_api", "agents"),
+    *("openai", "anthropic", "gemini", "mcp", "http_api", "sockets", "agents"),
     *("documents", "pictures", "records"),
 )
 ROOT = Path(__file__).parents[1]

@@ -10,12 +10,12 @@ from urllib.parse import quote, urlsplit
 
 from partseal.crypto.packet import proof_of
 from partseal.identity import tls
-from partseal.model.errors import Malformed, Unavailable
+from partseal.model.errors import Malformed, TooLarge, Unavailable
 from partseal.node.exchange import Chunks, Incoming, Outgoing, plain_headers
 from partseal.node.sockets import Caller
 from partseal.protocols.a2a.refusals import refusal
 from partseal.protocols.messages import HttpRequest
-from partseal.protocols.sockets import CUT_OFF, NORMAL, Closing, Frame
+from partseal.protocols.sockets import CUT_OFF, NORMAL, TOO_BIG, Closing, Frame
 
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -24,6 +24,7 @@ App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 ADMITTED = "partseal.admitted"  # in a scope: what to call with the name of the verified caller
 HAS_LEFT = "partseal.has_left"  # and what says whether that caller has hung up
+BAD_FRAME = "partseal.bad_frame"  # in a socket's last event: it is this node that ended it, for a frame
 
 _MAX_RECEIPT = 3000  # proxies refuse larger headers
 _SCHEMES = {"ws": "http", "wss": "https"}
@@ -109,6 +110,10 @@ class _Caller:
         if message["type"] == "websocket.receive":
             text = message.get("text")
             return Frame(bytes(message["bytes"]), False) if text is None else Frame(text.encode())
+        if BAD_FRAME in message:
+            if message["code"] == TOO_BIG:
+                raise TooLarge("body.too-large", "a frame is larger than limits.max-frame")
+            raise Malformed("request.malformed", "this is no valid, uncompressed frame")
         if message["code"] != _NO_CODE:
             return Closing(message["code"], message.get("reason") or "")
         # uvicorn says the same of a closing frame without a code as of a lost connection, but for the reason.

@@ -1,6 +1,7 @@
 """The frames that go one way on a socket: each passes the stages, unless it only continues a run that has."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ from partseal.protocols.sockets import CUT_OFF, Closing, Frame, Media, Session, 
 
 HOLD = 0.25  # seconds for which a frame waits for the next, if it ends in what could become a match
 
+_CONFIRM_EVERY = 0.25  # seconds between two checks that the log still holds a run's entry
 _MAX_PICTURES = 64  # that wait for inspection
 _NO_HISTORY = History()
 
@@ -79,13 +81,13 @@ class Flow:
                 continue
             if isinstance(frame, Closing):
                 return await self._close(frame)
-            media = self._media(frame)
+            media = self._side.media(frame) if len(frame.data) <= MAX_CHUNK else None
             if media is not None and await main.continues(media):
                 continue
-            await self._judge(frame, media)
+            has_text = await self._judge(frame, media)
             if not main.labeller.holds_back:
                 due = None
-            elif due is None or media is None:
+            elif due is None or has_text:
                 due = loop.time() + HOLD
             elif loop.time() > due:
                 await main.hurry()
@@ -111,13 +113,8 @@ class Flow:
         for lane in (self._main, self._pictures):
             lane.close()
 
-    def _media(self, frame: Frame) -> Media | None:
-        try:
-            return self._side.media(frame) if len(frame.data) <= MAX_CHUNK else None
-        except Fault:
-            return None  # `read` says what is wrong with it
-
-    async def _judge(self, frame: Frame, media: Media | None) -> None:
+    async def _judge(self, frame: Frame, media: Media | None) -> bool:
+        """Say whether the frame had text, which may be more of a match that is held back."""
         call, size = self.call, len(frame.data)
         weight = await heavy(size, weight_of, frame.data, call.node.limits)
         call.holding.check(weight)
@@ -126,17 +123,18 @@ class Flow:
             message = await heavy(size, self._side.read, frame)
         except Fault as fault:
             raise fault.of_caller() if self._to_service else fault.of_agent() from None
-        if message is not None and order_of(message) != "picture":
-            if order_of(message) == "ordered":
-                await self._waiting.join()
-            await self._main.judge(message, media)
-        call.holding.shrink()
         if message is not None and order_of(message) == "picture":
             await self._main.hurry()
             if self._waiting_bytes > call.node.config.limits.max_frame:
                 await self._waiting.join()
             self._waiting_bytes += size
             await self._waiting.put(message)
+        elif message is not None:
+            if order_of(message) == "ordered":
+                await self._waiting.join()
+            await self._main.judge(message, media)
+        call.holding.shrink()
+        return message is not None and any(each.part.kind == "text" for each in message.items)
 
     async def _close(self, closing: Closing) -> Closing:
         if closing.code == CUT_OFF:
@@ -173,20 +171,21 @@ class _Lane:
 
     async def continues(self, media: Media) -> bool:
         """Send the frame on if its run's decision covers it."""
-        call, contexts = self.call, self._relay.contexts
+        call, node, contexts = self.call, self.call.node, self._relay.contexts
         if (run := self._continued.get(media.key)) is None:
             return False
+        if not 0 <= (now := time.time()) - call.snapshot.now < _CONFIRM_EVERY:
+            call.renew()
+            await node.audit.confirm()
         if not contexts.is_current():
             await contexts.refresh()
-        call.renew()
-        snapshot = call.snapshot
-        if contexts.changes != self._changes or snapshot.now >= call.expires:
+        snapshot, is_newest = call.snapshot, node.policy.engine is call.engine and node.sealer is call.checked
+        if not is_newest or contexts.changes != self._changes or now >= call.expires:
             return False
         if media.ids and not run.passes_ids(snapshot, media.ids):
             return False
         if (cleared := run.clear(snapshot, call.leg, self._derivation, _NO_HISTORY, media.content)) is None:
             return False
-        await call.node.audit.confirm()
         metrics.count_part("readable")
         try:
             await self.send(media.write(cleared.parts[0][0].content))
@@ -262,7 +261,7 @@ class _Lane:
             call.note_delivery(cleared.audit_id, "delivered", 101)
         call.judged = tuple
         self._watch.note(decided)
-        if media is not None and len(decided.items) == 1:
+        if media is not None and [each.part.content for each in labelled.message.items] == [media.content]:
             if len(self._continued) >= MAX_CONTINUED:
                 del self._continued[next(iter(self._continued))]
             if run := await driver.run(call, continuation_of(self.labeller, decided, cleared, self._ledger)):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import orjson
+import pybase64
 
 from partseal.core.message import Chunk, Message
 from partseal.core.stages import Cleared
@@ -22,6 +23,8 @@ NORMAL, GOING_AWAY, CUT_OFF, TOO_BIG, FAILED = 1000, 1001, 1006, 1009, 1011
 
 Order: TypeAlias = Literal["ordered", "picture", "free"]
 """A `picture` may be slow to inspect, so a `free` frame does not wait for it. An `ordered` frame waits for all."""
+
+NOT_MEDIA = (Fault, LookupError, TypeError, AttributeError, ValueError)  # what looking into any other frame raises
 
 _CODES = ((Malformed, 1007), (TooLarge, TOO_BIG), (BadUpstream, FAILED), (TooFast, 1013), (Unavailable, 1013))
 _AGAINST_POLICY = 1008
@@ -76,7 +79,7 @@ class Side(ABC):
 
     @abstractmethod
     def media(self, frame: Frame) -> Media | None:
-        """Look at a frame, and change nothing."""
+        """Look at a frame, and change nothing. It never raises, since `read` says what is wrong with a frame."""
 
     def event(self, frame: Frame) -> dict[str, Json]:
         if type(root := parse_json(frame.data, self.limits)) is not dict:
@@ -149,6 +152,20 @@ def order_of(message: Message) -> Order:
 
 def json_frame(root: Json, is_text: bool = True) -> Frame:
     return Frame(orjson.dumps(root), is_text)
+
+
+def media_in(frame: Frame, root: Json, node: Json, key: str, event_id: str | None = None) -> Media:
+    """Return the sound at this place of an event. All the rest of the event is the key, but for `event_id`."""
+    content = pybase64.b64decode(
+        node[key], altchars=b"-_" if "_" in node[key] or "-" in node[key] else None, validate=True
+    )
+    node[key] = ""
+
+    def write(cleared: bytes) -> Frame:
+        node[key] = pybase64.b64encode_as_string(cleared)
+        return Frame(orjson.dumps(root if event_id is None else {**root, "event_id": event_id}), frame.is_text)
+
+    return Media(orjson.dumps(root), content, () if event_id is None else (event_id,), write)
 
 
 def subprotocols_of(headers: Headers) -> list[str]:

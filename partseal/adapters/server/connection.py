@@ -96,10 +96,10 @@ class Connection(HttpToolsProtocol):
             if is_busy or not self._should_upgrade() or self.parser.get_method() != b"GET":
                 self._refusal = (400, "upgrade", "this upgrade cannot be inspected here, so it is refused")
                 raise _Refusal
+            return
         super().on_headers_complete()
         # uvicorn would add a body's trailers to the scope's headers, where no proxy has checked them.
-        if not self.parser.should_upgrade():
-            self.headers = []
+        self.headers = []
         self._unparsed, self._expires = 0, None
 
     def _should_upgrade_to_ws(self) -> bool:
@@ -110,6 +110,7 @@ class Connection(HttpToolsProtocol):
             self._owners.remove(self._socket)
             self.connections.discard(self)
 
+        self._unparsed, self._expires = 0, None
         scope: dict[str, Any] = {**self.scope}
         more = {name: scope[name] for name in (ADMITTED, HAS_LEFT, "extensions") if name in scope}
         protocol = self._websocket = WebSocket(self.config, self._server_state, self.app_state, more, on_lost)

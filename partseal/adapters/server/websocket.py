@@ -9,6 +9,8 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from uvicorn.server import ServerState
 from websockets.frames import Frame
 
+from partseal.adapters.asgi import BAD_FRAME
+
 # uvicorn logs each address with its query, where a key may be, and at one level each frame.
 _SILENT = logging.Logger("partseal.websocket")
 _SILENT.disabled = True
@@ -45,6 +47,11 @@ class WebSocket(WebSocketsSansIOProtocol):
         self.frames[0] += event.data
         if event.fin:
             self.send_receive_event_to_app()
+
+    def handle_parser_exception(self) -> None:
+        if self.conn.close_sent is not None:
+            self.queue.put_nowait({"type": "websocket.disconnect", "code": self.conn.close_sent.code, BAD_FRAME: True})  # type: ignore[arg-type]
+        super().handle_parser_exception()
 
     def handle_ping(self) -> None:
         """A peer that pings and does not read gets no more answers, which would pile up here."""

@@ -15,9 +15,8 @@ from partseal.protocols.messages import HttpRequest, Limits
 from partseal.protocols.places import Places, an_object, child, string, unknown
 from partseal.protocols.routed import begin, message_of
 from partseal.protocols.service import said_of_the_call
-from partseal.protocols.sockets import Frame, Media, Order, Session, Side, Writing, json_frame
+from partseal.protocols.sockets import NOT_MEDIA, Frame, Media, Order, Session, Side, Writing, json_frame, media_in
 from partseal.protocols.tree import Tree, Withhold
-from partseal.protocols.values import decode_base64, encode_base64
 
 OPERATION = "live"
 
@@ -31,11 +30,6 @@ _FROM_SERVICE = (
 _BLOBS = ("audio", "video", "mediaChunks")
 _SIGNALS = ("activityStart", "activityEnd", "audioStreamEnd")
 _INTERIM = "interimInputTranscription"
-_WAYS_TO_A_BLOB = {
-    *(("realtimeInput", each) for each in ("audio", "mediaChunks", "media_chunks")),
-    *(("realtime_input", each) for each in ("audio", "mediaChunks", "media_chunks")),
-    ("serverContent", "modelTurn", "parts", "inlineData"),
-}
 
 
 class Live(Session):
@@ -54,28 +48,6 @@ class Live(Session):
 
 
 class _Side(Side):
-    def media(self, frame: Frame) -> Media | None:
-        node = root = self.event(frame)
-        way: list[str] = []
-        role = None
-        while type(node) is dict and "data" not in node:
-            if len(node) != 1 + (has_role := node.get("role") == "model"):
-                return None
-            way.append(name := next(each for each in node if not (has_role and each == "role")))
-            role, node = len(way) if has_role else role, node[name]
-            node = node[0] if type(node) is list and len(node) == 1 else node
-        if (*way,) not in _WAYS_TO_A_BLOB or type(node) is not dict or len(node) != 2:
-            return None
-        stated = node.get("mimeType") or node.get("mime_type")
-        if type(stated) is not str or not stated.startswith("audio/") or type(node["data"]) is not str:
-            return None
-
-        def write(content: bytes) -> Frame:
-            node["data"] = encode_base64(content)
-            return json_frame(root, frame.is_text)
-
-        return Media((*way, role, stated), decode_base64(node["data"], url_safe=True)[0], (), write)
-
     def _blob(self, at: Places, blob: dict[str, Json], withhold: Withhold) -> str:
         """Return the blob's modality. Each picture is a file of its own, and a recording's blobs are one run."""
         stated = string(blob, words(at, blob, "mimeType")["mimeType"])
@@ -88,6 +60,14 @@ class _Side(Side):
 
 
 class _Caller(_Side):
+    def media(self, frame: Frame) -> Media | None:
+        try:
+            (given,) = (root := self.event(frame)).values()
+            (blob,) = given.values()
+            return media_in(frame, root, blob[0] if type(blob) is list else blob, "data")
+        except NOT_MEDIA:
+            return None
+
     def read(self, frame: Frame) -> Message:
         root = self.event(frame)
         at, bodies = begin(root, self.limits, is_reply=False), _bodies(root, _FROM_CALLER, "message")
@@ -151,6 +131,13 @@ class _Caller(_Side):
 
 
 class _Service(_Side):
+    def media(self, frame: Frame) -> Media | None:
+        try:
+            root = self.event(frame)
+            return media_in(frame, root, root["serverContent"]["modelTurn"]["parts"][0]["inlineData"], "data")
+        except NOT_MEDIA:
+            return None
+
     def read(self, frame: Frame) -> Message:
         root = self.event(frame)
         at, bodies = begin(root, self.limits, is_reply=True), _bodies(root, _FROM_SERVICE, "message")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
 from partseal.core.message import Chunk, Message
@@ -16,9 +17,19 @@ from partseal.protocols.openai import responses
 from partseal.protocols.openai import shapes as s
 from partseal.protocols.openai.shapes import Reader, Reading, either, many, shape, text, words
 from partseal.protocols.service import refusal_text, said_of_the_call, tree_of
-from partseal.protocols.sockets import Frame, Media, Order, Session, Side, Writing, json_frame, subprotocols_of
+from partseal.protocols.sockets import (
+    NOT_MEDIA,
+    Frame,
+    Media,
+    Order,
+    Session,
+    Side,
+    Writing,
+    json_frame,
+    media_in,
+    subprotocols_of,
+)
 from partseal.protocols.tree import MAX_ID, Key, Node, Tree
-from partseal.protocols.values import decode_base64, encode_base64
 
 OPERATION = "realtime"
 
@@ -31,6 +42,8 @@ _FORMATS = {
     "g711_ulaw": "audio/pcmu",
     "g711_alaw": "audio/pcma",
 }
+_ID = re.compile(f".{{1,{MAX_ID}}}")
+_RANDOM_ID = re.compile(r"event_[A-Za-z0-9]{20,}")
 _MAX_CALLS = 1024
 _PLACE = ("type", "response_id", "item_id", "output_index", "content_index")  # these say which run a delta is of
 _APPEND = "input_audio_buffer.append"
@@ -161,25 +174,21 @@ class _Side(Side):
 
     def __init__(self, limits: Limits, formats: dict[str, str], tools: dict[str, str]) -> None:
         super().__init__(limits)
-        self._formats, self._tools = formats, tools
+        self._formats, self._tools, self._numbers = formats, tools, count(1)
 
     def media(self, frame: Frame) -> Media | None:
-        root, field = self.event(frame), self.audio_field
-        if root.get("type") not in self.audio_events or type(encoded := root.pop(field, None)) is not str:
+        try:
+            if (root := self.event(frame))["type"] not in self.audio_events:
+                return None
+            if (event_id := root.pop("event_id", None)) is not None and not _ID.fullmatch(event_id):
+                return None
+            # Nothing refers to a server's event, and to search its id as base64 would cost more than all the rest.
+            if is_replaced := self.way == "output" and _RANDOM_ID.fullmatch(event_id or ""):
+                event_id = f"event_partseal_{next(self._numbers)}"
+            key, content, ids, write = media_in(frame, root, root, self.audio_field, event_id)
+        except NOT_MEDIA:
             return None
-        if type(event_id := root.pop("event_id", "")) is not str or len(event_id) > MAX_ID:
-            return None
-        if not all(name in _PLACE and type(value) in (str, int) for name, value in root.items()):
-            return None
-        key = self._formats[self.way], *root.items()
-        if event_id:
-            root["event_id"] = event_id
-
-        def write(content: bytes) -> Frame:
-            root[field] = encode_base64(content)
-            return json_frame(root, frame.is_text)
-
-        return Media(key, decode_base64(encoded, url_safe=True)[0], [event_id] if event_id else (), write)
+        return Media((self._formats[self.way], key), content, () if is_replaced else ids, write)
 
     def _read(self, root: Json, events: dict[str, Reader], chunk: Chunk) -> Reading:
         if type(kind := root.get("type")) is not str or kind not in events:
@@ -265,7 +274,6 @@ class _Service(_Side):
 
     def __init__(self, limits: Limits, formats: dict[str, str], tools: dict[str, str]) -> None:
         super().__init__(limits, formats, tools)
-        self._tails = 0
         error = shape(words("type code event_id"))
         outcome = shape(words("type reason"), error=error)
         response = shape(_INSTRUCTED, output=many(self._item), usage=s.figures, status_details=outcome)
@@ -353,8 +361,7 @@ class _Service(_Side):
         return tree.message(final=False)
 
     def _made(self, place: dict[str, Json], kind: str, delta: str) -> dict[str, Any]:
-        self._tails += 1
-        return {**place, "type": kind, "event_id": f"event_partseal_{self._tails}", "delta": delta}
+        return {**place, "type": kind, "event_id": f"event_partseal_{next(self._numbers)}", "delta": delta}
 
 
 def _run_of(event: dict[str, Json]) -> tuple[str, ...]:

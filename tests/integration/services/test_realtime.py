@@ -24,7 +24,7 @@ REMOTE = {"type": "mcp", "server_label": "web", "server_url": "https://tools.exa
 
 
 def event(kind, **fields):
-    return {"type": f"response.{kind}", "event_id": "event_CZ3kq8Lw0PbT5mYxA1vRd", **PLACE, **fields}
+    return {"type": f"response.{kind}", "event_id": "event_7", **PLACE, **fields}
 
 
 def sound(number):
@@ -101,6 +101,32 @@ async def test_a_transcript_is_filtered_across_events_and_speech_does_not_wait_f
     assert "".join(deltas(events, kind)) == "It is [REDACTED], room 12" in events[-2].values()
     assert [each["delta"] for each in events[:2]] == ["It is ", sound(0)]
     assert "".join(each["text"] for each in site.private.events[0]["item"]["content"]) == "Mine is [REDACTED]!"
+
+
+async def test_the_agent_gets_its_own_values_back_across_events(site):
+    edit_policy(site, "action: redact", "action: pseudonymise")
+    await start(site)
+
+    def repeat(frame):
+        if "response.create" not in frame:
+            return []
+        text = site.private.events[0]["item"]["content"][0]["text"]
+        return [*(event("output_text.delta", delta=text[at : at + 5]) for at in range(0, len(text), 5)), DONE]
+
+    site.private.answer = repeat
+    async with session(site) as connection:
+        await connection.conversation.item.create(item=said(f"Mine is {SSN}!"))
+        assert "".join(deltas(await respond(connection), "output_text")) == f"Mine is {SSN}!"
+    assert SSN not in site.private.frames[0]
+
+
+async def test_a_servers_random_event_ids_are_replaced_in_a_run_of_sound(site):
+    random_id = "event_CZ3kq8Lw0PbT5mYxA1vRd"
+    await start(site, *(event("output_audio.delta", delta=sound(n), event_id=f"{random_id}{n}") for n in range(9)))
+    async with session(site) as connection:
+        events = await respond(connection)
+    assert deltas(events, "output_audio") == [*map(sound, range(9))]
+    assert len({each["event_id"] for each in events}) == 10 and random_id not in events[-2]["event_id"]
 
 
 async def test_what_the_user_said_is_filtered_with_its_log_probabilities(site):

@@ -71,6 +71,17 @@ async def test_a_frame_that_could_begin_a_match_waits_only_briefly_and_the_rest_
         assert await echoed(socket, "90-4399!") == ["[REDACTED]!"]
 
 
+async def test_other_frames_do_not_keep_a_text_waiting(site):
+    await site.start("http")
+    site.private.answer = lambda frame: []
+    async with site.open("private/talk") as socket:
+        await socket.send("Room 12")
+        while not site.private.frames:
+            await socket.send("{}")
+            await asyncio.sleep(0.05)
+    assert site.private.frames[0] == "Room 12"
+
+
 async def test_what_is_held_back_goes_on_when_its_sender_closes(site, monkeypatch):
     monkeypatch.setattr(socket_flows, "HOLD", 600)
     await site.start("http")
@@ -347,6 +358,7 @@ async def test_frames_are_bounded_both_ways_however_they_are_cut(site):
             await asyncio.gather(socket.send(sent), return_exceptions=True)
             assert (await ending(socket))[:2] == ([], code)
     assert site.private.frames == ["a " * 100 + "b!" * 200]
+    assert ["body.too-large"] in [each.get("rules") for each in await site.entries("agent")]
 
 
 async def test_compression_is_never_agreed_to_and_a_compressed_frame_ends_the_socket(site):
