@@ -39,7 +39,7 @@ bench: .venv/dev.installed .venv/bench.installed .venv-litellm/installed .venv-c
 	$(BIN)/python -m benchmarks
 
 fuzz: .venv/dev.installed
-	for parser in wire frames envelope formula policy openai anthropic gemini mcp http_api agents documents pictures records; do \
+	for parser in wire frames envelope formula policy openai anthropic gemini mcp http_api sockets agents documents pictures records; do \
 		$(BIN)/python -m fuzz $$parser --seconds 60 || exit 1; done
 
 # Whisper, for the transcriber's tests and two demo scenarios. PyTorch is large, so nothing else asks for this.

@@ -6,6 +6,7 @@ import sys
 NAMES = (
     "gateway",
     "outbound",
+    "live",
     "following",
     "sealing",
     "policy",

@@ -30,6 +30,7 @@ def run(
     from partseal.adapters.launch.environment import agent_environment
     from partseal.adapters.launch.home import own_home, prepare
     from partseal.adapters.launch.process import AgentProcess, check_program
+    from partseal.adapters.launch.trust import trust_in_edge
     from partseal.adapters.outbound import agent_token
     from partseal.keys.home import Folder
     from partseal.node.watchers import watchers
@@ -43,6 +44,7 @@ def run(
             settings = settings.model_copy(update={"outbound_listen": f"127.0.0.1:{free.getsockname()[1]}"})
     folder = Folder.find(settings.home, settings.name)
     environment = agent_environment(settings, agent_token(folder), os.environ, every_sdk=place is not None)
+    environment |= trust_in_edge(settings, folder, environment)
     in_use = {*environment, *(each.key_env for each in settings.services.values())}
     hidden = sorted(variable for variable, value in os.environ.items() if value and variable not in in_use)
     console = Console(settings)

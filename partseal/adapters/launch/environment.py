@@ -32,6 +32,8 @@ _NO_PROMPTS_IN_TRACES = {
     "ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS": "false",
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "false",
 }
+# For a plain WebSocket, the SDKs' library takes any of these.
+_PROXIES = tuple(f"{scheme}_proxy" for scheme in ("http", "https", "all", "ws", "wss", "socks"))
 _OPT_IN = "OTEL_SEMCONV_STABILITY_OPT_IN"
 # By default `opentelemetry-instrument` exports over OTLP, and instruments nothing if that exporter is not installed.
 _NO_EXPORTERS = {f"OTEL_{signal}_EXPORTER": "none" for signal in ("TRACES", "METRICS", "LOGS")}
@@ -79,7 +81,7 @@ def agent_environment(
     environment = _NO_EXPORTERS | environment | _NO_PROMPTS_IN_TRACES
     # Strands leaves content out of its spans if it finds this list of exceptions, and takes the first such list.
     environment[_OPT_IN] = ",".join(filter(None, ["gen_ai_unredacted_attributes=", environment.get(_OPT_IN)]))
-    if any(name.lower() in ("http_proxy", "all_proxy") for name in environment):
+    if any(name.lower() in _PROXIES for name in environment):
         # Or the SDKs would hand their unfiltered calls to the proxy.
         exempt = environment.get("no_proxy") or environment.get("NO_PROXY")
         host = split_address(config.outbound_listen or "")[0]
