@@ -3,19 +3,18 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, MutableMapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from functools import lru_cache
 from typing import Any, TypeAlias
 from urllib.parse import quote, urlsplit
 
 from partseal.crypto.packet import proof_of
 from partseal.identity import tls
-from partseal.model.errors import Malformed, TooLarge, Unavailable
+from partseal.model.errors import Malformed, Unavailable
 from partseal.node.exchange import Chunks, Incoming, Outgoing, plain_headers
 from partseal.node.sockets import Caller
 from partseal.protocols.a2a.refusals import refusal
 from partseal.protocols.messages import HttpRequest
-from partseal.protocols.sockets import CUT_OFF, NORMAL, TOO_BIG, Closing, Frame
 
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -24,11 +23,10 @@ App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 ADMITTED = "partseal.admitted"  # in a scope: what to call with the name of the verified caller
 HAS_LEFT = "partseal.has_left"  # and what says whether that caller has hung up
-BAD_FRAME = "partseal.bad_frame"  # in a socket's last event: it is this node that ended it, for a frame
+CALLER = "partseal.caller"  # and for a WebSocket, that caller's end of it
 
 _MAX_RECEIPT = 3000  # proxies refuse larger headers
 _SCHEMES = {"ws": "http", "wss": "https"}
-_NO_CODE = 1005
 _HOST = re.compile(r"[A-Za-z0-9._:\[\]-]{1,260}")
 
 
@@ -91,44 +89,15 @@ async def serve_socket(
     public_url: str | None,
 ) -> None:
     """Have `handle` serve a WebSocket. If it returns an answer instead, that refuses the handshake."""
+    if CALLER not in scope:
+        # Another server may inflate frames without a bound, and log the key in an address.
+        return await refuse_other(scope, receive, send)
     await receive()
-    if refused := await handle(incoming_of(scope, receive, public_url), _Caller(receive, send)):
+    if refused := await handle(incoming_of(scope, receive, public_url), scope[CALLER]):
         raw = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in refused.headers.items()]
         await send({"type": "websocket.http.response.start", "status": refused.status, "headers": raw})
         await send({"type": "websocket.http.response.body", "body": refused.body})
-
-
-class _Caller:
-    def __init__(self, receive: Receive, send: Send) -> None:
-        self._receive, self._send = receive, send
-
-    async def accept(self, subprotocol: str | None) -> None:
-        await self._send({"type": "websocket.accept", "subprotocol": subprotocol})
-
-    async def receive(self) -> Frame | Closing:
-        message = await self._receive()
-        if message["type"] == "websocket.receive":
-            text = message.get("text")
-            return Frame(bytes(message["bytes"]), False) if text is None else Frame(text.encode())
-        if BAD_FRAME in message:
-            if message["code"] == TOO_BIG:
-                raise TooLarge("body.too-large", "a frame is larger than limits.max-frame")
-            raise Malformed("request.malformed", "this is no valid, uncompressed frame")
-        if message["code"] != _NO_CODE:
-            return Closing(message["code"], message.get("reason") or "")
-        # uvicorn says the same of a closing frame without a code as of a lost connection, but for the reason.
-        return Closing(NORMAL if "reason" in message else CUT_OFF)
-
-    async def send(self, frame: Frame) -> None:
-        data, is_text = frame
-        try:
-            await self._send({"type": "websocket.send", **({"text": data.decode()} if is_text else {"bytes": data})})
-        except RuntimeError:  # uvicorn has closed the socket itself, as it does for a frame that is too large
-            raise ConnectionResetError from None
-
-    async def close(self, closing: Closing) -> None:
-        with suppress(RuntimeError):
-            await self._send({"type": "websocket.close", "code": closing.code, "reason": closing.reason})
+    return None
 
 
 async def refuse_other(scope: Scope, receive: Receive, send: Send) -> None:

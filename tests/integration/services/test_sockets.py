@@ -371,6 +371,33 @@ async def test_compression_is_never_agreed_to_and_a_compressed_frame_ends_the_so
         assert (await ending(socket))[1] == 1002 and not site.private.frames
 
 
+async def test_a_text_frame_must_be_utf_8(site):
+    await site.start("http")
+    async with site.open("private/talk") as socket:
+        await socket.send(b"\xff\xfe", text=True)
+        assert (await ending(socket))[1] == 1007 and not site.private.frames
+
+
+async def test_under_another_server_a_gateway_refuses_sockets(site):
+    await site.in_front("http")
+    sent = asyncio.Queue()
+    await site.gateways["private"]({"type": "websocket", "path": "/talk"}, lambda: asyncio.sleep(0), sent.put)
+    assert sent.get_nowait() == {"type": "websocket.close", "code": 1008} and not site.private.requests
+
+
+async def test_a_caller_that_does_not_read_slows_the_service(site):
+    await site.start("http")
+    site.private.headers, frame, sent = PCM, speech() * 200, 0
+    async with site.open("private/talk", max_queue=1) as socket:
+        await until(lambda: site.private.connections)
+        (service,) = site.private.connections
+        while (await asyncio.wait([sending := asyncio.create_task(service.send(frame))], timeout=0.5))[0]:
+            sent += 1
+            assert sent * len(frame) < 64 << 20
+        assert all([await socket.recv() == frame for _ in range(sent + 1)])
+        await sending
+
+
 async def test_a_slow_reader_slows_the_sender_and_loses_nothing(site):
     await site.start("http")
     site.private.answer, frame, sent = lambda frame: [], speech() * 200, 0
