@@ -79,16 +79,11 @@ class GrpcAgent:
             return await self._card(request.headers)
         if request.target != PATHS[JSONRPC]:
             return Answer(404, {}, reader(b""), bool)
-        tree = await heavy(len(request.body), orjson.loads, request.body)
-        return await self._call(tree["method"], tree["params"], request.headers, len(request.body))
+        name, data = await heavy(len(request.body) * protobuf.SLOWER_THAN_JSON, _as_protobuf, request.body)
+        return await self._call(name, data, request.headers)
 
-    async def _call(self, name: str, params: Json, headers: Headers, size: int = 0) -> Answer:
-        method = protobuf.METHODS[name]
-        try:
-            data = await heavy(size * protobuf.SLOWER_THAN_JSON, protobuf.to_protobuf, method.request, params)
-        except Fault as fault:
-            raise Unreachable(f"the agent speaks only gRPC, and this call {fault}") from None
-        channel = await self._connected()
+    async def _call(self, name: str, data: bytes, headers: Headers) -> Answer:
+        method, channel = protobuf.METHODS[name], await self._connected()
         start = (channel.unary_stream if method.streams else channel.unary_unary)(GRPC_SERVICE + name)
         call = start(data, metadata=_metadata(headers), timeout=deadlines.seconds_in(headers))
         try:
@@ -121,7 +116,7 @@ class GrpcAgent:
     async def _card(self, headers: Headers) -> Answer:
         """gRPC has no public card. Give the extended one, or else what can be found out by asking."""
         headers = {"a2a-version": "1.0", **headers}
-        answer = await self._call("GetExtendedAgentCard", {}, headers)
+        answer = await self._call("GetExtendedAgentCard", b"", headers)
         if answer.status != 200:
             return answer
         if (card := orjson.loads(await answer.read()).get("result")) is None:
@@ -134,7 +129,8 @@ class GrpcAgent:
         return _whole(200, card)
 
     async def _code_of(self, method: str, headers: Headers) -> Json:
-        answer = await self._call(method, {"id": "no-such-task", "taskId": "no-such-task"}, headers)
+        data = protobuf.to_protobuf(protobuf.METHODS[method].request, dict.fromkeys(("id", "taskId"), "no-such-task"))
+        answer = await self._call(method, data, headers)
         try:
             return orjson.loads((await answer.read()).removeprefix(b"data: ") or b"{}").get("error", {}).get("code")
         finally:
@@ -183,6 +179,16 @@ class GrpcAgent:
         context.load_default_certs()
         trusted = "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(True)))
         return grpc.ssl_channel_credentials(trusted.encode(), files.key.read_bytes(), files.cert.read_bytes())
+
+
+def _as_protobuf(body: bytes) -> tuple[str, bytes]:
+    tree = orjson.loads(body)
+    if (name := tree["method"]) not in protobuf.METHODS:
+        raise Unreachable("the agent speaks only gRPC, into which A2A 0.3 is not translated")
+    try:
+        return name, protobuf.to_protobuf(protobuf.METHODS[name].request, tree["params"])
+    except Fault as fault:
+        raise Unreachable(f"the agent speaks only gRPC, and this call {fault}") from None
 
 
 def _metadata(headers: Headers) -> list[tuple[str, str]]:

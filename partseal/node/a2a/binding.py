@@ -10,7 +10,7 @@ from partseal.node.a2a.pages import hide_page_token, restore_page_token
 from partseal.node.a2a.webhooks import check_webhook, relay_webhook, reveal_webhooks
 from partseal.node.bindings import Binding, size_of
 from partseal.node.call import Call
-from partseal.node.exchange import Agent, heavy
+from partseal.node.exchange import LARGE, Agent, heavy
 from partseal.node.tasks import Tasks
 from partseal.protocols.a2a.codec import A2A, filled_request, reply_message, reply_of, request_of
 from partseal.protocols.a2a.document import Operation
@@ -49,9 +49,11 @@ class A2ABinding(Binding):
         if document.webhook is not None:
             await relay_webhook(call, document, document.webhook, tasks.turn)
         document.agent_base64 = await node.cards.agent_base64(document, agent, name)
-        return await heavy(
-            size_of(cleared), document.encode, node.config.upstream_dialect if name == node.name else None
-        )
+        dialect = node.config.upstream_dialect if name == node.name else None
+        written = await heavy(size_of(cleared), document.encode, dialect)
+        if len(written.body) > LARGE:
+            await translating.reserve(call, name, written)
+        return written
 
     def reach(self, call: Call, agent: Agent, name: str) -> Agent:
         return partial(translating.ask, call, agent, name)

@@ -13,6 +13,7 @@ from partseal.protocols.a2a.translation import GRPC, GRPC_SERVICE, PATHS
 from partseal.protocols.faults import AMBIGUOUS, Fault
 from partseal.protocols.messages import HttpRequest
 
+_COPIES = 6  # as it came, in the arena, and three times in base64
 _PER_VALUE = 400  # bytes of memory: in protobuf's arena, in Python, and as text
 
 
@@ -32,7 +33,8 @@ async def as_jsonrpc(call: Call, request: HttpRequest) -> HttpRequest:
         return body, weight_of(body, limits)
 
     try:
-        weight = holding.size + _PER_VALUE * await heavy(work, protobuf.count_values, kind, request.body, limits)
+        values = await heavy(work, protobuf.count_values, kind, request.body, limits)
+        weight = _COPIES * len(request.body) + _PER_VALUE * values
         holding.check(weight)
         await holding.resize(weight)
         body, weight = await heavy(work, convert)

@@ -24,6 +24,7 @@ from partseal.protocols.messages import HttpRequest, Limits, content_type
 from partseal.protocols.values import parse_json
 
 _NOTHING_THERE = (404, 405)
+_COPIES = 3
 
 
 async def ask(call: Call, agent: Agent, name: str, request: HttpRequest, caller: str) -> Answer:
@@ -40,6 +41,16 @@ async def ask(call: Call, agent: Agent, name: str, request: HttpRequest, caller:
             watching.cancel()
 
 
+async def reserve(call: Call, name: str, request: HttpRequest) -> None:
+    """Wait for the memory to translate a large call, while it can still be refused as one that never left."""
+    if _is_translated(call, name, request):
+        await call.holding.resize(call.holding.size + _COPIES * len(request.body))
+
+
+def _is_translated(call: Call, name: str, request: HttpRequest) -> bool:
+    return request.target.startswith(ANY_INTERFACE) or (call.node.cards.agent_speaks_grpc and name == call.node.name)
+
+
 async def _give_up(left: asyncio.Event, waiting: asyncio.Timeout) -> None:
     await left.wait()
     if not waiting.expired():
@@ -48,8 +59,7 @@ async def _give_up(left: asyncio.Event, waiting: asyncio.Timeout) -> None:
 
 async def _ask(call: Call, agent: Agent, name: str, request: HttpRequest, caller: str) -> Answer:
     node, refused = call.node, None
-    by_grpc = node.cards.agent_speaks_grpc and name == node.name
-    if not (by_grpc or request.target.startswith(ANY_INTERFACE)):
+    if not _is_translated(call, name, request):
         refused = await agent(request, caller)
         if refused.status not in _NOTHING_THERE or not node.cards.translates_for(name):
             return refused
@@ -80,22 +90,25 @@ async def _translate(
     )
     if chosen is None or (tried and chosen.binding == spoken):
         return None
-    if chosen.binding == spoken == JSONRPC:
-        return await agent(request._replace(target=chosen.place), caller)
+    path = chosen.place
+    if chosen.binding == GRPC:
+        path, agent = (
+            PATHS[JSONRPC],
+            partial(node.links.upstream_by_grpc, _grpc_url(node.config.upstream or "", chosen)),
+        )
+    if spoken == JSONRPC and chosen.binding != REST:
+        return await agent(request._replace(target=path), caller)
     asked = await heavy(len(request.body), translation.read_call, request, node.routes)
     if asked is None:
         return None
     written: HttpRequest | None
     if chosen.binding == REST:
         like = request._replace(headers={**request.headers, "content-type": "application/json"})
-        written = await heavy(len(request.body), translation.as_rest, asked, like, chosen.place, node.routes)
+        written = await heavy(len(request.body), translation.as_rest, asked, like, path, node.routes)
     else:
-        path = chosen.place if chosen.binding == JSONRPC else PATHS[JSONRPC]
         written = await heavy(len(request.body), translation.as_jsonrpc, asked, request, path)
     if written is None:
         raise Unreachable("the agent speaks only REST, and no path in rest-paths can hold this call's tenant and ids")
-    if chosen.binding == GRPC:
-        agent = partial(node.links.upstream_by_grpc, _grpc_url(node.config.upstream or "", chosen))
     reached = await agent(written, caller)
     return reached if (chosen.binding == REST) is (spoken == REST) else await _answer_as(spoken, call, reached)
 
