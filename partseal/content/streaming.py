@@ -33,6 +33,7 @@ _BASE64_BACKWARDS = re.compile(rf"=?[{ALPHABET}]{{16,}}")
 _DIGITS_MEET = re.compile(r"\d(?:[.-]?\0|\0[.-])\d")
 _NUMBER = re.compile(r"\s*[\d.,-]*")
 _LONGEST_NUMBER = 48
+_PLAIN = bytes({*range(32, 127), *b"\t\n\r"} - {*b"%\\&="})
 
 
 class Taken(NamedTuple):
@@ -103,13 +104,14 @@ class TextRun:
         window = self._text()[max(0, self.released - _RELEASED_KEPT - self._base) :] + text
         if self._screen.reads_prose or self._seams or self._overflowed or len(window) > MAX_HELD:
             return None
+        matchers = [*self._matchers(names), *self._detectors]
         if not (window.isascii() and self._screen.passes(window.encode())):
             with budget.Limited():
-                if search(window, [*self._matchers(names), *self._detectors]):
+                if search(window, matchers):
                     return None
         self.feed(text)
-        self._hits = {names: deque(), None: deque()}
-        start, self.released = self.released, self.settled(names)
+        start = self.released
+        self.released = self._open_from(self._base, matchers) if matchers else self.length
         return self._text()[start - self._base : self.released - self._base]
 
     def detected(self, start: int, end: int) -> set[str]:
@@ -181,10 +183,15 @@ class TextRun:
     def _open_from(self, base: int, matchers: Sequence[Matcher]) -> int:
         """Return where the tail begins that could still become a match, if the text began at `base`."""
         text, start = self._text()[base - self._base :], max(0, self.released - base)
-        escape = UNFINISHED_ESCAPE.search(text, max(start, len(text) - 32))
+        is_plain = text.isascii() and not text.encode().translate(None, _PLAIN)
+        escape = None if is_plain else UNFINISHED_ESCAPE.search(text, max(start, len(text) - 32))
         earliest = escape.start() if escape else len(text)
         if (run := _BASE64_BACKWARDS.match(text[-_MAX_HELD_BASE64:][::-1])) and run[0] != run[0].lower():
             earliest = min(earliest, len(text) - run.end())
+        if is_plain:
+            # With no escape and nothing to fold, the text has one view, whose places are its own.
+            starts = _beginnings(matchers, View(text.lower()), len(text) - start)
+            return base + max(start, min([earliest, *(at for at, _ in starts)]))
         for end in {len(text), escape.start() if escape else len(text)}:
             for view in (view for spelling in spellings(text[:end]) for view in foldings(spelling)):
                 earliest = min([earliest, *(at for at, _ in view.locate(_beginnings(matchers, view, end - start)))])

@@ -79,10 +79,12 @@ class PlainContinuation(Continuation):
         message, item = decided.labelled.message, decided.items[0].item
         run = labeller.open_run(item.run, message.ends_runs)
         assert run is not None and item.part is not None
-        self._labeller, self._run, self._last, self._ends_runs = labeller, run, run.last, message.ends_runs
+        self._labeller, self._run, self._last, self._ends_runs = labeller, run, run.labelled, message.ends_runs
         self._derivation = decided.labelled.derivation
         self._screen = Screen(decided.snapshot, item, message.items[0].part)
-        self._sent, self._ordinary = item.part._replace(content=None), ordinary
+        # The part's name and metadata, if the filters changed them.
+        self._wrapping = None if item.part[2:] == message.items[0].part[2:] else item.part[2:]
+        self._ordinary = ordinary
         self._frames = frames
         self._may_be_quoted = item.label != ordinary
         self._bare = [LabelledItem(0, item.origin, label=item.label)]
@@ -122,14 +124,14 @@ class PlainContinuation(Continuation):
             self.holds(snapshot, leg)
             and (derivation is self._derivation or derivation == self._derivation)
             and self._labeller.open_run(run.chunk.run, self._ends_runs) is run
-            and run.last is self._last
+            and run.labelled is self._last
             and (self._frames is None or _may_seal(snapshot))
             and (part := self._screen.passed(content)) is not None
         ):
             return None
         data = part.as_bytes()
-        size, digest = run.last.size + len(data), snapshot.digest(data)
-        if history.labels_of(digest) or (label.max_size is not None and size > label.max_size):
+        continued, digest = run.continued + len(data), snapshot.digest(data)
+        if history.labels_of(digest) or (label.max_size is not None and self._last.size + continued > label.max_size):
             return None
         if run.text is not None:
             if (content := run.text.pass_on(content, label.filters)) is None:
@@ -137,12 +139,11 @@ class PlainContinuation(Continuation):
             if content != part.content:
                 data = content.encode()
                 digest = snapshot.digest(data)
-        self._last = run.last = LabelledItem(*run.last[:5], size, run.last.purpose, run=run.chunk.run)
-        run.chunk = chunk or run.chunk
+        run.continued, run.chunk = continued, chunk or run.chunk
         if self._may_be_quoted:
             self._labeller.note_chunk(part, label, run.chunk.run)
-        _, _, media_type, filename, metadata = self._sent
-        part = Part(part.kind, content, media_type, filename, metadata)
+        if content is not part.content or self._wrapping is not None:
+            part = Part(part.kind, content, *(self._wrapping or part[2:]))
         if self._frames is None:
             return self._for_reader(part, len(data), bytes.fromhex(digest))
         return self._for_node(self._frames.seal(part, *place, snapshot.now), len(data))

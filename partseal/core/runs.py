@@ -20,7 +20,7 @@ INHERITING = ("token", "piece", "append")
 
 @dataclass(slots=True, eq=False, repr=False)
 class Run:
-    last: LabelledItem  # without its content
+    labelled: LabelledItem  # the last chunk that took the stages, without its content
     chunk: Chunk
     kind: str
     media_type: str | None
@@ -30,6 +30,11 @@ class Run:
     detected: set[str] = field(default_factory=set)
     blocked: bool = False
     more_filters: tuple[str, ...] = ()  # besides those of each chunk's label
+    continued: int = 0  # bytes that a `Continuation` has cleared since
+
+    @property
+    def last(self) -> LabelledItem:
+        return self.labelled._replace(size=self.labelled.size + self.continued) if self.continued else self.labelled
 
     @classmethod
     def begin(cls, snapshot: Snapshot, item: LabelledItem, chunk: Chunk) -> "Run":
@@ -47,7 +52,7 @@ class Run:
     def add(self, item: LabelledItem, chunk: Chunk) -> tuple[int, int]:
         """Take the next chunk, and return where it lies in the run's text."""
         assert item.part is not None
-        self.last, self.chunk = LabelledItem(*item[:7], run=item.run), chunk
+        self.labelled, self.chunk, self.continued = LabelledItem(*item[:7], run=item.run), chunk, 0
         if self.text is None:
             return 0, 0
         start = self.text.length

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import AsyncGenerator
 
 from partseal.core.asides import check_ids
+from partseal.core.derivation import Derivation
 from partseal.core.labeller import Labeller
 from partseal.core.message import Message
 from partseal.core.stages import Labelled
@@ -34,6 +35,8 @@ class Replies:
         self._asked = request.labelled.message
         self._inherited = request.binding.inherited(self._asked)
         self._ended = False
+        self._version: object = None  # the state store's, when a stream's context was last read
+        self._derivation: Derivation | None = None  # as of then
         self._table = table_of(call, like=request.table)
 
     async def whole(self, reached: Answer) -> Arrival:
@@ -73,11 +76,11 @@ class Replies:
             if stream.opens_at_once:
                 yield Arrival(None)
             while chunk := await watch.wait(reached.read, patience, agent_too_slow):
-                await self._look_again()
+                await self._look_again_if_changed()
                 await request.binding.before_events(call, self._asked, stream)
                 batches = deque(stream.batches(reader.feed(chunk)))
                 while batches:
-                    if shortcut.ways and (ready := await self._continuing(shortcut, batches)):
+                    if shortcut.ways and (ready := await self._continuing(shortcut, batches, watch)):
                         yield ready
                         heard = time.monotonic()
                         if not batches:
@@ -112,11 +115,13 @@ class Replies:
             reached.close()
             self._work.close(broken=not self._ended)
 
-    async def _continuing(self, shortcut: EventShortcut, batches: deque[list[Event]]) -> bytes:
+    async def _continuing(self, shortcut: EventShortcut, batches: deque[list[Event]], watch: Watch) -> bytes:
         """Take the events at the front that only continue a run, and return them for the caller in one piece."""
-        await self._call.node.audit.confirm()
-        derivation, ready = (await self._work.derivations(None, self._inherited))[None], []
-        while batches and (written := shortcut.take(batches[0][0], derivation)) is not None:
+        await watch.confirm_log()
+        if self._derivation is None:
+            self._derivation = (await self._work.derivations(None, self._inherited))[None]
+        ready = []
+        while batches and (written := shortcut.take(batches[0][0], self._derivation)) is not None:
             ready.append(written)
             batches.popleft()
         return b"".join(ready)
@@ -126,8 +131,17 @@ class Replies:
         self._call.renew()
         await self._work.refresh(reply)
 
+    async def _look_again_if_changed(self) -> None:
+        version = self._call.node.store.version()
+        if version is None or version != self._version or self._derivation is None:
+            self._version, self._derivation = version, None
+            await self._look_again()
+        else:
+            self._call.renew()
+
     async def _label(self, labeller: Labeller, reply: Message | None) -> list[Labelled]:
         call, tasks = self._call, self._request.tasks
+        self._derivation = None
         self._ended |= reply is None or reply.final
         reply = reply and await self._own(reply)
         derived = await self._work.derivations(reply, self._inherited)

@@ -136,7 +136,7 @@ class _Replies:
                     if type(came) is Frame:
                         watch.check()
                         call.renew()
-                        await call.node.audit.confirm()
+                        await watch.confirm_log()
                     try:
                         while type(came) is Frame and came.sequence == sequence and (data := shortcut.take(came)):
                             ready.append(data)

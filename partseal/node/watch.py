@@ -19,6 +19,7 @@ from partseal.node.call import Call
 _T = TypeVar("_T")
 
 INTERVAL = 0.25
+_TRUSTED = 0.1
 
 
 class Watch:
@@ -28,7 +29,8 @@ class Watch:
         self._call, self._on_end, self._loop = call, on_end, asyncio.get_running_loop()
         self._carried: dict[str, tuple[Leg, Carried]] = {}  # by direction
         self._seen: tuple[object, object] = call.engine, call.checked
-        self._waits: dict[asyncio.Timeout, float] = {}  # with their deadlines
+        self._waits: dict[asyncio.Task[object], float] = {}  # with their deadlines
+        self._confirmed = -math.inf
         self._looking: asyncio.Task[None] | None = None
         self._timer = self._loop.call_later(INTERVAL, self._tick)
         self.refusal: Exception | None = None
@@ -55,21 +57,29 @@ class Watch:
     ) -> _T:
         """Return what `work` gives, or cancel it and raise: the reason for the end, or `late()` after `patience`."""
         self.check()
+        task = asyncio.current_task()
+        assert task is not None
+        # One timer serves all of a stream's waits. `asyncio.timeout` would be a tenth of what a frame costs.
+        self._waits[task], cancelling = time.monotonic() + patience, task.cancelling()
         try:
-            # One timer serves all of a stream's waits, since setting one for each frame would cost more than the frame.
-            async with asyncio.timeout(None) as scope:
-                self._waits[scope] = self._loop.time() + patience
-                try:
-                    result = await work()
-                finally:
-                    del self._waits[scope]
-        except Exception:
-            self.check()
-            if late is None or not scope.expired():
-                raise
-            raise late() from None
+            result = await work()
+        except (Exception, asyncio.CancelledError) as error:
+            is_ours = task not in self._waits and task.uncancel() <= cancelling
+            if isinstance(error, Exception) or is_ours:
+                self.check()
+            if is_ours:
+                raise (late or TimeoutError)() from None
+            raise
+        finally:
+            self._waits.pop(task, None)
         self.check()
         return result
+
+    async def confirm_log(self) -> None:
+        """Raise Unavailable if the stream's entries have left the log. It looks ten times a second at most."""
+        if (now := time.monotonic()) - self._confirmed > _TRUSTED:
+            await self._call.node.audit.confirm()
+            self._confirmed = now
 
     def close(self) -> None:
         self._timer.cancel()
@@ -78,15 +88,18 @@ class Watch:
         self._on_end, self.refusal = bool, None
 
     def _tick(self) -> None:
-        node, now = self._call.node, self._loop.time()
+        node = self._call.node
         self._timer = self._loop.call_later(INTERVAL, self._tick)
-        for scope, deadline in self._waits.items():
-            if now >= deadline and not scope.expired():
-                scope.reschedule(now)
+        self._interrupt(time.monotonic())
         engine, sealer = self._seen
         changed = node.policy.engine is not engine or node.sealer is not sealer
         if self._looking is None and (changed or time.time() >= self._call.expires):
             self._looking = self._loop.create_task(self._look())
+
+    def _interrupt(self, due: float) -> None:
+        for task in [task for task, deadline in self._waits.items() if deadline <= due]:
+            del self._waits[task]
+            task.cancel()
 
     async def _look(self) -> None:
         try:
@@ -96,9 +109,7 @@ class Watch:
         except Exception as error:
             self.refusal = error
             self._timer.cancel()
-            for scope in self._waits:
-                if not scope.expired():
-                    scope.reschedule(self._loop.time())
+            self._interrupt(math.inf)
             self._on_end()
 
     async def _decide_again(self) -> None:

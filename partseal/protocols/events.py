@@ -61,7 +61,13 @@ class EventReader:
         chunk = chunk.removeprefix(b"\n") if after_return else chunk
         if b"\r" in chunk:
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        events, start = [], 0
+        is_between_events = not (self._line or self._data or self._first_line or self._resumable)
+        if is_between_events and self._name == "message" and len(chunk) <= self._limits.body:
+            events, start = _bare_events(chunk)
+        else:
+            events, start = [], 0
+        if start == len(chunk):
+            return events
         while (end := chunk.find(b"\n", start)) >= 0:
             line = chunk[start:end]
             if self._line:
@@ -100,3 +106,12 @@ class EventReader:
     def _check_size(self, line: int) -> None:
         if len(self._data) + line > self._limits.body + len(b"data: "):
             raise too_large(self._limits)
+
+
+def _bare_events(chunk: bytes) -> tuple[list[Event], int]:
+    """Return the events at the start that are one line of JSON each, as most are, and where they end."""
+    events, start = [], 0
+    while chunk.startswith(b"data: {", start) and chunk.startswith(b"\n\n", end := chunk.find(b"\n", start)):
+        events.append(Event(chunk[start + 6 : end]))
+        start = end + 2
+    return events, start
