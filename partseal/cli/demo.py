@@ -24,14 +24,18 @@ from partseal.model.errors import InputError, from_extra
 class Scenario(StrEnum):
     HOSPITAL = "hospital"
     INJECTION = "injection"
+    LIVE_CALL = "live-call"
     CUSTOMER_SERVICE = "customer-service"
     ROUTING = "routing"
     SAFETY_TECH = "safety-tech"
 
 
+_AFTER_HOSPITAL = (Scenario.INJECTION, Scenario.LIVE_CALL)
+
+
 def demo(
     scenario: Annotated[
-        Scenario | None, typer.Option(help="Run this story alone. By default: hospital, and then injection.")
+        Scenario | None, typer.Option(help="Run this story alone. By default: hospital, injection and live-call.")
     ] = None,
     scan: Annotated[Path | None, typer.Option(metavar="FILE", help="A DICOM file for the hospital scenario.")] = None,
     keep: Annotated[Path | None, typer.Option(metavar="DIR", help="Leave the set-up and the logs here.")] = None,
@@ -39,6 +43,7 @@ def demo(
 ) -> None:
     """Run real agents and nodes on loopback. Exit 1 if anything that should hold does not."""
     started, first = time.monotonic(), scenario or Scenario.HOSPITAL
+    others = _AFTER_HOSPITAL if scenario is None else ()
     if scan is not None and first is not Scenario.HOSPITAL:
         raise InputError("--scan goes with the hospital scenario only")
     console = Console(highlight=False, quiet=as_json)
@@ -49,8 +54,8 @@ def demo(
     try:
         with _folder(keep) as folder:
             checks = _play(first, folder, console, **({"scan": scan} if scan else {}))
-            if scenario is None:
-                checks += _play(Scenario.INJECTION, folder / Scenario.INJECTION, console)
+            for each in others:
+                checks += _play(each, folder / each, console)
     finally:
         signal.signal(signal.SIGTERM, before)
     seconds, failed = time.monotonic() - started, sum(not check.held for check in checks)
@@ -59,7 +64,7 @@ def demo(
         typer.echo(json.dumps(report))
     console.print(f"{len(checks) - failed} of {len(checks)} checks held, in {seconds:.1f} s.")
     if keep is not None:
-        for home in [keep / "home", *([keep / Scenario.INJECTION / "home"] if scenario is None else [])]:
+        for home in [keep / "home", *(keep / each / "home" for each in others)]:
             console.print(f"Look around: partseal audit query --home {home}", markup=False, soft_wrap=True)
     if scenario is Scenario.CUSTOMER_SERVICE and len(checks) > 1:
         where = f"are in {keep / 'pictures'}" if keep else "were thrown away: to keep them, run again with --keep DIR"

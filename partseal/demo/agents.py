@@ -62,8 +62,10 @@ class _Executor(AgentExecutor):
         await TaskUpdater(event_queue, context.task_id or "", context.context_id or "").cancel()
 
 
-def stock_app(name: str, url: str, work: Work, accepts: Sequence[str] = ("*/*",), **options: Any) -> FastAPI:
-    """Return an A2A agent that knows nothing of partseal. Its answer to each message is one artifact."""
+def stock_app(
+    name: str, url: str, work: Work | AgentExecutor, accepts: Sequence[str] = ("*/*",), **options: Any
+) -> FastAPI:
+    """Return an A2A agent that knows nothing of partseal. What `Work` gives for a message is its one artifact."""
     card = AgentCard(
         name=name,
         description=f"The demo's {name}.",
@@ -77,7 +79,8 @@ def stock_app(name: str, url: str, work: Work, accepts: Sequence[str] = ("*/*",)
         default_output_modes=["text/plain"],
         skills=[AgentSkill(id="take", name="take", description="Takes a message.", tags=["demo"])],
     )
-    handler = DefaultRequestHandler(_Executor(work), InMemoryTaskStore(), card)
+    executor = work if isinstance(work, AgentExecutor) else _Executor(work)
+    handler = DefaultRequestHandler(executor, InMemoryTaskStore(), card)
     routes = [*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")]
     return FastAPI(routes=[*routes, *create_rest_routes(handler, path_prefix="/rest")], openapi_url=None, **options)
 

@@ -14,7 +14,7 @@ def test_the_main_job_holds_and_its_set_up_can_be_explored(partseal, tmp_path):
     ran = partseal("demo", "--scan", SAMPLES / "MR_small.dcm", "--keep", tmp_path / "kept", "--json")
     checks = json.loads(ran.out)["checks"]
     assert ran.code == 0, checks
-    assert [check["held"] for check in checks] == [True] * 26
+    assert [check["held"] for check in checks] == [True] * 32
     queried = partseal("audit", "query", "--home", tmp_path / "kept" / "home", "--patient", "MRN-0042", "--json")
     assert {"intake", "core-gateway", "coordinator", "radiologist", "billing"} <= {
         json.loads(line)["node"] for line in queried.out.splitlines()
