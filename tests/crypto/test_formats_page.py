@@ -3,6 +3,7 @@
 import hmac
 import json
 import re
+import struct
 from hashlib import sha256, shake_256
 from io import BytesIO
 from pathlib import Path
@@ -15,6 +16,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 from py_arkworks_bls12381 import GT, G1Point, G2Point, Scalar
 
+from partseal.crypto.envelope import Envelope
+from partseal.crypto.live import Frame
 from partseal.model.formula import parse
 from partseal.model.part import Part
 from tests.support.sealing import seal
@@ -96,13 +99,17 @@ def formula_secret(text, epoch, context, data):
     return digest("fabeo secret", bound)
 
 
-def decrypt(encapsulation, header, body):
+def secret_of(encapsulation):
     *terms, for_formula, for_recipient = cbor2.loads(encapsulation)
     context = digest("encapsulation terms", cbor2.dumps(terms))
     halves = formula_secret(terms[2], terms[1], context, for_formula) if terms[2] else b""
     halves += unwrap(terms[3], for_recipient, context) if terms[3] else b""
     extracted = hmac.digest(digest("encapsulation", encapsulation), halves, "sha256")
-    secret = hmac.digest(extracted, b"partseal/v1 secret\x01", "sha256")
+    return hmac.digest(extracted, b"partseal/v1 secret\x01", "sha256")
+
+
+def decrypt(encapsulation, header, body):
+    secret = secret_of(encapsulation)
     key = hmac.digest(secret, b"partseal/v1 part key" + digest("header", header) + b"\x01", "sha256")
 
     info = b"c2sp.org/chunked-encryption@v1+AEAD_AES_256_GCM\0" + body[:24] + b"partseal/v1 body"
@@ -159,6 +166,18 @@ def test_it_opens_a_body_of_several_pieces_that_is_sealed_today():
     content = bytes(range(256)) * 9000
     envelope = seal(Part("raw", content), by=sealers(INDEX["keys"])["intake"], end_to_end="radiologist")
     assert read(envelope.to_bytes())[1]["content"] == sha256(content).hexdigest()
+
+
+def test_it_opens_the_sample_of_a_live_frame_as_partseal_does():
+    stored, frame = ((FOLDER.parents[1] / "v2" / name).read_bytes() for name in ("live.sealed", "live.frame"))
+    first, identity = Envelope.from_bytes(stored), read(stored)[0]
+    assert struct.unpack(">BIIQQQ", frame[:33]) == (0x81, len(frame) - 97, 704, 4, 3, 1000 * INDEX["now"])
+    check_signature("intake", "frame", digest("frame", identity + frame[:-64]), frame[-64:])
+    info = b"partseal/v1 frame key" + digest("header", first.signed.header)
+    key = hmac.digest(secret_of(first.encapsulation.encoded), info + b"\x01", "sha256")
+    content = AESGCM(key).decrypt((4).to_bytes(12), frame[33:-64], identity)[32:].rstrip(b"\0").removesuffix(b"\x80")
+    opened = sealers(INDEX["keys"])["radiologist"].frame_opener(first).open(Frame.from_bytes(frame))
+    assert opened == Part("raw", content, "audio/pcm") and content == bytes(range(160)) * 4
 
 
 def test_it_verifies_the_packets_chain_and_redeems_its_permit():
