@@ -5,6 +5,7 @@ import sys
 
 NAMES = (
     "gateway",
+    "live_sealed",
     "outbound",
     "live",
     "following",

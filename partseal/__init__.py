@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from partseal.adapters.middleware import PartsealMiddleware
     from partseal.adapters.transport import PartsealTransport, Receipt
     from partseal.keys.files import SealedFile, inspect_file, open_file, seal_file
+    from partseal.keys.signed_parts import verify_part
 
 __all__ = [
     "InputError",
@@ -27,6 +28,7 @@ __all__ = [
     "open_file",
     "seal_file",
     "serve",
+    "verify_part",
 ]
 
 # Loaded on first use, so that a command which needs none of them starts quickly.
@@ -39,6 +41,7 @@ _HOMES = {
     "open_file": "keys.files",
     "seal_file": "keys.files",
     "serve": "adapters.embedding",
+    "verify_part": "keys.signed_parts",
 }
 
 if not TYPE_CHECKING:

@@ -1,7 +1,9 @@
 """Between ASGI and the pipeline."""
 
 import asyncio
+import math
 import re
+import time
 from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import aclosing
 from functools import lru_cache
@@ -72,9 +74,13 @@ async def respond(outgoing: Outgoing, receive: Receive, send: Send, patience: fl
         return
     async with aclosing(body):
         await send({"type": "http.response.start", "status": status, "headers": raw})
-        tasks = [asyncio.create_task(_pour(body, send, patience)), asyncio.create_task(_gone(receive))]
+        sending = [math.inf]
+        tasks = [asyncio.create_task(_pour(body, send, sending)), asyncio.create_task(_gone(receive))]
         try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            # A timer for each chunk would be a tenth of what a frame of live sound costs.
+            while (left := min(patience, sending[0] + patience - time.monotonic())) > 0:
+                if (await asyncio.wait(tasks, timeout=left, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    break
         finally:
             for task in tasks:
                 task.cancel()
@@ -112,10 +118,12 @@ def not_ready(incoming: Incoming) -> Outgoing:
     return Outgoing(*refusal(error, HttpRequest(incoming.method, incoming.target, incoming.headers, b"")))
 
 
-async def _pour(body: Chunks, send: Send, patience: float) -> None:
+async def _pour(body: Chunks, send: Send, sending: list[float]) -> None:
+    """`sending` holds the time since which the caller has not taken a chunk, if one is waiting."""
     async for chunk in body:
-        async with asyncio.timeout(patience):
-            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        sending[0] = time.monotonic()
+        await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        sending[0] = math.inf
     await send({"type": "http.response.body", "body": b""})
 
 

@@ -42,6 +42,7 @@ class WordList:
         self._most_letters = max(map(len, self._spacings), default=0)
         # Decomposed, since an accent may arrive a chunk later than its letter.
         self._sorted = sorted(_decomposed(letters) for letters in self.letters)
+        self._initials = {letters[:1] for letters in self._sorted}
         self._longest = max(map(len, self._sorted), default=0)
 
     def find(self, text: str) -> list[tuple[int, int]]:
@@ -82,12 +83,14 @@ class WordList:
         """Return where the longest tail of `text` begins that a word could still grow from."""
         earliest, tail = len(text), ""
         for at in range(len(text) - 1, -1, -1):
-            tail = _decomposed(text[at]) + tail
+            if (character := text[at]) in SEPARATORS:
+                continue
+            tail = (character if character.isascii() else _decomposed(character)) + tail
             if len(tail) > self._longest:
                 break
-            if tail and text[at] not in SEPARATORS and _is_edge(text, at):
+            if tail[0] in self._initials:
                 after = bisect_left(self._sorted, tail)
-                if after < len(self._sorted) and self._sorted[after].startswith(tail):
+                if after < len(self._sorted) and self._sorted[after].startswith(tail) and _is_edge(text, at):
                     earliest = at
         return earliest
 

@@ -77,12 +77,15 @@ def metered_events(holding: Holding, reached: Answer, limits: Limits) -> Answer:
 
     async def read() -> bytes:
         nonlocal scale, last
-        holding.shrink(before + scale.weight)
+        holding.shrink(before + scale.weight if scale.size else before)
         piece = await plain()
+        if not scale.size and len(piece) <= _TINY and piece.endswith(_EVENT_ENDS):
+            await holding.resize(before + _TINY_SWELLS * len(piece))
+            return piece
         weight = scale.add(piece).weight
         seen, last = last + piece, piece[-2:]
         if (end := max(map(seen.rfind, _EVENT_ENDS))) >= 0:
-            scale = Scale().add(seen[end:])
+            scale = Scale() if seen.endswith(_EVENT_ENDS) else Scale().add(seen[end:])
         holding.check(scale.weight)
         await holding.resize(before + weight)
         return piece
