@@ -9,11 +9,9 @@ from functools import partial
 
 import pytest
 
+import partseal
 from partseal.crypto import live
-from partseal.crypto.envelope import attach
 from partseal.keys.authority.operations import AuthorityAdmin
-from partseal.model.errors import Denied
-from partseal.model.part import Part
 from partseal.node import driver, shortcuts
 from partseal.node.call import Call
 from tests.support.network import (
@@ -304,13 +302,12 @@ async def test_signed_video_is_in_the_clear_and_anybody_can_check_each_frame(net
     asked = message(raw(b"\0", "application/x-ticket"), method="SendStreamingMessage", metadata={})
     seen = chunks_of(events_of(await net.plain("billing", "core-gateway").post("/to/lobby-camera/", json=asked)))
     assert [*map(content_of, seen)] == film
-    sealer, stated = net.node("core-gateway").sealer, {"content_category": "public-surveillance"}
+    verify = partial(partseal.verify_part, home=net.home, name="researcher")
     for part, other in zip(seen, film[::-1], strict=True):
-        proof = part["metadata"]["partseal"]["proof"]
-        sealer.verify(envelope := attach(proof, Part("raw", content_of(part), "video/h264", None, stated)))
-        assert envelope.statement.origin == "lobby-camera" and not envelope.sealed
-        with pytest.raises(Denied):
-            sealer.verify(attach(proof, Part("raw", other, "video/h264", None, stated)))
+        assert verify(content_of(part), part["mediaType"], part["metadata"]) == "lobby-camera"
+        for forged in (other, "video/h264", part["metadata"]), (content_of(part), "video/h264", parts[0]["metadata"]):
+            with pytest.raises(partseal.Refused):
+                verify(*forged)
 
 
 async def interrupted(agent, client, happen, rest=()):
