@@ -211,6 +211,10 @@ class ContentRules:
         """Say whether a part of these types holds a file that this policy could read."""
         return bool(self._everything) and any(each == MAIL or holds_text(each) or is_recording(each) for each in types)
 
+    def could_detect(self, known: Facts) -> bool:
+        """Say whether a `match.detects` is about parts such as this."""
+        return bool(self._could_detect(known.types, known))
+
     def check_chunk(
         self, part: Part, earlier: Sequence[str], names: tuple[str, ...], known: Facts | None = None
     ) -> None:
