@@ -5,8 +5,7 @@ if the stages would give it the same label and change nothing in it. Otherwise i
 and the chunk takes the stages. It never denies, so every refusal is still the stages' own.
 """
 
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 from partseal.content import samples
@@ -16,7 +15,7 @@ from partseal.core.asides import FREE_TEXT, check_ids
 from partseal.core.derivation import Derivation
 from partseal.core.echoes import History
 from partseal.core.labeller import Labeller
-from partseal.core.message import Chunk, Message
+from partseal.core.message import Message
 from partseal.core.recording import Ledger
 from partseal.core.snapshot import Leg, Snapshot
 from partseal.core.stages import Cleared, Decided, DecidedItem, LabelledItem
@@ -110,7 +109,6 @@ class PlainContinuation(Continuation):
         derivation: Derivation,
         history: History,
         content: Any,
-        chunk: Chunk | None = None,
         place: tuple[int, int] = (0, 0),
     ) -> Cleared | None:
         """Clear the content of a chunk that is the same as the decided one in all else, asides and ids included.
@@ -139,7 +137,7 @@ class PlainContinuation(Continuation):
             if content != part.content:
                 data = content.encode()
                 digest = snapshot.digest(data)
-        run.continued, run.chunk = continued, chunk or run.chunk
+        run.continued = continued
         if self._may_be_quoted:
             self._labeller.note_chunk(part, label, run.chunk.run)
         if content is not part.content or self._wrapping is not None:
@@ -154,7 +152,7 @@ def continuation_of(
 ) -> Steps[PlainContinuation | None]:
     """Call this when `cleared` has left, and before the labeller takes another message."""
     message = decided.labelled.message
-    if not is_plain_run(decided) or message.final or (chunk := message.items[0].chunk) is None:
+    if not _is_plain_run(decided) or message.final or (chunk := message.items[0].chunk) is None:
         return None
     item, given = decided.items[0].item, message.items[0]
     run = labeller.open_run(chunk.run, message.ends_runs)
@@ -165,8 +163,6 @@ def continuation_of(
     if run.text is not None and (run.kind != "text" or chunk.tail is None or labeller.pseudonyms or run.more_filters):
         return None
     if run.kind == "text" and decided.snapshot.policy.content.opens(item.facts.sniffed):
-        return None
-    if run.kind not in ("text", "raw"):
         return None
     frames, sealer = None, decided.snapshot.sealer
     if item.envelope is not None:
@@ -195,7 +191,7 @@ class FrameContinuation(Continuation):
     @classmethod
     def of(cls, decided: Decided, cleared: Cleared, ledger: Ledger) -> "FrameContinuation | None":
         """`decided` is a frame's, which took the stages in the packet that it continues."""
-        if not is_plain_run(decided):
+        if not _is_plain_run(decided):
             return None
         each = decided.items[0]
         if cleared.sent:
@@ -235,7 +231,7 @@ def _may_seal(snapshot: Snapshot) -> bool:
     return True
 
 
-def is_plain_run(decided: Decided) -> bool:
+def _is_plain_run(decided: Decided) -> bool:
     """Say whether a message is one part that its recipient may read as it is, with no more than asides beside it."""
     if not decided.items or decided.shadowed or decided.issued or decided.labelled.objection:
         return False
@@ -261,13 +257,16 @@ class Screen:
         self._rules, self._facts, self._filters = snapshot.policy.content, item.facts, item.label.filters
         self._kind, _, self._media_type, self._filename, self._metadata = like
         self._stated = canonical(like.media_type or "") or item.facts.stated
-        self._is_recording = like.kind == "raw" and is_recording(self._stated) and not self._filters
+        self._is_recording = like.kind == "raw" and is_recording(self._stated)
+        # What is said or shown in a recording may have to be searched, which only the stages can wait for.
+        is_searched = self._is_recording and (self._filters or self._rules.could_detect(item.facts))
+        self._can_pass = like.kind in ("text", "raw") and not is_searched
 
     def is_like(self, part: Part) -> bool:
         return part[0] == self._kind and part[2:] == (self._media_type, self._filename, self._metadata)
 
     def passed(self, content: Any) -> Part | None:
-        if self._kind not in ("text", "raw") or len(content) > MAX_CHUNK:
+        if not self._can_pass or len(content) > MAX_CHUNK:
             return None
         part, rules = Part(self._kind, content, self._media_type, self._filename, self._metadata), self._rules
         if self._is_recording and not examine(content, self._stated).types:
@@ -286,38 +285,3 @@ class Screen:
         except Refused:
             pass
         return None
-
-
-class Continuations:
-    """The same for whole messages, in a protocol whose events differ in their ids. One for each `Labeller`."""
-
-    def __init__(self, labeller: Labeller, ledger: Ledger) -> None:
-        self._labeller, self._ledger = labeller, ledger
-        self._runs: dict[Hashable, tuple[PlainContinuation, object, Sequence[Sequence[Part]]]] = {}
-
-    def learn(self, decided: Decided, cleared: Cleared) -> Steps[None]:
-        """Take a message that has passed the stages for a plain recipient."""
-        if cleared.parts and (found := (yield from continuation_of(self._labeller, decided, cleared, self._ledger))):
-            self._runs.pop(run := decided.items[0].item.run, None)
-            self._runs[run] = found, _shape(decided.labelled.message), cleared.parts[1:]
-            if len(self._runs) > MAX_CONTINUED:
-                del self._runs[next(iter(self._runs))]
-
-    def clear(
-        self, snapshot: Snapshot, leg: Leg, derivation: Derivation, history: History, message: Message
-    ) -> Cleared | None:
-        chunk = message.items[0].chunk if message.items else None
-        if chunk is None or chunk.run not in self._runs:
-            return None
-        continuation, shape, asides = self._runs[chunk.run]
-        if _shape(message) != shape or not continuation.passes_ids(snapshot, message.ids):
-            return None
-        cleared = continuation.clear(snapshot, leg, derivation, history, message.items[0].part.content, chunk)
-        return cleared and replace(cleared, message=message, parts=(*cleared.parts, *asides))
-
-
-def _shape(message: Message) -> object:
-    """Return all that the core reads of a message, but its ids, its size and its first item's content."""
-    (part, role, chunk, *rest), *asides = message.items
-    assert chunk is not None
-    return part[0], part[2:], role, chunk[:3], chunk.tail is None, chunk.waits, rest, asides, message[4:]

@@ -67,9 +67,7 @@ class EventShortcut:
             if written is None and not self._recent.get(packet):
                 return None
             history, place = self._request.tasks.history, (packet, answering.sequence)
-            if (
-                cleared := continuation.clear(call.snapshot, call.leg, derivation, history, content, None, place)
-            ) is None:
+            if (cleared := continuation.clear(call.snapshot, call.leg, derivation, history, content, place)) is None:
                 return None
             metrics.count_part("readable")
             if written is not None:

@@ -12,6 +12,7 @@ import pytest
 import partseal
 from partseal.crypto import live
 from partseal.keys.authority.operations import AuthorityAdmin
+from partseal.model.errors import Unavailable
 from partseal.node import driver, shortcuts
 from partseal.node.call import Call
 from tests.support.network import (
@@ -262,6 +263,28 @@ async def test_tokens_fare_as_they_would_in_the_stages(net, connect, monkeypatch
     found = await with_and_without_the_shortcut(net, connect, monkeypatch, *scripts)
     whole = "".join(joined(parts) for parts, _ in found)
     assert "[REDACTED]" in whole and "536-90-4399" not in whole and any(error for _, error in found)
+
+
+async def test_sound_that_the_policy_searches_takes_the_stages_frame_by_frame(net, staged, monkeypatch):
+    monkeypatch.setattr("partseal.content.rules.ContentRules.could_detect", lambda *_: True)
+    agent = await net.edge("physician")
+    agent.script = lambda call: speaking(sound(8))
+    await net.plain("radiologist", "physician").post("/", json=stream())
+    assert len(staged) == 10
+
+
+async def test_a_stream_of_frames_stops_when_the_log_is_lost(net, monkeypatch):
+    agent = await net.edge("physician")
+
+    async def lost():
+        raise Unavailable("audit.unavailable", "gone")
+
+    async def lose_the_log():
+        monkeypatch.setattr("partseal.node.watch._TRUSTED", -1)
+        monkeypatch.setattr(net.node("physician").audit, "confirm", lost)
+
+    (event,) = await interrupted(agent, net.plain("radiologist", "physician"), lose_the_log, MORE)
+    assert "audit.unavailable" in last_error([event])
 
 
 async def test_a_size_limit_counts_every_frame(net):
