@@ -14,6 +14,7 @@ from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.node import driver, socket_flows, sockets
 from tests.support.network import SCAN, edit_policy
 from tests.support.outbound import Server
+from tests.support.programs import free_port
 from tests.support.sockets import KEY, PCM, SSN, ending, picture, speech, until
 from tests.support.sockets import site as site
 from tests.support.sockets import sockets_home as sockets_home
@@ -272,6 +273,53 @@ async def test_what_a_server_reads_from_one_caller_stays_with_that_socket(site):
             assert await echoed(socket, frame) == ["Seen!"]
     replies = [each for each in await site.entries("private") if each["direction"] == "reply"]
     assert ["photo" in json.dumps(each["parts"]) for each in replies] == [True, False]
+
+
+async def test_an_edge_reaches_a_server_behind_a_gateway_over_tls_and_no_other_in_its_place(site):
+    await site.in_front("http")
+    server, service = site.private, {"url": site.url("private"), "dialect": "http", "routes": ["GET /talk"]}
+    await site.start("http", {"private": service, "cheap": service})
+    async with site.open("private/talk") as socket:
+        assert await echoed(socket, "Hello!", picture()) == server.frames
+    assert await refusal(site.open("cheap/talk")) == (502, "upstream.unreachable")
+
+
+async def test_the_outbound_listener_still_wants_the_token_over_tls(site):
+    await site.start("http")
+    opening = connect(f"wss://{site.address}/to/private/talk", ssl=site.trust(), proxy=None)
+    assert await refusal(opening) == (401, "token.missing")
+
+
+async def test_empty_fragments_and_unread_pongs_do_not_pile_up(site):
+    url = await site.in_front("http")
+    async with connect(f"{url}/talk", ssl=site.client_tls("agent"), proxy=None) as socket:
+        (connection,) = site.listeners["private"]._connections
+        protocol = connection._websocket
+        protocol.pause_writing()
+        pong = await socket.ping()
+        for opcode, data in ((Opcode.TEXT, b"a"), *[(Opcode.CONT, b"")] * 100, (Opcode.CONT, b"b")):
+            socket.transport.write(Frame(opcode, data, fin=False).serialize(mask=True))
+        await until(lambda: b"".join(protocol.frames) == b"ab")
+        protocol.resume_writing()
+        assert len(protocol.frames) == 1
+        await until(lambda: site.private.connections)
+        await site.private.connections[0].send("Hello!")
+        assert await socket.recv() == "Hello!" and not pong.done()
+        socket.transport.abort()
+
+
+async def test_a_read_at_another_worker_labels_the_next_frame(site):
+    read_a_chart = await with_records(site)
+    services, address = site.gateways["agent"]._config.services, f"127.0.0.1:{free_port()}"
+    await site.gateway("agent", at="second", outbound_listen=address, services=services)
+    site.cheap.headers = PCM
+    opening = connect(f"ws://{address}/to/cheap/talk?key={site.token}", additional_headers=PCM, proxy=None)
+    async with opening as socket:
+        for _ in range(8):
+            await echoed(socket, speech())
+        await read_a_chart()
+        await socket.send(speech())
+        assert (await ending(socket))[1] == 1008 and len(site.cheap.frames) == 8
 
 
 async def test_only_the_nodes_own_agent_reaches_its_services(site):
