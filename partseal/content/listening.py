@@ -117,7 +117,9 @@ def _matches(transcript: _Transcript, matchers: Sequence[Matcher]) -> Iterator[M
         first, last = (bisect_right(starts, at) - 1 for at in (hit.start, hit.end - 1))
         later = (times[at] for at in range(last + 1, len(texts)) if any(map(str.isalnum, texts[at])))
         end = max(next(later, times[last] + _LONGEST_WORD) + _AFTER, times[last] + _SHORTEST_WORD)
-        yield Match(track, max(0, times[first] - _BEFORE), end, hit)
+        # Whisper tends to place a word late, so the silence begins soon after the piece before it does.
+        start = max(times[max(0, first - 1)] + _AFTER, times[first] - _SHORTEST_WORD)
+        yield Match(track, max(0, min(start, times[first] - _BEFORE)), end, hit)
 
 
 def _transcripts(data: bytes) -> list[_Transcript]:

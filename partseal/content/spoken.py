@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from itertools import accumulate, pairwise
 
 from text_to_num import alpha2digit  # type: ignore[import-untyped]
 
-from partseal.content import fields
+from partseal.content import budget, fields
 from partseal.content.detectors import CONTEXT
 from partseal.content.matching import Hit, Matcher, search
 
@@ -15,8 +16,20 @@ _WORD = re.compile(r"\d+|[^\W\d_]+")
 _GAP, _GAP_IN_A_SENTENCE = re.compile(r"[\s,./;:()\u2013\u2014-]*"), re.compile(r"[\s,/()\u2013\u2014-]*|\.")
 # These count only between two numbers.
 _WITHIN = {
-    "oh": "0", "o": "0", "won": "1", "to": "2", "too": "2", "for": "4", "ate": "8",
-    "double": "double", "triple": "triple", "and": "and", "dash": ",", "hyphen": ",", "uh": ",", "um": ",",
+    "oh": "0",
+    "o": "0",
+    "won": "1",
+    "to": "2",
+    "too": "2",
+    "for": "4",
+    "ate": "8",
+    "double": "double",
+    "triple": "triple",
+    "and": "and",
+    "dash": ",",
+    "hyphen": ",",
+    "uh": ",",
+    "um": ",",
 }
 _REPEATED = re.compile(r"(double|triple)\W+(\d)")
 _SIGNS = re.compile(r"\W+(at|dot|underscore|dash)\W+", re.IGNORECASE)
@@ -27,9 +40,13 @@ _GROUPS = {9: (3, 2, 4), 10: (3, 3, 4), 11: (1, 3, 3, 4), 16: (4, 4, 4, 4)}
 _BY_LENGTH = {
     "us-ssn": (range(9, 10), 6, re.compile(fields.WORDS[fields.SSN] + r"|\bsocial\b|\bs\W+s\W+n\b", re.IGNORECASE)),
     "credit-card": (range(13, 1 << 20), 9, re.compile(r"\b(?:card|visa|mastercard|amex)\b", re.IGNORECASE)),
-    "phone": (range(10, 13), 7, re.compile(fields.WORDS[fields.PHONE] + r"|\bcall\b", re.IGNORECASE)),
+    "phone": (range(9, 13), 7, re.compile(fields.WORDS[fields.PHONE] + r"|\bcall\b", re.IGNORECASE)),
     "iban": (range(0), 12, re.compile(r"\bi\W?ban\b", re.IGNORECASE)),
 }
+# "At" is often heard as a part of the word beside it, so any spoken domain counts, with the words before it.
+_DOMAIN = re.compile(r"(?<!\S)(?:\S+ ){0,2}(?:at )?\S+(?:\.| dot )(?:com|org|net|edu|gov)\b", re.IGNORECASE)
+_WORD_BEFORE = re.compile(r"\w+\W{0,3}\Z")
+_MISSPELT, _SHORTEST_MISSPELT = 0.88, 7  # a likeness, and the letters from which it is seldom chance
 
 _Edit = tuple[int, int, str]
 
@@ -39,7 +56,7 @@ def matches(text: str, language: str, matchers: Sequence[Matcher]) -> list[Hit]:
     language = language if language in _LANGUAGES else "en"
     signs = [(*each.span(), _SIGN[each[1].lower()]) for each in _SIGNS.finditer(text)]
     readings: set[tuple[_Edit, ...]] = {(), tuple(signs)}
-    hits: list[Hit] = []
+    hits = [hit for matcher in matchers for hit in _misheard(text, matcher)]
     # A full stop may be a pause in a number, or its end.
     for numbers in {tuple(_numbers(text, language, gap)) for gap in (_GAP, _GAP_IN_A_SENTENCE)}:
         readings |= {numbers, tuple((start, end, _grouped(digits)) for start, end, digits in numbers)}
@@ -78,7 +95,27 @@ def _by_length(text: str, numbers: Sequence[_Edit], matchers: Sequence[Matcher])
             lengths, least, words = _BY_LENGTH[name]
             for start, end, digits in numbers:
                 if len(digits) in lengths or (len(digits) >= least and words.search(text, start - CONTEXT, start)):
-                    yield Hit(start, end, matcher.blocks, name)
+                    # The word before may be a misheard digit.
+                    before = _WORD_BEFORE.search(text, max(0, start - CONTEXT), start)
+                    yield Hit(before.start() if before else start, end, matcher.blocks, name)
+
+
+def _misheard(text: str, matcher: Matcher) -> Iterator[Hit]:
+    """Yield addresses that have lost their "at", and listed words that are spelt nearly right."""
+    for found in _DOMAIN.finditer(text) if "email" in matcher.detectors else ():
+        yield Hit(*found.span(), matcher.blocks, "email")
+    listed: dict[str, list[str]] = {}
+    for letters in matcher.words.letters if matcher.words else ():
+        listed.setdefault(letters[:2], []).extend([letters] * (len(letters) >= _SHORTEST_MISSPELT))
+    words = [*_WORD.finditer(text)] if listed else []
+    for at, first in enumerate(words):
+        budget.check(at)
+        heard = ""
+        for last in words[at : at + 3]:
+            heard += last[0].lower()
+            near = [each for each in listed.get(heard[:2], ()) if abs(len(each) - len(heard)) < 2]
+            if get_close_matches(heard, near, 1, _MISSPELT):
+                yield Hit(first.start(), last.end(), matcher.blocks)
 
 
 def _grouped(digits: str) -> str:

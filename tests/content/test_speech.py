@@ -42,16 +42,19 @@ def rules(rule=SSN, media="*/*", allows=()):
         (FilterRule(detectors=("phone",)), "on <two one two, five five five, zero one four two>", "en"),
         (FilterRule(detectors=("email",)), "write to <ada at example dot org> today", "en"),
         (FilterRule(patterns=(r"case \d{4}",)), "about <case four two, one seven> then", "en"),
+        (FilterRule(detectors=("email",)), "you can write to <adadexample.org> today", "en"),
+        (FilterRule(words=("bankruptcy",)), "it says <bankruptsy> here", "en"),
         (FilterRule(words=("project falcon",)), "about <Project Falcon>.", "xx"),
     ],
 )
 def test_a_match_is_found_however_it_was_transcribed(rule, text, language):
     hits = matches(text.replace("<", "").replace(">", ""), language, [Matcher(rule)])
-    assert (text.index("<"), text.index(">") - 1) in [hit[:2] for hit in hits]
+    start, end = text.index("<"), text.index(">") - 1
+    assert any(start - 9 <= hit.start <= start and hit.end == end for hit in hits)
 
 
 def test_everyday_numbers_are_no_match():
-    rule = FilterRule(detectors=("us-ssn", "credit-card", "phone", "email"))
+    rule = FilterRule(words=("morning", "talking"), detectors=("us-ssn", "credit-card", "phone", "email"))
     text = "Take two at 10:30, and one for 14 days. I was born in 1984, on the 3rd. Meet me at room 1204."
     assert matches(text, "en", [Matcher(rule)]) == []
 
@@ -116,7 +119,7 @@ async def test_a_spoken_number_is_silenced_on_its_way_to_an_agent(net):
     task_of(await net.plain("radiologist", "physician").post("/", json=message(raw(as_wav(samples), "audio/wav"))))
     after = samples_of(content_of(agent.parts[0]))
     assert len(after) == len(samples) and loudness(after[start:end]) < loudness(samples[start:end]) / 100
-    assert (after[:RATE] == samples[:RATE]).all() and (after[-RATE:] == samples[-RATE:]).all()
+    assert (after[: RATE // 2] == samples[: RATE // 2]).all() and (after[-RATE:] == samples[-RATE:]).all()
     part = Part("raw", as_wav(samples), "audio/wav")
     assert rules(SSN._replace(action="block")).filter(part, ("f",)).blocked
     assert rules(FilterRule(words=("falcon",))).filter(part, ("f",)) == (part, False, 0)
