@@ -1,6 +1,7 @@
 """A WebSocket out of this node. It is never compressed, and no redirect is followed."""
 
 import ssl
+from typing import Literal
 
 import aiohttp
 from aiohttp import WSMsgType
@@ -44,6 +45,7 @@ async def open_socket(
             protocols=subprotocols_of(headers),
             ssl=context or True,
             proxy=proxy,
+            decode_text=False,
             max_msg_size=max_frame + 1,
             timeout=aiohttp.ClientWSTimeout(ws_close=_CLOSE_TIMEOUT),
         )
@@ -61,14 +63,16 @@ class _NoUpgrade(Exception):
 
 
 class _ServiceSocket:
-    def __init__(self, session: aiohttp.ClientSession, connection: aiohttp.ClientWebSocketResponse) -> None:
+    def __init__(
+        self, session: aiohttp.ClientSession, connection: "aiohttp.ClientWebSocketResponse[Literal[False]]"
+    ) -> None:
         self._session, self._connection = session, connection
         self.last: Frame | Closing = Closing(CUT_OFF)
 
     async def read(self) -> bytes:
         kind, data, reason = await self._connection.receive()
         if kind is WSMsgType.TEXT or kind is WSMsgType.BINARY:
-            self.last = frame = Frame(data.encode()) if kind is WSMsgType.TEXT else Frame(data, False)
+            self.last = frame = Frame(data, kind is WSMsgType.TEXT)
             return frame.data
         if kind is WSMsgType.ERROR and isinstance(data, aiohttp.WebSocketError):
             if data.code == TOO_BIG:

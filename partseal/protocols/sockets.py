@@ -24,7 +24,7 @@ NORMAL, GOING_AWAY, CUT_OFF, TOO_BIG, FAILED = 1000, 1001, 1006, 1009, 1011
 Order: TypeAlias = Literal["ordered", "picture", "free"]
 """A `picture` may be slow to inspect, so a `free` frame does not wait for it. An `ordered` frame waits for all."""
 
-NOT_MEDIA = (Fault, LookupError, TypeError, AttributeError, ValueError)  # what looking into any other frame raises
+NOT_MEDIA = (LookupError, TypeError, AttributeError, ValueError)  # what looking into any other frame raises
 
 _CODES = ((Malformed, 1007), (TooLarge, TOO_BIG), (BadUpstream, FAILED), (TooFast, 1013), (Unavailable, 1013))
 _AGAINST_POLICY = 1008
@@ -35,7 +35,7 @@ _SUBPROTOCOL = re.compile(r"[\w!#$%&'*+.^`|~-]{1,256}", re.ASCII)
 
 
 class Frame(NamedTuple):
-    """One whole WebSocket message."""
+    """One whole WebSocket message. It is for its reader to find out whether a text is UTF-8."""
 
     data: bytes
     is_text: bool = True
@@ -154,18 +154,20 @@ def json_frame(root: Json, is_text: bool = True) -> Frame:
     return Frame(orjson.dumps(root), is_text)
 
 
-def media_in(frame: Frame, root: Json, node: Json, key: str, event_id: str | None = None) -> Media:
-    """Return the sound at this place of an event. All the rest of the event is the key, but for `event_id`."""
-    content = pybase64.b64decode(
-        node[key], altchars=b"-_" if "_" in node[key] or "-" in node[key] else None, validate=True
-    )
-    node[key] = ""
+def media_in(frame: Frame, root: Json, node: Json, name: str, ids: Sequence[str] = (), **more: str) -> Media:
+    """Return the sound at this place of an event. All the rest of it is the key, and `more` is written beside that.
+
+    The event need not have been parsed strictly: it goes on only if it is written like one that was.
+    """
+    encoded, node[name] = node[name], ""
+    content = pybase64.b64decode(encoded, b"-_" if "_" in encoded or "-" in encoded else None, True)
 
     def write(cleared: bytes) -> Frame:
-        node[key] = pybase64.b64encode_as_string(cleared)
-        return Frame(orjson.dumps(root if event_id is None else {**root, "event_id": event_id}), frame.is_text)
+        node[name] = pybase64.b64encode_as_string(cleared)
+        root.update(more)
+        return Frame(orjson.dumps(root), frame.is_text)
 
-    return Media(orjson.dumps(root), content, () if event_id is None else (event_id,), write)
+    return Media(orjson.dumps(root), content, ids, write)
 
 
 def subprotocols_of(headers: Headers) -> list[str]:

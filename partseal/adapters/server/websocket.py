@@ -72,14 +72,6 @@ class WebSocket(WebSocketsSansIOProtocol):
         frame, self.frames = Frame(bytes(self.frames[0]), self.curr_msg_data_type == "text"), []
         if self.close_sent:
             return
-        try:
-            if frame.is_text:
-                frame.data.decode()
-        except UnicodeDecodeError:
-            self.conn.fail(frames.CloseCode.INVALID_DATA)
-            if self.conn.close_sent is not None:
-                self.handle_parser_exception()
-            return
         # Reading stops only once a second frame waits. To stop and start for each would cost two system calls.
         if not (self.queue.empty() or self.read_paused):
             self.read_paused = True

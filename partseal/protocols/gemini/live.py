@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
+import orjson
+
 from partseal.content.sniffing import canonical
 from partseal.core.message import Chunk, Message
 from partseal.core.stages import Cleared
@@ -62,7 +64,7 @@ class _Side(Side):
 class _Caller(_Side):
     def media(self, frame: Frame) -> Media | None:
         try:
-            (given,) = (root := self.event(frame)).values()
+            (given,) = (root := orjson.loads(frame.data)).values()
             (blob,) = given.values()
             return media_in(frame, root, blob[0] if type(blob) is list else blob, "data")
         except NOT_MEDIA:
@@ -133,7 +135,7 @@ class _Caller(_Side):
 class _Service(_Side):
     def media(self, frame: Frame) -> Media | None:
         try:
-            root = self.event(frame)
+            root = orjson.loads(frame.data)
             return media_in(frame, root, root["serverContent"]["modelTurn"]["parts"][0]["inlineData"], "data")
         except NOT_MEDIA:
             return None

@@ -87,7 +87,10 @@ class _Side(Side):
         if frame.is_text:
             if (value := self._json(frame.data)) is not None:
                 return Part("data", value), Chunk("data", "beside")
-            return Part("text", frame.data.decode()), Chunk("text", "beside")
+            try:
+                return Part("text", frame.data.decode()), Chunk("text", "beside")
+            except UnicodeDecodeError:
+                raise Fault("a text frame must be UTF-8") from None
         types, sound = examine(frame.data)
         if sound and _WHOLE_PICTURES.issuperset(types):
             return Part("raw", frame.data), self.chunk("picture", ends=True)._replace(join="first", frames=True)

@@ -6,6 +6,8 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+import orjson
+
 from partseal.core.message import Chunk, Message
 from partseal.core.stages import Cleared
 from partseal.model.errors import NotFound, Refused
@@ -36,6 +38,7 @@ OPERATION = "realtime"
 _PATH = re.compile(r"(/openai)?(/v1)?/realtime")
 _HEADERS = ("openai-organization", "openai-project", "openai-beta")
 _QUERY = ("model", "intent", "api-version", "deployment")
+_PCM = "audio/pcm"
 _FORMATS = {
     **{each: each for each in ("audio/pcm", "audio/pcmu", "audio/pcma")},
     "pcm16": "audio/pcm",
@@ -148,7 +151,7 @@ class Realtime(Session):
             if field["name"] == "call_id":
                 tree.reference(field, "value")
         self.opening = tree.message(operation=OPERATION, streams=True, **said_of_the_call(request.headers))
-        formats, tools = {"input": "audio/pcm", "output": "audio/pcm"}, dict[str, str]()
+        formats, tools = {"input": _PCM, "output": _PCM}, dict[str, str]()
         self.caller, self.service = _Caller(limits, formats, tools), _Service(limits, formats, tools)
 
     def write_opening(self, cleared: Cleared) -> HttpRequest:
@@ -178,17 +181,21 @@ class _Side(Side):
 
     def media(self, frame: Frame) -> Media | None:
         try:
-            if (root := self.event(frame))["type"] not in self.audio_events:
+            if (root := orjson.loads(frame.data))["type"] not in self.audio_events:
                 return None
-            if (event_id := root.pop("event_id", None)) is not None and not _ID.fullmatch(event_id):
+            if (event_id := root.pop("event_id", None)) is None:
+                media = media_in(frame, root, root, self.audio_field)
+            elif self.way == "output" and _RANDOM_ID.fullmatch(event_id):
+                # Nothing refers to a server's event, and to search its id as base64 would cost more than all the rest.
+                media = media_in(frame, root, root, self.audio_field, event_id=f"event_partseal_{next(self._numbers)}")
+            elif _ID.fullmatch(event_id):
+                media = media_in(frame, root, root, self.audio_field, (event_id,), event_id=event_id)
+            else:
                 return None
-            # Nothing refers to a server's event, and to search its id as base64 would cost more than all the rest.
-            if is_replaced := self.way == "output" and _RANDOM_ID.fullmatch(event_id or ""):
-                event_id = f"event_partseal_{next(self._numbers)}"
-            key, content, ids, write = media_in(frame, root, root, self.audio_field, event_id)
         except NOT_MEDIA:
             return None
-        return Media((self._formats[self.way], key), content, () if is_replaced else ids, write)
+        # The usual format needs no word in the key.
+        return media if (stated := self._formats[self.way]) == _PCM else media._replace(key=(stated, media.key))
 
     def _read(self, root: Json, events: dict[str, Reader], chunk: Chunk) -> Reading:
         if type(kind := root.get("type")) is not str or kind not in events:

@@ -256,6 +256,20 @@ async def test_a_frame_of_a_decided_run_cannot_carry_text_beside_its_sound(site)
     assert [each.get("note") for each in site.private.events] == [None, None, None, "[REDACTED]"]
 
 
+async def test_a_run_of_sound_takes_the_label_of_a_new_format(site):
+    edit_policy(site, add="  phone: {match: {media: audio/pcmu}, readers: 'org:mercy'}\n")
+    await start(site)
+    async with session(site, "cheap") as connection:
+        for _ in range(4):
+            await connection.input_audio_buffer.append(audio=sound(0))
+        settings = {"type": "realtime", "audio": {"input": {"format": {"type": "audio/pcmu"}}}}
+        await connection.session.update(session=settings)
+        await connection.input_audio_buffer.append(audio=sound(0))
+        assert (await connection.recv()).error.code == "reader.not-allowed"
+    await site.cheap.closed()
+    assert len(site.cheap.frames) == 5
+
+
 async def test_a_services_unknown_event_is_refused_and_its_short_lived_key_is_left_out(site):
     created = {"type": "session.created", "session": {"id": "s", "client_secret": {"value": "ek_short_lived_key"}}}
     await start(site, created, event("thought.delta", delta=SSN))
