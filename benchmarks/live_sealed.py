@@ -35,13 +35,13 @@ SPEAKER, ROUTER, LISTENER = "physician", "core-gateway", "radiologist"
 APART = 0.02
 
 _SERVERS = "benchmarks.live_sealed_servers"
-_OPENING = 10  # frames, after which a call counts as under way
+_OPENING = 50  # frames, after which a call counts as under way
 
 
 class Effort(NamedTuple):
     rounds: int = 3
-    streams: int = 20
-    frames: int = 200  # of one stream in one round
+    streams: int = 10  # few, since a node that falls behind reads several frames at once, which flatters it
+    frames: int = 300  # of one stream in one round
     events: int = 500
     hour: int = 180_000
 
@@ -98,7 +98,7 @@ async def events(folder: Path, effort: Effort) -> Result:
     with Site(folder) as site:
         match = await _play(site, site.edge, effort, partial(_words, effort=effort, apart=0.005))
         burst = await _play(site, site.edge, effort, partial(_words, effort=effort, apart=0))
-        site.require_counted(2 * effort.rounds * _few(effort) * effort.events, SPEAKER)
+        site.require_counted(2 * effort.rounds * effort.streams * effort.events, SPEAKER)
     ratios = [Ratio("CPU", match.ratio(cpu), at_most=3), Ratio("CPU with no pause", burst.ratio(cpu))]
     return Result(match, ratios, {"cpu_us_with_no_pause": median(cpu(ours) for ours, _ in burst.rounds)})
 
@@ -122,7 +122,7 @@ async def _play(site: Site, ours: Contender, effort: Effort, load) -> Match:
     site.wait()
     for each in (ours, site.bare):
         for kind in ("frames", "tokens"):
-            _ = [event async for event in _listen(each, kind, _OPENING, 0)]
+            _ = [event async for event in _listen(each, kind, 10, 0)]
     return await take_turns({each.name: partial(load, each) for each in (ours, site.bare)}, effort.rounds)
 
 
@@ -185,8 +185,8 @@ async def _words(contender: Contender, effort: Effort, apart: float) -> Round:
             raise RuntimeError(f"{contender.name} changed the words")
 
     before = time.perf_counter(), cpu_seconds(contender)
-    await asyncio.gather(*(listen() for _ in range(_few(effort))))
-    return _round(before, (time.perf_counter(), cpu_seconds(contender)), [0.0] * _few(effort) * effort.events)
+    await asyncio.gather(*(listen() for _ in range(effort.streams)))
+    return _round(before, (time.perf_counter(), cpu_seconds(contender)), [0.0] * effort.streams * effort.events)
 
 
 async def _long_call(contender: Contender, count: int, grown: dict[str, float]) -> Round:
@@ -197,10 +197,6 @@ async def _long_call(contender: Contender, count: int, grown: dict[str, float]) 
             sizes.append({name: psutil.Process(pid).memory_info().rss for name, pid in contender.processes.items()})
     grown |= {name: sizes[1][name] / sizes[0][name] for name in contender.processes}
     return _round(before, (time.perf_counter(), cpu_seconds(contender)), delays)
-
-
-def _few(effort: Effort) -> int:
-    return max(1, effort.streams // 2)
 
 
 def _round(before: tuple, after: tuple, delays: list[float]) -> Round:

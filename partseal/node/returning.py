@@ -11,7 +11,6 @@ from partseal.crypto.packet import Packet
 from partseal.model.errors import BadUpstream, Denied, Malformed
 from partseal.node import driver
 from partseal.node.answering import Answering
-from partseal.node.bodies import metered
 from partseal.node.call import Call
 from partseal.node.exchange import Answer, Outgoing, agent_too_slow, heavy
 from partseal.node.inflow import Bodies, Inflow, cut_short
@@ -19,8 +18,11 @@ from partseal.node.packets import Arrival, crossed, read_outline, verify
 from partseal.node.requests import Request
 from partseal.node.shortcuts import FrameShortcut
 from partseal.node.watch import Watch
+from partseal.node.weighing import COPIES
 from partseal.protocols.a2a.refusals import read_refusal
 from partseal.protocols.messages import HttpReply
+
+_UNCOUNTED = 2048  # bytes. A frame of sound is not worth counting against the memory budget
 
 
 async def bring_back(
@@ -77,9 +79,12 @@ class _Source:
 
     async def _read_one(self) -> Packet | Frame:
         # What came earlier has gone on by now.
-        self._holding.shrink(self._before)
-        read = metered(self._holding, self._reached.read, self._before)
-        while chunk := await read():
+        holding, size = self._holding, 0
+        if holding.size > self._before:
+            holding.shrink(self._before)
+        while chunk := await self._reached.read():
+            if (size := size + len(chunk)) > _UNCOUNTED:
+                await holding.resize(self._before + COPIES * size)
             self._ready = self._reader.feed(chunk)
             if found := self.at_hand():
                 return found
