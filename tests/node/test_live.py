@@ -10,11 +10,13 @@ from functools import partial
 import pytest
 
 import partseal
+from partseal.adapters.asgi import respond
 from partseal.crypto import live
 from partseal.keys.authority.operations import AuthorityAdmin
 from partseal.model.errors import Unavailable
 from partseal.node import driver, shortcuts
 from partseal.node.call import Call
+from partseal.node.exchange import Outgoing
 from tests.support.network import (
     SCAN,
     artifact_update,
@@ -453,3 +455,20 @@ async def test_a_slow_listener_slows_the_speaker_and_a_cancel_does_not_wait(net)
             pass
         assert before < 1500
         assert (await client.post("/", json=rpc("CancelTask", {"id": "t"}))).json()["result"]["id"] == "t"
+
+
+async def test_a_listener_that_takes_nothing_loses_its_stream():
+    closed = []
+
+    async def body():
+        try:
+            yield b"frame"
+        finally:
+            closed.append(True)
+
+    async def send(event):
+        if event.get("more_body"):
+            await asyncio.Event().wait()
+
+    await respond(Outgoing(200, {}, body()), asyncio.Event().wait, send, patience=0.01)
+    assert closed
