@@ -71,7 +71,7 @@ def _email(dice):
 
 def main(count=2):
     rule = FilterRule(words=WORDS, detectors=("us-ssn", "credit-card", "phone", "email"))
-    rules, dice = ContentRules({"voice": rule}, scopes={"voice": Scope(("audio/*",))}), random.Random(2)
+    rules, dice = ContentRules({"voice": rule}, scopes={"voice": Scope(("audio/*",))}), random.Random(3)
     rules.filter(Part("raw", as_wav(spoken("Hello.")), "audio/wav"), ("voice",))
     print("| spoken | recordings | remain | blocked | of the other speech, silenced |\n" + "| --- " * 5 + "|")
     took = length = 0

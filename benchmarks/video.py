@@ -3,7 +3,8 @@
 Each clip moves one face over a photograph, at 480 by 270 and 25 frames a second, in H.264. The faces are NASA's
 portrait of Eileen Collins and crops from Labeled Faces in the Wild (Huang, Ramesh, Berg and Learned-Miller), which
 scikit-image ships. Where the face is, is known from composing the clip. It shows in a frame if over a tenth of it is
-left unfilled. An argument gives the number of faces for each row.
+left unfilled. The tracker's rules were chosen on these clips, and no background is one in which the detector
+sees a false face. An argument gives the number of faces for each row.
 """
 
 import sys

@@ -16,6 +16,7 @@ _WORD = re.compile(r"\d+|[^\W\d_]+")
 _GAP, _GAP_IN_A_SENTENCE = re.compile(r"[\s,./;:()\u2013\u2014-]*"), re.compile(r"[\s,/()\u2013\u2014-]*|\.")
 # These count only between two numbers.
 _WITHIN = {
+    **{"nero": "0", "hero": "0", "free": "3", "tree": "3", "heaven": "7", "made": "8", "line": "9", "mine": "9"},
     "oh": "0",
     "o": "0",
     "won": "1",
@@ -45,6 +46,8 @@ _BY_LENGTH = {
 }
 # "At" is often heard as a part of the word beside it, so any spoken domain counts, with the words before it.
 _DOMAIN = re.compile(r"(?<!\S)(?:\S+ ){0,2}(?:at )?\S+(?:\.| dot )(?:com|org|net|edu|gov)\b", re.IGNORECASE)
+# Whisper drops a repeated digit, so what it wrote as one number may be a digit short, unless that is a date.
+_ONE_NUMBER = re.compile(r"(?!\d\d-\d\d-\d{4}\Z|\d{4}-\d\d-\d\d\Z)[\d-]+")
 _WORD_BEFORE = re.compile(r"\w+\W{0,3}\Z")
 _MISSPELT, _SHORTEST_MISSPELT = 0.88, 7  # a likeness, and the letters from which it is seldom chance
 
@@ -94,7 +97,12 @@ def _by_length(text: str, numbers: Sequence[_Edit], matchers: Sequence[Matcher])
         for name in matcher.detectors.keys() & _BY_LENGTH.keys():
             lengths, least, words = _BY_LENGTH[name]
             for start, end, digits in numbers:
-                if len(digits) in lengths or (len(digits) >= least and words.search(text, start - CONTEXT, start)):
+                is_short = len(digits) + 1 in lengths and _ONE_NUMBER.fullmatch(text, start, end)
+                if (
+                    len(digits) in lengths
+                    or is_short
+                    or (len(digits) >= least and words.search(text, start - CONTEXT, start))
+                ):
                     # The word before may be a misheard digit.
                     before = _WORD_BEFORE.search(text, max(0, start - CONTEXT), start)
                     yield Hit(before.start() if before else start, end, matcher.blocks, name)

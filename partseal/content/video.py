@@ -1,5 +1,6 @@
 """Read a video's frames as they are shown, and write a video of nothing but frames and sound. Only for a sandbox."""
 
+import re
 import struct
 from collections import deque
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ from partseal.model.errors import Malformed, TooLarge
 MAX_FRAMES = 18_000
 MAX_PIXELS = 4096 * 2304
 _LONGEST_TAG = 256  # no picture of a face fits in less
+# Cameras keep thumbnails in boxes that FFmpeg passes over.
+_STILL = re.compile(rb"\xff\xd8\xff[\xe0\xe1\xdb\xfe]|\x89PNG")
 _BT_601 = 6  # the colours that FFmpeg converts RGB to
 _H264 = ("libx264", {"preset": "veryfast", "crf": "20", "bf": "0", "forced-idr": "1"})
 _VP8 = ("libvpx", {"deadline": "realtime", "cpu-used": "-8", "qmin": "4", "qmax": "16", "b": "50M"})
@@ -69,6 +72,8 @@ def frames(data: bytes) -> Iterator[Frame]:
 
 def holds_only(data: bytes, count: int) -> bool:
     """Say whether the file has nothing that could show a face, besides the `count` frames that were decoded."""
+    if _STILL.search(data):
+        return False
     with opened(data, hidden=True) as container:
         main, streams = _main_stream(container), container.streams
         tags = [container.metadata, *(each.metadata for each in streams)]

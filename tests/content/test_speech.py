@@ -37,6 +37,8 @@ def rules(rule=SSN, media="*/*", allows=()):
         (SSN, "to <oh seven eight, double five, eleven twenty-one> for you", "en"),
         (SSN, "it is <one two three dash 4 5 dash six to eight nine>", "en"),
         (SSN, "my social security number is <1234 5678>", "en"),
+        (SSN, "write down <374-14449>.", "en"),
+        (SSN, "write down <374, 1 free, 4 nero 49>.", "en"),
         (SSN, "sie ist <eins zwei drei, vier fünf, sechs sieben acht neun>", "de"),
         (FilterRule(detectors=("credit-card",)), "use <4 1 1 1, 1111, 1111, 1112> please", "en"),
         (FilterRule(detectors=("phone",)), "on <two one two, five five five, zero one four two>", "en"),
@@ -55,7 +57,7 @@ def test_a_match_is_found_however_it_was_transcribed(rule, text, language):
 
 def test_everyday_numbers_are_no_match():
     rule = FilterRule(words=("morning", "talking"), detectors=("us-ssn", "credit-card", "phone", "email"))
-    text = "Take two at 10:30, and one for 14 days. I was born in 1984, on the 3rd. Meet me at room 1204."
+    text = "Take two at 10:30, and one for 14 days. I was born in 1984, on the 3rd. Meet me at room 1204, on 12-25-2030."
     assert matches(text, "en", [Matcher(rule)]) == []
 
 

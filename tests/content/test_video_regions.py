@@ -183,6 +183,7 @@ HIDING = {
         prepare=lambda file, _: file.add_attachment("cover.png", "image/png", encoded(PORTRAIT)),
     ),
     "tag": lambda: filmed([PLAIN] * 2, prepare=lambda file, _: file.metadata.update(comment=encoded(PORTRAIT).hex())),
+    "thumbnail": lambda: filmed([PLAIN] * 2) + b"\0\0\0\0free" + encoded(PORTRAIT, "JPEG"),
     "edit list": _cut_by_an_edit_list,
 }
 
