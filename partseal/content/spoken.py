@@ -15,23 +15,10 @@ _LANGUAGES = ("en", "de", "es", "fr", "it", "nl", "pt", "da")  # those whose num
 _WORD = re.compile(r"\d+|[^\W\d_]+")
 _GAP, _GAP_IN_A_SENTENCE = re.compile(r"[\s,./;:()\u2013\u2014-]*"), re.compile(r"[\s,/()\u2013\u2014-]*|\.")
 # These count only between two numbers.
-_WITHIN = {
-    **{"nero": "0", "hero": "0", "free": "3", "tree": "3", "heaven": "7", "made": "8", "line": "9", "mine": "9"},
-    "oh": "0",
-    "o": "0",
-    "won": "1",
-    "to": "2",
-    "too": "2",
-    "for": "4",
-    "ate": "8",
-    "double": "double",
-    "triple": "triple",
-    "and": "and",
-    "dash": ",",
-    "hyphen": ",",
-    "uh": ",",
-    "um": ",",
-}
+_SOUND_ALIKE = {"0": "oh o nero hero", "1": "won", "2": "to too", "3": "free tree", "4": "for", "7": "heaven"}
+_SOUND_ALIKE |= {"8": "ate made", "9": "line mine", ",": "dash hyphen uh um"}
+_WITHIN = {word: meant for meant, words in _SOUND_ALIKE.items() for word in words.split()}
+_WITHIN |= {word: word for word in ("double", "triple", "and")}
 _REPEATED = re.compile(r"(double|triple)\W+(\d)")
 _SIGNS = re.compile(r"\W+(at|dot|underscore|dash)\W+", re.IGNORECASE)
 _SIGN = {"at": "@", "dot": ".", "underscore": "_", "dash": "-"}

@@ -9,7 +9,7 @@ import numpy
 import pytest
 
 from benchmarks.speech import RATE, as_wav, loudness, samples_of, spoken
-from partseal.content import listening, sound, whisper
+from partseal.content import listening, sound
 from partseal.content.documents.inspection import Scope
 from partseal.content.matching import FilterRule, Matcher
 from partseal.content.rules import ContentRules
@@ -57,7 +57,7 @@ def test_a_match_is_found_however_it_was_transcribed(rule, text, language):
 
 def test_everyday_numbers_are_no_match():
     rule = FilterRule(words=("morning", "talking"), detectors=("us-ssn", "credit-card", "phone", "email"))
-    text = "Take two at 10:30, and one for 14 days. I was born in 1984, on the 3rd. Meet me at room 1204, on 12-25-2030."
+    text = "Take two at 10:30, and one for 14 days. I was born in 1984, on the 3rd. Meet at room 1204, on 12-25-2030."
     assert matches(text, "en", [Matcher(rule)]) == []
 
 
@@ -91,6 +91,8 @@ def test_channels_that_differ_are_heard_apart():
 
 
 def test_windows_overlap_and_what_follows_the_last_word_is_heard_again(monkeypatch):
+    from partseal.content import whisper
+
     def window(samples):
         # The samples are their own times. As Whisper can, this hears nothing after the pause at 40 seconds.
         start, end = float(samples[0]), float(samples[-1])
