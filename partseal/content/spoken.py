@@ -10,6 +10,7 @@ from text_to_num import alpha2digit  # type: ignore[import-untyped]
 from partseal.content import budget, fields
 from partseal.content.detectors import CONTEXT
 from partseal.content.matching import Hit, Matcher, search
+from partseal.content.words import WordList
 
 _LANGUAGES = ("en", "de", "es", "fr", "it", "nl", "pt", "da")  # those whose number words text2num knows
 _WORD = re.compile(r"\d+|[^\W\d_]+")
@@ -100,7 +101,8 @@ def _misheard(text: str, matcher: Matcher) -> Iterator[Hit]:
     for found in _DOMAIN.finditer(text) if "email" in matcher.detectors else ():
         yield Hit(*found.span(), matcher.blocks, "email")
     listed: dict[str, list[str]] = {}
-    for letters in matcher.words.letters if matcher.words else ():
+    # The values that have stand-ins are a list of another kind, and count only as they are spelt.
+    for letters in matcher.words.letters if type(matcher.words) is WordList else ():
         listed.setdefault(letters[:2], []).extend([letters] * (len(letters) >= _SHORTEST_MISSPELT))
     words = [*_WORD.finditer(text)] if listed else []
     for at, first in enumerate(words):

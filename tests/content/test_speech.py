@@ -2,6 +2,7 @@
 
 import zipfile
 from functools import cache
+from importlib.util import find_spec
 from io import BytesIO
 
 import av
@@ -12,16 +13,30 @@ from benchmarks.speech import RATE, as_wav, loudness, samples_of, spoken
 from partseal.content import listening, sound
 from partseal.content.documents.inspection import Scope
 from partseal.content.matching import FilterRule, Matcher
+from partseal.content.pseudonyms import _Known
 from partseal.content.rules import ContentRules
 from partseal.content.sniffing import sniff
-from partseal.content.spoken import matches
 from partseal.model.errors import Denied
 from partseal.model.part import Part
 from tests.support.media import recording
 from tests.support.network import content_of, edit_policy, message, raw, task_of
+from tests.support.programs import missing, program
 
 SSN = FilterRule(detectors=("us-ssn",))
 TONE = as_wav((9000 * numpy.sin(numpy.arange(RATE * 4) / 9)).astype("int16"))
+
+
+@pytest.fixture
+def extra():
+    if not all(map(find_spec, ("torch", "text_to_num"))):
+        missing("the speech extra: run make speech")
+
+
+@pytest.fixture
+def matches(extra):
+    from partseal.content.spoken import matches
+
+    return matches
 
 
 def rules(rule=SSN, media="*/*", allows=()):
@@ -49,16 +64,18 @@ def rules(rule=SSN, media="*/*", allows=()):
         (FilterRule(words=("project falcon",)), "about <Project Falcon>.", "xx"),
     ],
 )
-def test_a_match_is_found_however_it_was_transcribed(rule, text, language):
+def test_a_match_is_found_however_it_was_transcribed(matches, rule, text, language):
     hits = matches(text.replace("<", "").replace(">", ""), language, [Matcher(rule)])
     start, end = text.index("<"), text.index(">") - 1
     assert any(start - 9 <= hit.start <= start and hit.end == end for hit in hits)
 
 
-def test_everyday_numbers_are_no_match():
+def test_everyday_numbers_are_no_match(matches):
     rule = FilterRule(words=("morning", "talking"), detectors=("us-ssn", "credit-card", "phone", "email"))
     text = "Take two at 10:30, and one for 14 days. I was born in 1984, on the 3rd. Meet at room 1204, on 12-25-2030."
-    assert matches(text, "en", [Matcher(rule)]) == []
+    stand_ins = Matcher(FilterRule())
+    stand_ins.words = _Known(frozenset({"SSN"}))
+    assert matches(text, "en", [Matcher(rule), stand_ins]) == []
 
 
 @pytest.mark.parametrize(
@@ -90,7 +107,7 @@ def test_channels_that_differ_are_heard_apart():
     assert counts == [1, 1, 1, 2]
 
 
-def test_windows_overlap_and_what_follows_the_last_word_is_heard_again(monkeypatch):
+def test_windows_overlap_and_what_follows_the_last_word_is_heard_again(extra, monkeypatch):
     from partseal.content import whisper
 
     def window(samples):
@@ -115,7 +132,8 @@ def said():
     )
 
 
-async def test_a_spoken_number_is_silenced_on_its_way_to_an_agent(net):
+async def test_a_spoken_number_is_silenced_on_its_way_to_an_agent(extra, net):
+    program("espeak-ng")
     edit_policy(
         net, "      media: audio/*\n", "      media: audio/*\n    filter: {detectors: us-ssn, action: redact}\n"
     )
@@ -130,7 +148,7 @@ async def test_a_spoken_number_is_silenced_on_its_way_to_an_agent(net):
     assert ContentRules({}, ["us-ssn"]).facts(part).detected == ("us-ssn",)
 
 
-def test_a_recording_in_which_a_match_is_still_heard_is_blocked(monkeypatch):
+def test_a_recording_in_which_a_match_is_still_heard_is_blocked(extra, monkeypatch):
     starts = iter(range(0, 100, 5))
     heard = lambda _: [listening._Transcript(0, "en", [" 123-45-6789"], [next(starts)])]  # noqa: E731
     monkeypatch.setattr(listening, "_transcripts", heard)
@@ -177,7 +195,7 @@ def test_speech_in_chunks_is_refused_unless_the_policy_allows_it(chunk):
     rules(allows=("speech",)).check_chunk(Part("raw", chunk), ("audio/wav",), ("f",))
 
 
-def test_a_model_that_does_not_load_is_a_refusal(monkeypatch):
+def test_a_model_that_does_not_load_is_a_refusal(extra, monkeypatch):
     monkeypatch.setenv(listening.VARIABLE, "/no/such/folder")
     with pytest.raises(Denied, match="the speech model does not load"):
         rules().filter(Part("raw", TONE, "audio/wav"), ("f",))
