@@ -35,14 +35,14 @@ lint: .venv/dev.installed tools
 	$(BIN)/lint-imports
 	opa test rego
 
-bench: .venv/dev.installed .venv/bench.installed .venv-litellm/installed .venv-contextforge/installed agentdojo protocols tools
+bench: .venv/dev.installed .venv/bench.installed .venv-litellm/installed .venv-contextforge/installed agentdojo protocols speech tools
 	$(BIN)/python -m benchmarks
 
 fuzz: .venv/dev.installed
 	for parser in wire frames envelope formula policy openai anthropic gemini mcp http_api sockets agents documents pictures records; do \
 		$(BIN)/python -m fuzz $$parser --seconds 60 || exit 1; done
 
-# Whisper, for the transcriber's tests and two demo scenarios. PyTorch is large, so nothing else asks for this.
+# Whisper, for speech's tests and benchmark, and two demo scenarios. PyTorch is large, so `make test` does not ask for it.
 speech: .venv/dev.installed
 	$(INSTALL) -r requirements/speech.txt
 

@@ -102,7 +102,8 @@ def without(monkeypatch):
         pytest.param(lambda: recording("asf", audio="libmp3lame", video="wmv2"), "video/x-ms-asf", id="wmv"),
     ],
 )
-def test_a_file_has_its_own_type_and_passes_unchanged_if_it_is_clean(make, expected):
+def test_a_file_has_its_own_type_and_passes_unchanged_if_it_is_clean(monkeypatch, make, expected):
+    monkeypatch.setattr("partseal.content.listening._hear", lambda *_: [])  # The recordings are tones.
     part = Part("raw", make())
     assert RULES.facts(part).types == (expected,)
     assert RULES.filter(part, ("f",)) == (part, False, 0)

@@ -42,6 +42,7 @@ GONE = "[REDACTED]"
 async def edge(tmp_path, monkeypatch):
     """Return the agent behind a gateway under these declarations, and a function that sends it parts."""
     monkeypatch.setattr(reading, "installed", lambda: ["documents", "dicom", "recordings"])
+    monkeypatch.setattr("partseal.content.listening._hear", lambda *_: [])  # Their recordings are tones.
     net = Network(tmp_path / "home")
 
     async def start(declarations):
