@@ -40,7 +40,7 @@ async def proxy(folder: Path, effort: Effort) -> Result:
     """A small call through the gateway, beside a proxy on the same stack and TLS that checks nothing"""
     with Site(folder) as site:
         match = await play([site], site.edge(), site.bare_proxy(), effort)
-    return Result(match, [Ratio("CPU", match.ratio(cpu), at_most=2.5)])
+    return Result(match, [Ratio("CPU", match.ratio(cpu), at_most=2)])
 
 
 async def records(folder: Path, effort: Effort) -> Result:
@@ -61,8 +61,8 @@ async def envoy(folder: Path, effort: Effort, workers: int = 1) -> Result:
         site.wait()
         await require_checks(theirs, replay=False)
         match = await play([site], ours, theirs, effort)
-    throughput = Ratio("throughput", match.ratio(lambda each: each.calls_per_second), at_least=1)
-    return Result(match, [throughput, Ratio("CPU", match.ratio(cpu), at_most=0.7)])
+    throughput = Ratio("throughput", match.ratio(lambda each: each.calls_per_second), at_least=1.8)
+    return Result(match, [throughput, Ratio("CPU", match.ratio(cpu), at_most=0.33)])
 
 
 async def cores(folder: Path, effort: Effort) -> Result:
@@ -71,12 +71,12 @@ async def cores(folder: Path, effort: Effort) -> Result:
 
 
 async def sealed(folder: Path, effort: Effort) -> Result:
-    """The same call sealed and signed between two nodes, beside the gateway alone"""
+    """The same call sealed and signed between two nodes, beside the bare proxy"""
     with Site(folder) as site:
         effort = effort._replace(calls=effort.calls // 2)
-        match = await play([site], site.sealed_pair(), site.edge(), effort, (CALLER, "radiologist"))
+        match = await play([site], site.sealed_pair(), site.bare_proxy(), effort, (CALLER, "radiologist"))
     ratios = [
-        Ratio(f"CPU of the {node} node", match.ratio(lambda each, node=node: each.cpu_us[node], cpu), at_most=3)
+        Ratio(f"CPU of the {node} node", match.ratio(lambda each, node=node: each.cpu_us[node], cpu), at_most=4)
         for node in ("first", "last")
     ]
     return Result(match, ratios)
