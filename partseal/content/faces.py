@@ -12,7 +12,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from cachetools import TTLCache
+from cachetools import LRUCache
 
 from partseal import sandbox
 from partseal.content import images
@@ -22,7 +22,7 @@ from partseal.model.errors import Denied, InputError, MissingExtra
 _REPOSITORY, _FILE = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
 _SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 # A picture is searched once, however many recipients it has and however often a task's history repeats it.
-_found: TTLCache[object, tuple[Region, ...]] = TTLCache(1024, 600)
+_found: LRUCache[object, tuple[Region, ...]] = LRUCache(1024)
 _lock = threading.Lock()
 
 
@@ -60,12 +60,10 @@ def find_faces(image: bytes, marked: Sequence[Region] = (), model: Path | None =
 
 
 def has_none(image: bytes, model: Path | None = None) -> bool:
-    """Say whether this picture has lately been searched, with no face found. That answer is then kept for longer."""
+    """Say whether this picture has lately been searched, with no face found."""
     key = (hashlib.sha256(image).digest(), model)
     with _lock:
-        if known := _found.get(key) == ():
-            _found[key] = ()
-    return known
+        return _found.get(key) == ()
 
 
 def detector(model: Path | None = None) -> Detector:
