@@ -87,7 +87,7 @@ def test_every_flag_that_the_manual_names_exists():
     assert named - known - {"--help"} == set()
 
 
-@pytest.mark.parametrize("name", ["keys", "policies", "policy-language", "routing"])
+@pytest.mark.parametrize("name", ["keys", "policies", "policy-language", "protocols", "routing"])
 def test_the_pages_settings_policies_and_networks_load(name, tmp_path):
     file, starter = tmp_path / "example.yaml", load_policy(ROOT / "partseal/policy/starters/health-care.yaml")
     shown = [block.text for block in blocks(page_named(name), "yaml") if not block.saved_as]
