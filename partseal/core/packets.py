@@ -88,6 +88,14 @@ def gather(snapshot: Snapshot, lead: Labelled, pieces: Sequence[Labelled], packe
     return replace(lead, items=sorted(items, key=lambda item: item.position))
 
 
+def as_frame(labelled: Labelled, size: int) -> Labelled:
+    """Return a packet whose one part now holds a later frame, of this size."""
+    first, *others = labelled.items
+    if first.role != "content" or any(each.role == "content" for each in others):
+        raise Denied("reply.mismatch", "the frame continues no part that this node has")
+    return replace(labelled, items=[first._replace(size=size), *others], continues=True)
+
+
 def mismatch(reason: str) -> Denied:
     return Denied("manifest.mismatch", reason)
 

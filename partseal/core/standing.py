@@ -1,12 +1,13 @@
 """Whether what an open stream has carried would still be allowed, under a newer policy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from partseal.core.deciding import Destination, decide
 from partseal.core.message import Message
 from partseal.core.snapshot import Leg, Snapshot
 from partseal.core.stages import Decided, Labelled, LabelledItem
 from partseal.core.steps import Steps, label_for
+from partseal.model.label import Label
 
 MAX_KINDS = 256
 
@@ -34,3 +35,8 @@ class Carried:
             origin = snapshot.principal(item.origin.name) if known else item.origin
             items = (*items, item._replace(origin=origin, label=(yield from label_for(item.facts))))
         return (yield from decide(snapshot, leg, Labelled(Message(None), items), Destination("store")))
+
+
+def already_sent(leg: Leg, labels: Iterable[Label]) -> Labelled:
+    """Return a message with no content, to ask whether what a session holds under these labels may go further."""
+    return Labelled(Message(None), [LabelledItem(0, leg.sender, label=each, purpose=leg.purpose) for each in labels])

@@ -1,9 +1,8 @@
 """Bring in the packets that answer one which this node sent."""
 
 from collections.abc import AsyncGenerator, Iterator, Mapping
-from dataclasses import replace
 
-from partseal.core.packets import label_packet, with_message
+from partseal.core.packets import as_frame, label_packet, with_message
 from partseal.core.stages import Sent
 from partseal.crypto.frames import StreamReader
 from partseal.crypto.live import Frame
@@ -168,11 +167,7 @@ class _Replies:
         self._call.snapshot.sealer.verify(envelope)
         arrival = await self._labelled(packet)
         assert arrival.labelled is not None
-        first, *others = arrival.labelled.items
-        if first.role != "content" or any(each.role == "content" for each in others):
-            raise Denied("reply.mismatch", "the frame continues no part that this node has")
-        items = [first._replace(size=envelope.frame.size), *others]
-        return arrival._replace(labelled=replace(arrival.labelled, items=items, continues=True))
+        return arrival._replace(labelled=as_frame(arrival.labelled, envelope.frame.size))
 
     async def arrival(self, packet: Packet, sequence: int, bodies: Bodies | None = None) -> Arrival:
         call, sent = self._call, self._sent

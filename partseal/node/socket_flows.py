@@ -14,7 +14,8 @@ from partseal.core.labeller import Labeller
 from partseal.core.message import Message
 from partseal.core.pseudonyms import Restoring
 from partseal.core.recording import Ledger
-from partseal.core.stages import Cleared, Labelled, LabelledItem
+from partseal.core.stages import Cleared, Labelled
+from partseal.core.standing import already_sent
 from partseal.node import driver, metrics
 from partseal.node.bodies import weight_of
 from partseal.node.call import Call
@@ -275,10 +276,9 @@ class _Lane:
         if message.passes_on and not relay.passes_on:
             # The new tool can pass on all that the session holds already.
             relay.passes_on, self._continued = True, {}
-            leg = call.leg
-            held = [LabelledItem(0, leg.sender, label=each, purpose=leg.purpose) for each in relay.contexts.sent]
+            held = already_sent(call.leg, relay.contexts.sent)
             to = Destination("store", withholds=False, onward=onward)
-            if (decided := await driver.decide(call, Labelled(Message(None), held), to)).denial is not None:
+            if (decided := await driver.decide(call, held, to)).denial is not None:
                 await driver.release(call, decided)
         return Destination("plain", onward=onward, fetches=True)
 

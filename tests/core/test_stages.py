@@ -21,7 +21,12 @@ from tests.support.network import bill, text
 from tests.support.sealing import refused
 
 PACKAGE = Path(partseal.__file__).parent
-MAKERS = {"Labelled": "core/", "Decided": "core/deciding", "Recorded": "core/recording", "Cleared": "core/clearing"}
+MAKERS = {
+    "Labelled": "core/",
+    "Decided": "core/deciding",
+    "Recorded": "core/recording",
+    "Cleared": ("core/clearing", "core/continuing"),
+}
 
 
 def calls(tree):

@@ -89,7 +89,7 @@ def test_rounding_never_decides_whether_a_part_is_too_large(length, stated):
 @pytest.mark.parametrize("size", [64, 10_000])
 def test_content_must_bear_out_the_stated_size(size, monkeypatch):
     with monkeypatch.context() as dishonest:
-        dishonest.setattr(sealing, "_stated_size", lambda *_: size)
+        dishonest.setattr(body, "stated_size", lambda *_: size)
         envelope = seal(Part("raw", bytes(5000)))
     with refused("part.tampered"):
         READER.open(envelope)
