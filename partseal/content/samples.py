@@ -12,6 +12,8 @@ from partseal.content.charsets import LEGIBLE, Reading
 _WIDE = frozenset({"audio/pcm", "audio/x-pcm", "audio/raw", "audio/x-raw", "audio/l16", "audio/l24"})
 # With a byte for each sample, half of every wave is a run of letters or digits.
 _NARROW = frozenset({"audio/pcmu", "audio/pcma", "audio/basic", "audio/l8", "audio/mulaw", "audio/x-mulaw"})
+# Text without a space, such as compact JSON. As sound, a digit is a loud sample, and no loud wave stays below zero.
+_RECORD = re.compile(rb"(?=.{9})[\t\r\n!-/:-~]*+[0-9][\t\r\n!-~]*+", re.DOTALL)
 _NO_TEXT = Reading()
 
 
@@ -28,7 +30,7 @@ def read(data: bytes, media_type: str | None, stated: str) -> Reading:
     if stated not in _WIDE and stated not in _NARROW:
         reading = charsets.read(data, media_type)
         return reading._replace(others=(LEGIBLE,)) if reading.others and not reading.plain else reading
-    if _is_prose(data):
+    if _is_prose(data) or _RECORD.fullmatch(data):
         return Reading(data.decode(), plain=True)
     if stated in _WIDE:
         for table, run in _RUNS:

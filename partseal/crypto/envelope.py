@@ -103,6 +103,10 @@ class Envelope:
     def last_sender(self) -> str:
         return self.handovers[-1].holder if self.handovers else self.statement.origin
 
+    def holding(self, frame: Frame | None) -> Envelope:
+        """Return the envelope with a later frame of its part, or with nothing, in the place of its body."""
+        return replace(self, body=b"", intact=None, frame=frame)
+
     def to_bytes(self) -> bytes:
         self._check_whole()
         out = BytesIO()

@@ -7,7 +7,7 @@ add, drop, reorder or swap a part, without signing that it did.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from partseal.crypto import cbor, signing
@@ -49,6 +49,9 @@ class Packet:
     @property
     def chain_id(self) -> bytes:
         return self.links[-1].id
+
+    def with_first(self, envelope: Envelope) -> Packet:
+        return replace(self, envelopes={**self.envelopes, 0: (envelope,)})
 
     def chain(self) -> list[Any]:
         return [[tuple(hop), link.key_id, link.signature] for hop, link in zip(self.hops, self.links, strict=True)]

@@ -4,7 +4,7 @@ Each shortcut learns from an event that has passed the stages. When it gives Non
 """
 
 from collections import OrderedDict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from partseal.content.wrapped import is_recording
@@ -120,7 +120,7 @@ class FrameShortcut:
         # Only a part that the stream's own sender has just made goes on in frames.
         if first is None or others or first.handovers or first.attachments or first.statement.receipt:
             return self._recent.add(packet, None)
-        bare = replace(packet, envelopes={**packet.envelopes, 0: (replace(first, body=b"", intact=None),)})
+        bare = packet.with_first(first.holding(None))
         return self._recent.add(packet, _Continued(bare) if first.statement.signer == packet.hops[0].node else None)
 
     def take(self, frame: Frame) -> bytes | None:
@@ -139,7 +139,7 @@ class FrameShortcut:
         continued = self._recent.get(frame.continues)
         assert continued is not None
         packet = continued.packet
-        return replace(packet, envelopes={**packet.envelopes, 0: (replace(packet.envelopes[0][0], frame=frame),)})
+        return packet.with_first(packet.envelopes[0][0].holding(frame))
 
     def learn(self, frame: Frame, passed: Passed) -> None:
         decided, cleared, data, _ = passed

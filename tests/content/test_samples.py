@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from partseal.content.copies import Quotations
-from partseal.content.rules import ContentRules, FilterRule
+from partseal.content.rules import ContentRules, FilterRule, Scope
 from partseal.content.sniffing import sniff
 from partseal.content.streaming import TextRun
 from partseal.model.label import Label
@@ -12,7 +12,9 @@ from partseal.model.part import Part
 from partseal.protocols.values import encode_base64
 from tests.support.media import encoded
 
-RULES = ContentRules({"text": FilterRule(detectors=("us-ssn", "email"), words=("project nightingale",))}, ["email"])
+UNHEARD = Scope(allows=("speech",))
+FILTER = FilterRule(detectors=("us-ssn", "email"), words=("project nightingale",))
+RULES = ContentRules({"text": FILTER}, ["email"], scopes={"text": UNHEARD}, detecting=[UNHEARD])
 NOISE = random.Random(0).randbytes(640)
 
 
@@ -21,6 +23,17 @@ def test_a_number_among_a_frames_bytes_is_found_and_noise_is_no_address(media_ty
     hidden = Part("raw", NOISE + b" 536-90-4399 " + NOISE, media_type)
     assert RULES.facts(hidden).sniffed == ("text/plain",) and RULES.filter(hidden, ("text",)).blocked
     assert RULES.facts(Part("raw", NOISE + b"\x90a@b.cd\x90" + NOISE, media_type))[1:4] == ((), (), ())
+
+
+@pytest.mark.parametrize("media_type", ["audio/pcm", "audio/pcmu", "audio/basic"])
+@pytest.mark.parametrize("text", ["Her SSN is 536-90-4399.", "536-90-4399", '{"ssn":"536-90-4399"}\n'])
+def test_a_text_that_is_sent_as_sound_is_still_a_text(text, media_type):
+    assert RULES.facts(Part("raw", text.encode(), media_type)).sniffed == ("text/plain",)
+
+
+@pytest.mark.parametrize("quiet", [b"U" * 160, b"~}" * 80, b"TUVW" * 40, b"\xff" * 160])
+def test_quiet_telephone_sound_is_no_text(quiet):
+    assert RULES.facts(Part("raw", quiet, "audio/pcma")).sniffed == ()
 
 
 def test_a_picture_that_is_sent_as_sound_is_still_a_picture():

@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 import httpx
 import pytest
@@ -16,7 +17,7 @@ from partseal.transformers.agent import build_app
 from partseal.transformers.jobs import JobLimits, Jobs
 from partseal.transformers.operations import BUNDLED
 from tests.support.media import FACE, decoded, encoded, photo, recording
-from tests.support.programs import ROOT, free_port, program, serving
+from tests.support.programs import ROOT, free_port, missing, program, serving
 
 
 @contextmanager
@@ -124,6 +125,9 @@ def test_a_function_of_ones_own_is_a_transformer():
 
 
 def test_whisper_transcribes_speech():
+    if not find_spec("torch"):
+        missing("the speech extra: run make speech")
+
     def spoken(text):
         return subprocess.run(
             [program("espeak-ng"), "-s", "140", "--stdout", text], capture_output=True, check=True
