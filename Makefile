@@ -56,9 +56,10 @@ protocols: .venv-protocols/installed
 agentdojo: .venv-agentdojo/installed
 
 # An environment of its own: for those frameworks, or for a gateway that `make bench` compares partseal with.
+# A lock file is complete, and an older pip takes a dependency with an extra for one that it lacks, so none are followed.
 .venv-%/installed: requirements/%.txt
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/$(PIP) --require-hashes -r $<
+	$(@D)/bin/$(PIP) --no-deps --require-hashes -r $<
 	@touch $@
 
 # That Python comes from PATH, or else from conda-forge.
