@@ -99,7 +99,7 @@ async def events(folder: Path, effort: Effort) -> Result:
         match = await _play(site, site.edge, effort, partial(_words, effort=effort, apart=0.005))
         burst = await _play(site, site.edge, effort, partial(_words, effort=effort, apart=0))
         site.require_counted(2 * effort.rounds * effort.streams * effort.events, SPEAKER)
-    ratios = [Ratio("CPU", match.ratio(cpu), at_most=3), Ratio("CPU with no pause", burst.ratio(cpu))]
+    ratios = [Ratio("CPU", match.ratio(cpu), at_most=3), Ratio("CPU with no pause", burst.ratio(cpu), at_most=3)]
     return Result(match, ratios, {"cpu_us_with_no_pause": median(cpu(ours) for ours, _ in burst.rounds)})
 
 
