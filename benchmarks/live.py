@@ -36,7 +36,7 @@ _WARM_UP = 8  # frames, which begin the runs and put them on record
 
 
 class Effort(NamedTuple):
-    streams: int = 20
+    streams: int = 10
     frames: int = 150  # of each stream, in one round
     rounds: int = 3
     long_call: int = _AN_HOUR
