@@ -110,6 +110,15 @@ def _frames(part):
     return watched(content_of(part)) if part["mediaType"].startswith("video/") else [decoded(content_of(part))]
 
 
+@pytest.mark.parametrize("between", [[], [text("a caption")], [{"data": {"n": 1}}]], ids=["nothing", "text", "data"])
+async def test_a_picture_keeps_the_regions_of_the_one_before_whatever_stands_between(net, between):
+    protect(net, "plate")
+    agent, pictures = await net.edge("radiologist"), driving()
+    agent.answer = lambda _: [still(pictures[0], regions=[PLATE]), *between, still(pictures[1])]
+    first, *_, last = answer_of(await net.plain("billing", "radiologist").post("/", json=message({"data": {}})))
+    assert [plate_is_filled(decoded(content_of(each)), at) for at, each in enumerate((first, last))] == [True, True]
+
+
 async def test_a_picture_of_something_else_in_the_same_artifact_keeps_no_region(net):
     protect(net, "plate")
     agent, other = await net.edge("radiologist"), still(photo().resize((128, 80)))

@@ -125,7 +125,7 @@ def fill(skeleton: Skeleton, cleared: Sequence[Sequence[Part]]) -> None:
     if len(cleared) != first + sum(skeleton.counts) + len(document.scan.webhooks):
         raise _misfit()
     for slot, parts in zip(skeleton.slots, cleared, strict=False):
-        slot.parts = tuple(parts)
+        slot.put(*parts)
     for repeat, source in skeleton.repeats:
         document.slots[repeat].put(*document.slots[source].parts)
     asides = (parts[0] for parts in cleared[first:])

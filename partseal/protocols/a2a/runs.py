@@ -39,7 +39,9 @@ def in_order(
 
 def chunks_of(slots: Sequence[Slot], streaming: bool) -> Iterable[Chunk | None]:
     """Return each slot's place in its run. An artifact's chunks in a stream still need their `tail`."""
-    if streaming or any(map(_may_join, slots, slots[1:])):
+    # A picture or video keeps the regions of its artifact's one before, whatever stands between them.
+    files = sum(slot.place == "artifact" and slot.part.kind == "raw" for slot in slots)
+    if streaming or files > 1 or any(map(_may_join, slots, slots[1:])):
         return _chunks(slots, streaming)
     return [None] * len(slots)
 
